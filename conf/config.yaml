@@ -1,0 +1,116 @@
+# The defaults. docs/configuration.md explains each key.
+defaults:
+  - _self_
+  - network: equivariant
+  - conv: none
+  - mode: default
+  - override hydra/job_logging: none
+  - override hydra/hydra_logging: none
+
+format: 1
+name: null
+outdir: null
+load: null
+save: true
+restore: true
+checkpoint_seconds: 5
+
+framework: pytorch
+precision: float32
+compile: true
+threads: null
+device: null
+seed: null
+rng: native
+
+start: exact
+nchains: 128
+
+print_config: false
+ignore_warnings: false
+debug_mode: false
+width: null
+
+steps:
+  nera: 3
+  nepoch: 600
+  extend_last_era: 2
+  therm: 100
+  test: 3000
+  log: 1
+  print: 500
+
+annealing_schedule:
+  beta_init: 4.0
+  beta_final: 6.0
+
+dynamics:
+  group: U1
+  latvolume: [16, 16]
+  nchains: 64
+  nleapfrog: 12
+  eps: 0.13
+  eps_fixed: false
+  eps_hmc: null
+  merge_directions: true
+  use_separate_networks: true
+  use_split_xnets: true
+  use_ncp: true
+  verbose: false
+
+hmc:
+  integrator: null
+  nleapfrog: null
+  jitter: 0.1
+  tune_seconds: 8
+
+network:
+  kind: equivariant
+  basis_size: 8
+  units: [16, 16]
+  activation_fn: relu
+  dropout_prob: 0.0
+  use_batch_norm: false
+
+net_weights:
+  x: {s: 1.0, t: 1.0, q: 1.0}
+  v: {s: 1.0, t: 1.0, q: 1.0}
+
+loss:
+  charge: smooth
+  charge_weight: 1.0
+  plaq_weight: 0.0
+  rmse_weight: 0.0
+  aux_weight: 0.0
+  dh_weight: 0.1
+  use_mixed_loss: false
+  use_log_loss: null
+
+learning_rate:
+  lr_init: 0.008
+  warmup: 0
+  schedule: cosine
+  clip_norm: 1.0
+
+# l2hmc keeps its own run folder, so Hydra writes nothing.
+hydra:
+  output_subdir: null
+  run:
+    dir: .
+  sweep:
+    dir: outputs/${now:%Y%m%d-%H%M%S}-sweep
+    subdir: ${hydra.job.num}
+  job:
+    chdir: false
+  help:
+    app_name: l2hmc
+    template: |-
+      Train a learned sampler, measure it, and compare it with tuned HMC.
+
+        l2hmc [key=value ...]       one run; the same outdir= again resumes it
+        l2hmc -m key=a,b ...        a sweep
+
+      == Presets (group=name) ==
+      $APP_CONFIG_GROUPS
+      == Keys ==
+      $CONFIG

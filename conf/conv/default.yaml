@@ -1,0 +1,3 @@
+filters: [8, 8]
+sizes: [3, 3]
+pool: [2, 2]

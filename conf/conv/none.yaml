@@ -1,0 +1,3 @@
+filters: []
+sizes: []
+pool: []

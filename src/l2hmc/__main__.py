@@ -1,0 +1,3 @@
+from l2hmc.cli import main
+
+main()

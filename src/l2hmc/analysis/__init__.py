@@ -1,0 +1,1 @@
+"""From histories to estimates, comparisons and plots. Nothing here imports a framework."""

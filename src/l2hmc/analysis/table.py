@@ -1,0 +1,64 @@
+"""A summary as rows of text."""
+
+from collections.abc import Mapping
+from typing import Any
+
+from l2hmc.analysis.estimate import show
+from l2hmc.analysis.summary import LABELS
+
+
+def _bounded(sampler: Mapping[str, Any], name: str, bound: str, sign: str) -> str:
+    if sampler[name] or "bounds" not in sampler:
+        return show(sampler[name])
+    reason = "frozen" if sampler["frozen"] else "too short"
+    return f"{reason}: {sign} {sampler['bounds'][bound]:.3g}"
+
+
+def _column(sampler: Mapping[str, Any]) -> dict[str, str]:
+    return {
+        "plaquette": show(sampler["plaqs"]),
+        "Q^2": "frozen" if sampler["frozen"] else show(sampler["Q2"]),
+        "exp(-dH)": show(sampler["exp_minus_dH"]),
+        "acceptance": show(sampler["acc"]) if sampler["acc"] else f"{sampler['acceptance']:.3f}",
+        "tau_int(Q)": _bounded(sampler, "tau_int_Q", "tau_int_Q_above", ">"),
+        "samples of Q a second": _bounded(
+            sampler, "ess_Q_per_second", "ess_Q_per_second_below", "<"
+        ),
+        "forces a trajectory": str(sampler["force_evals"]),
+        "chains x draws": f"{sampler['chains']} x {sampler['draws']}",
+        "seconds": f"{sampler['seconds']:.1f}",
+    }
+
+
+def comparison_rows(summary: Mapping[str, Any]) -> list[list[str]]:
+    """The header comes first."""
+    columns = {LABELS[name]: _column(sampler) for name, sampler in summary["samplers"].items()}
+    if not columns:
+        return []
+    exact = {"exp(-dH)": "1"}
+    if known := summary["exact"]:
+        exact |= {"plaquette": f"{known['plaqs']:.7f}", "Q^2": f"{known['Q2']:.5f}"}
+    names = next(iter(columns.values()))
+    rows = [[name, *(c[name] for c in columns.values()), exact.get(name, "")] for name in names]
+    return [["", *columns, "exact"], *rows]
+
+
+def verdict_lines(summary: Mapping[str, Any]) -> list[str]:
+    lines, gain = [], summary["gain"]
+    if hmc := summary["samplers"].get("hmc"):
+        chosen = hmc["settings"]
+        lines.append(
+            f"HMC: {chosen['integrator']}, {chosen['nleapfrog']} steps of {chosen['eps']:.4g} "
+            f"(tuned: {', '.join(chosen['tuned']) or 'nothing'})"
+        )
+    if summary["train_seconds"]:
+        lines.append(f"Training: {summary['train_seconds']:.1f} s, not counted in the gain")
+    if len(summary["samplers"]) == 2:
+        units = {"per_second": "second", "per_force_eval": "force", "per_trajectory": "trajectory"}
+        parts = [
+            (f"> {gain['above'][name]:.3g}" if "above" in gain else show(gain[name]))
+            + f" per {unit}"
+            for name, unit in units.items()
+        ]
+        lines.append("Gain over HMC: " + ", ".join(parts))
+    return lines

@@ -1,0 +1,110 @@
+"""Hydra composition of conf/ and `key=value` overrides."""
+
+import os
+import re
+from collections.abc import Iterator, Mapping, Sequence
+from contextlib import contextmanager
+from typing import Any, cast
+
+import numpy as np
+import yaml
+from hydra import compose, initialize_config_dir
+from hydra.core.global_hydra import GlobalHydra
+from hydra.core.override_parser.types import Quote, QuotedString
+from hydra.errors import HydraException, MissingConfigException, OverrideParseException
+from omegaconf import DictConfig, OmegaConf
+from omegaconf.errors import OmegaConfBaseException
+
+from l2hmc.configs.keys import flatten, show
+from l2hmc.configs.schema import Config
+from l2hmc.configs.validate import shipped, unknown_key, validate
+from l2hmc.errors import ConfigError
+
+_TEXT_KEYS = ("name", "outdir", "load", "start")
+_MAX_OVERRIDE_LENGTH = 8192
+
+
+def get_config(overrides: Sequence[str] = ()) -> Config:
+    """The defaults with `key=value` overrides applied, validated and frozen."""
+    if isinstance(overrides, str):
+        overrides = [overrides]
+    cleaned = [clean_override(override) for override in overrides]
+    with explained_errors(), _own_hydra():
+        return from_composed(compose("config", cleaned))
+
+
+def dict_to_list_of_overrides(settings: Mapping[str, Any]) -> list[str]:
+    """`{"steps": {"nera": 2}}` becomes `["steps.nera=2"]`."""
+    return [f"{key}={_literal(value)}" for key, value in flatten(settings).items()]
+
+
+def from_composed(composed: DictConfig) -> Config:
+    with explained_errors():
+        tree = OmegaConf.to_container(composed, resolve=True, throw_on_missing=True)
+    return validate(cast(dict[str, Any], tree))
+
+
+def clean_override(override: str, sweep: bool = False) -> str:
+    """Quotes names and paths, which may hold anything that Hydra's grammar forbids."""
+    key, equals, value = (part.strip() for part in override.partition("="))
+    if len(override) > _MAX_OVERRIDE_LENGTH:
+        raise ConfigError(f"{show(override)} is over {_MAX_OVERRIDE_LENGTH} characters long")
+    if not equals and not key.startswith("~"):
+        raise ConfigError(f"cannot read {show(override)}: write each setting as key=value")
+    quoted = len(value) > 1 and value[0] == value[-1] and value[0] in "'\""
+    is_text = key in _TEXT_KEYS and value not in ("", "null") and not (sweep and "," in value)
+    if is_text and not quoted:
+        value = _quote(value)
+    elif key == "dynamics.latvolume" and re.fullmatch(r"\(?[\d, ]+\)?", value) and not sweep:
+        value = f"[{value.strip('()')}]"
+    return key + equals + value
+
+
+@contextmanager
+def explained_errors() -> Iterator[None]:
+    """Turns the errors of Hydra, OmegaConf and YAML into short ones."""
+    try:
+        yield
+    except OverrideParseException as error:
+        raise ConfigError(
+            f"cannot read {show(error.override)}: write key=value, a list as [1,2], "
+            "and quote other punctuation"
+        ) from None
+    except MissingConfigException as error:
+        group, _, name = (error.missing_cfg_file or "").rpartition("/")
+        if error.options:
+            raise ConfigError(f"{group}={name}: use one of {', '.join(error.options)}") from None
+        raise ConfigError(str(error).splitlines()[0]) from None
+    except (HydraException, OmegaConfBaseException, yaml.YAMLError, RecursionError) as error:
+        if found := re.search(r"Could not override '([^']*)'", str(error)):
+            raise ConfigError(unknown_key(found[1])) from None
+        raise ConfigError("\n".join(str(error).strip().splitlines()[:5])) from None
+
+
+@contextmanager
+def _own_hydra() -> Iterator[None]:
+    """Hydra is a singleton, and the caller may be a Hydra app itself."""
+    state = GlobalHydra.instance()
+    outer, state.hydra = state.hydra, None
+    try:
+        with initialize_config_dir(str(shipped("conf")), version_base="1.3"):
+            yield
+    finally:
+        GlobalHydra.instance().hydra = outer
+
+
+def _quote(text: str) -> str:
+    return QuotedString(text, Quote.single).with_quotes()
+
+
+def _literal(value: Any) -> str:
+    if isinstance(value, np.ndarray | np.generic):
+        value = value.tolist()
+    if isinstance(value, list | tuple):
+        return f"[{','.join(map(_literal, value))}]"
+    if isinstance(value, Mapping):
+        return "{" + ",".join(f"{key}:{_literal(item)}" for key, item in value.items()) + "}"
+    if isinstance(value, str | os.PathLike):
+        text = os.fspath(value)
+        return text if re.fullmatch(r"[A-Za-z_/][\w./-]*", text, re.ASCII) else _quote(text)
+    return show(value)

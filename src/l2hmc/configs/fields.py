@@ -1,0 +1,63 @@
+"""The types of config values, and the spellings that each accepts."""
+
+import re
+from typing import Annotated, Any
+
+from pydantic import BaseModel, BeforeValidator, ConfigDict, Field
+
+
+class Section(BaseModel):
+    model_config = ConfigDict(frozen=True, extra="forbid", allow_inf_nan=False)
+
+
+def _fold(text: str) -> str:
+    return re.sub(r"[\s_()-]", "", text).lower()
+
+
+def one_of(*names: str, **aliases: str) -> BeforeValidator:
+    """Accepts a name or one of its space-separated aliases, whatever the case and punctuation."""
+    spellings = dict.fromkeys(names, "") | aliases
+    known = {_fold(word): name for name in spellings for word in [name, *spellings[name].split()]}
+
+    def canonical(value: Any) -> str:
+        if _fold(str(value)) not in known:
+            raise ValueError(f"use one of {', '.join(spellings)}")
+        return known[_fold(str(value))]
+
+    return BeforeValidator(canonical)
+
+
+def _number(value: Any) -> Any:
+    if isinstance(value, bool):
+        raise ValueError("use a number")
+    return value
+
+
+def _text(value: Any) -> Any:
+    if isinstance(value, str) and "\0" in value:
+        raise ValueError("leave out the NUL character")
+    return str(value) if isinstance(value, int | float) else value
+
+
+def _sizes(value: Any) -> Any:
+    if isinstance(value, str):
+        return [part for part in re.split(r"[x,\s]+", value.strip("[]() ").lower()) if part]
+    return [] if value is None else [value] if isinstance(value, int) else value
+
+
+def _none(value: Any) -> Any:
+    return None if isinstance(value, str) and value.lower() in ("none", "null", "") else value
+
+
+Nullable = BeforeValidator(_none)
+Integer = Annotated[int, BeforeValidator(_number)]
+Real = Annotated[float, BeforeValidator(_number)]
+Count = Annotated[Integer, Field(ge=0, le=10**9)]
+PositiveCount = Annotated[Integer, Field(ge=1, le=10**9)]
+StepCount = Annotated[Integer, Field(ge=1, le=10**5)]
+Positive = Annotated[Real, Field(gt=0)]
+NonNegative = Annotated[Real, Field(ge=0)]
+Fraction = Annotated[Real, Field(ge=0, lt=1)]
+Beta = Annotated[Real, Field(ge=0, le=10**4)]
+Text = Annotated[str, BeforeValidator(_text), Field(max_length=4096)]
+Sizes = Annotated[tuple[PositiveCount, ...], BeforeValidator(_sizes), Field(max_length=64)]

@@ -1,0 +1,182 @@
+"""The typed configuration. Its defaults are in conf/config.yaml."""
+
+from typing import Annotated, Literal, Self
+
+from pydantic import Field, field_validator, model_validator
+
+from l2hmc.configs.fields import (
+    Beta,
+    Count,
+    Fraction,
+    Integer,
+    NonNegative,
+    Nullable,
+    Positive,
+    PositiveCount,
+    Real,
+    Section,
+    Sizes,
+    StepCount,
+    Text,
+    one_of,
+)
+
+
+class Steps(Section):
+    nera: Count
+    nepoch: PositiveCount
+    extend_last_era: PositiveCount
+    therm: Count
+    test: Count
+    log: PositiveCount
+    print: PositiveCount
+
+    @field_validator("extend_last_era", mode="before")
+    @classmethod
+    def _null_is_one(cls, value: object) -> object:
+        return 1 if value is None else value
+
+    @property
+    def training(self) -> int:
+        """The optimizer steps of the whole run."""
+        return (self.nera - 1 + self.extend_last_era) * self.nepoch if self.nera else 0
+
+
+class Annealing(Section):
+    beta_init: Beta
+    beta_final: Beta
+
+
+class Dynamics(Section):
+    group: Annotated[str, one_of("U1")]
+    latvolume: Sizes
+    nchains: PositiveCount
+    nleapfrog: StepCount
+    eps: Positive
+    eps_fixed: bool
+    eps_hmc: Annotated[Positive | None, Nullable]
+    merge_directions: bool
+    use_separate_networks: bool
+    use_split_xnets: bool
+    use_ncp: bool
+    verbose: bool
+
+    @model_validator(mode="after")
+    def _check_volume(self) -> Self:
+        if len(self.latvolume) != 2 or min(self.latvolume) < 2:
+            raise ValueError(
+                f"dynamics.latvolume={list(self.latvolume)}: "
+                f"{self.group} needs 2 extents of at least 2, such as [16,16]"
+            )
+        return self
+
+
+class Hmc(Section):
+    integrator: Annotated[Annotated[str, one_of("leapfrog", "omf2", "omf4")] | None, Nullable]
+    nleapfrog: Annotated[StepCount | None, Nullable]
+    jitter: Fraction
+    tune_seconds: Positive
+
+
+class Network(Section):
+    kind: Annotated[str, one_of("equivariant", "dense")]
+    basis_size: Annotated[Integer, Field(ge=1, le=12)]
+    units: Annotated[Sizes, Field(min_length=1)]
+    activation_fn: Annotated[str, one_of("relu", "leaky_relu", "elu", "tanh", "gelu", swish="silu")]
+    dropout_prob: Fraction
+    use_batch_norm: bool
+
+
+class Conv(Section):
+    filters: Sizes
+    sizes: Sizes
+    pool: Sizes
+
+    @model_validator(mode="after")
+    def _check_lengths(self) -> Self:
+        if not len(self.filters) == len(self.sizes) == len(self.pool):
+            raise ValueError(
+                f"conv.filters={list(self.filters)}, conv.sizes={list(self.sizes)} and "
+                f"conv.pool={list(self.pool)} need one entry each for every convolution"
+            )
+        return self
+
+
+class HeadWeights(Section):
+    s: Real
+    t: Real
+    q: Real
+
+
+class NetWeights(Section):
+    x: HeadWeights
+    v: HeadWeights
+
+
+class Loss(Section):
+    charge: Annotated[str, one_of("smooth", sin="sinQ")]
+    charge_weight: NonNegative
+    plaq_weight: NonNegative
+    rmse_weight: NonNegative
+    aux_weight: NonNegative
+    dh_weight: NonNegative
+    use_mixed_loss: bool
+    use_log_loss: Annotated[bool | None, Nullable]
+
+    @model_validator(mode="after")
+    def _check_terms(self) -> Self:
+        if not (self.charge_weight or self.plaq_weight or self.rmse_weight):
+            raise ValueError(
+                "loss.charge_weight, loss.plaq_weight and loss.rmse_weight are all 0, so the loss "
+                "rewards no movement: make one positive, or set steps.nera=0"
+            )
+        if self.use_mixed_loss and self.use_log_loss:
+            raise ValueError("loss.use_mixed_loss and loss.use_log_loss exclude each other")
+        return self
+
+
+class LearningRate(Section):
+    lr_init: Positive
+    warmup: Count
+    schedule: Annotated[str, one_of("constant", "linear", "cosine")]
+    clip_norm: Annotated[NonNegative | None, Nullable]
+
+
+class Config(Section):
+    format: Literal[1]
+    name: Text | None
+    outdir: Annotated[Text | None, Nullable]
+    load: Annotated[Text | None, Nullable]
+    save: bool
+    restore: bool
+    checkpoint_seconds: NonNegative
+
+    framework: Annotated[str, one_of(pytorch="torch pt p", tensorflow="tf tflow t")]
+    precision: Annotated[str, one_of(float64="fp64 64 double", float32="fp32 32 single")]
+    compile: bool
+    threads: Annotated[Annotated[Integer, Field(ge=1, le=4096)] | None, Nullable]
+    device: Annotated[Text | None, Nullable]
+    seed: Annotated[Annotated[Integer, Field(ge=0, lt=2**64)] | None, Nullable]
+    rng: Annotated[str, one_of("native", "portable")]
+
+    start: Annotated[str, one_of("hot", "cold", "exact")]
+    nchains: Annotated[PositiveCount | None, Nullable]
+
+    print_config: bool
+    ignore_warnings: bool
+    debug_mode: bool
+    width: Annotated[Annotated[Integer, Field(ge=40, le=1000)] | None, Nullable]
+
+    steps: Steps
+    annealing_schedule: Annealing
+    dynamics: Dynamics
+    hmc: Hmc
+    network: Network
+    conv: Conv
+    net_weights: NetWeights
+    loss: Loss
+    learning_rate: LearningRate
+
+    @property
+    def eval_chains(self) -> int:
+        return self.nchains or self.dynamics.nchains

@@ -1,0 +1,53 @@
+"""The one Metropolis step."""
+
+import math
+from typing import NamedTuple
+
+from l2hmc.lattice.protocol import Lattice
+from l2hmc.ops import Array, Arrays, Ops
+
+
+class Proposal(NamedTuple):
+    x: Array
+    v: Array
+    logdet: Array  # float64, per chain
+    trace: Arrays  # [leapfrog, chain] diagnostics of `dynamics.verbose`
+
+
+def hamiltonian(lattice: Lattice, x: Array, v: Array, beta: Array) -> Array:
+    """In float64, as `beta` must be: the difference of two float32 sums would bias the chain."""
+    return beta * lattice.action(x) + lattice.chain_sum(v * v) / 2
+
+
+def energy_change(lattice: Lattice, x: Array, v: Array, proposal: Proposal, beta: Array) -> Array:
+    """dH with the log-Jacobian in it, so that exp(-dH) has the mean 1. NaN becomes infinity."""
+    ops = lattice.ops
+    change = hamiltonian(lattice, proposal.x, proposal.v, beta) - hamiltonian(lattice, x, v, beta)
+    change = change - proposal.logdet
+    return ops.where(ops.isfinite(change), change, ops.zeros_like(change) + math.inf)
+
+
+def acceptance(ops: Ops, dH: Array) -> Array:
+    return ops.exp(-ops.maximum(dH, 0.0))
+
+
+def accept(
+    lattice: Lattice, x: Array, proposal: Proposal, dH: Array, uniform: Array
+) -> tuple[Array, Arrays]:
+    """The next links, and the record of the decision."""
+    ops = lattice.ops
+    probability = acceptance(ops, dH)
+    accepted = uniform < probability
+    record = {
+        "acc": probability,
+        "acc_mask": ops.astype(accepted, lattice.dtype),
+        "sumlogdet": proposal.logdet,
+        "dH": dH,
+    }
+    return lattice.select(accepted, lattice.project(proposal.x), x), record | proposal.trace
+
+
+def metropolis(
+    lattice: Lattice, x: Array, v: Array, proposal: Proposal, beta: Array, uniform: Array
+) -> tuple[Array, Arrays]:
+    return accept(lattice, x, proposal, energy_change(lattice, x, v, proposal, beta), uniform)

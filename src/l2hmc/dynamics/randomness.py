@@ -1,0 +1,51 @@
+"""Random numbers keyed by seed, stage, step and purpose: resuming needs no generator state."""
+
+import hashlib
+from dataclasses import dataclass
+
+import numpy as np
+
+from l2hmc.lattice.protocol import Lattice
+from l2hmc.ops import Array
+
+
+@dataclass(frozen=True)
+class Noise:
+    """One branch of a run's randomness. `portable` draws from NumPy, in a stream a chain."""
+
+    lattice: Lattice
+    portable: bool
+    path: tuple[int | str, ...]
+
+    def at(self, *branch: int | str) -> "Noise":
+        return Noise(self.lattice, self.portable, self.path + branch)
+
+    def _key(self, *branch: int | str) -> int:
+        label = "/".join(map(str, self.path + branch)).encode()
+        return int.from_bytes(hashlib.blake2b(label, digest_size=8).digest()) >> 1
+
+    def generator(self, *branch: int | str) -> np.random.Generator:
+        """For what is drawn on the host, whatever the framework."""
+        return np.random.default_rng(self._key(*branch))
+
+    def _per_chain(self, purpose: str, nchains: int) -> list[np.random.Generator]:
+        return [self.generator(purpose, chain) for chain in range(nchains)]
+
+    def momenta(self, nchains: int) -> Array:
+        if not self.portable:
+            return self.lattice.draw_momenta(self._key("momenta"), nchains)
+        shape = self.lattice.momentum_shape
+        drawn = [rng.standard_normal(shape) for rng in self._per_chain("momenta", nchains)]
+        return self.lattice.momenta_from_numpy(np.stack(drawn))
+
+    def uniform(self, purpose: str, nchains: int, shape: tuple[int, ...] = ()) -> Array:
+        """float64 numbers in [0, 1), [*shape, chain]."""
+        if not self.portable:
+            return self.lattice.ops.uniform(self._key(purpose), (*shape, nchains))
+        drawn = [rng.random(shape) for rng in self._per_chain(purpose, nchains)]
+        return self.lattice.ops.asarray(np.stack(drawn, axis=-1), "float64")
+
+    def links(self, start: str, beta: float, nchains: int) -> Array:
+        make = self.lattice.starts[start]
+        drawn = [make(rng, beta) for rng in self._per_chain("links", nchains)]
+        return self.lattice.links_from_numpy(np.stack(drawn))

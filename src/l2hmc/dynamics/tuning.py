@@ -1,0 +1,107 @@
+"""Chooses the integrator, step size and length that move the charge furthest in a second.
+
+Charge changes are rare, so they are too noisy to steer every choice. At one trajectory length
+they are in proportion to the accepted molecular-dynamics time, which is cheap to measure: that
+picks the step size and the integrator. Only the length is picked on the charge and the clock.
+"""
+
+import math
+from collections.abc import Callable
+from typing import NamedTuple
+
+from l2hmc.dynamics.hmc import HmcSettings
+from l2hmc.dynamics.integrators import INTEGRATORS
+
+_PROBE_LENGTH = 2.0
+_LENGTHS = (0.5, 1.0, 2.0, 4.0, 8.0, 16.0)
+_MAX_STEPS = 2000
+_GRID_RATIO = 1.08
+_ENOUGH_MOVES = 30
+
+
+class Trial(NamedTuple):
+    """Means over the pilot's chains and trajectories."""
+
+    acceptance: float
+    movement: float  # the squared change of the slow observable in a trajectory
+    moves: int  # how many changes `movement` rests on
+    seconds: float  # of a trajectory
+
+
+# Runs pilot trajectories for the given seconds; for 0, a small fixed number of them.
+Pilot = Callable[[HmcSettings, float], Trial]
+
+
+def tune(
+    pilot: Pilot,
+    first_step: float,
+    seconds: float,
+    integrator: str | None = None,
+    eps: float | None = None,
+    nleapfrog: int | None = None,
+) -> HmcSettings:
+    """Settings that are given stay as they are. `first_step` is a guess for leapfrog."""
+    if integrator and eps and nleapfrog:
+        return HmcSettings(integrator, eps, nleapfrog)
+    candidates: dict[HmcSettings, float] = {}
+    for name in [integrator] if integrator else INTEGRATORS:
+        search = _StepSearch(pilot, name, nleapfrog)
+        if eps:
+            search.acceptance(eps)
+        else:
+            search.scan(first_step * len(INTEGRATORS[name].drifts) ** 0.75)
+        candidates |= search.scores
+    best = max(candidates, key=candidates.__getitem__)
+    return best if nleapfrog else _tune_length(pilot, best, seconds)
+
+
+def _steps_for(length: float, eps: float) -> int:
+    return max(1, round(min(length / eps, _MAX_STEPS)))
+
+
+class _StepSearch:
+    """Scores step sizes by the accepted time that each force evaluation buys."""
+
+    def __init__(self, pilot: Pilot, integrator: str, nleapfrog: int | None) -> None:
+        self._pilot, self._integrator, self._nleapfrog = pilot, integrator, nleapfrog
+        self.scores: dict[HmcSettings, float] = {}
+
+    def acceptance(self, eps: float) -> float:
+        steps = self._nleapfrog or min(max(_steps_for(_PROBE_LENGTH, eps), 2), 100)
+        settings = HmcSettings(self._integrator, eps, steps)
+        acceptance = self._pilot(settings, 0.0).acceptance
+        acceptance = acceptance if math.isfinite(acceptance) else 0.0
+        self.scores[settings] = acceptance * eps / len(INTEGRATORS[self._integrator].drifts)
+        return acceptance
+
+    def scan(self, eps: float) -> None:
+        """Brackets the fall of the acceptance, then climbs to it on a fine grid."""
+        good = self.acceptance(eps) > 0.8
+        # Wide enough for any guess; without a force, as at beta 0, no step is ever too large.
+        for _ in range(200):
+            if good and eps > 2 * math.pi:
+                return
+            trial = eps * 2 if good else eps / 2
+            if (self.acceptance(trial) > 0.8) != good:
+                eps = min(eps, trial)
+                break
+            eps = trial
+        for _ in range(20):
+            eps *= _GRID_RATIO
+            if self.acceptance(eps) < 0.5:
+                return
+
+
+def _tune_length(pilot: Pilot, base: HmcSettings, seconds: float) -> HmcSettings:
+    counts = sorted({_steps_for(length, base.eps) for length in _LENGTHS})
+    options = [base._replace(nleapfrog=count) for count in counts]
+    trials = {option: pilot(option, seconds / len(options)) for option in options}
+    # With the charge frozen, accepted time is all that can be measured.
+    seen = max(trial.moves for trial in trials.values()) >= _ENOUGH_MOVES
+
+    def rate(option: HmcSettings) -> float:
+        trial = trials[option]
+        gained = trial.movement if seen else trial.acceptance * option.nleapfrog
+        return gained / trial.seconds if math.isfinite(gained) else 0.0
+
+    return max(options, key=rate)

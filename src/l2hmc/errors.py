@@ -1,0 +1,23 @@
+"""Failures that a user can mend. The command line prints these without a traceback."""
+
+
+class L2hmcError(Exception):
+    """Base of every error whose message is meant for the user."""
+
+    show_traceback = False
+
+
+class ConfigError(L2hmcError, ValueError):
+    """A setting or an argument is unknown, out of range or at odds with another."""
+
+
+class StorageError(L2hmcError):
+    """A file or a run folder cannot be read or written."""
+
+
+class Interrupted(KeyboardInterrupt):
+    """A signal stopped the run."""
+
+    def __init__(self, signal_number: int) -> None:
+        super().__init__(signal_number)
+        self.signal_number = signal_number

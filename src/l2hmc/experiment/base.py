@@ -1,0 +1,212 @@
+"""The experiment that both twins share."""
+
+import logging
+from abc import ABC, abstractmethod
+from collections.abc import Iterator
+from contextlib import AbstractContextManager, ExitStack, contextmanager, nullcontext
+from typing import Any
+
+import numpy as np
+import xarray as xr
+from numpy.typing import ArrayLike
+
+from l2hmc.configs.schema import Config
+from l2hmc.configs.validate import replace
+from l2hmc.dynamics.hmc import HmcSettings
+from l2hmc.errors import ConfigError
+from l2hmc.experiment.chains import Propose
+from l2hmc.experiment.display import Display
+from l2hmc.experiment.ledger import Ledger
+from l2hmc.experiment.loop import Loop
+from l2hmc.experiment.model import LearnerClass
+from l2hmc.experiment.origin import resolve
+from l2hmc.experiment.pilot import choose_hmc
+from l2hmc.experiment.resources import available_cores, check_memory
+from l2hmc.experiment.results import title, write_results
+from l2hmc.experiment.signals import deferred_signals
+from l2hmc.experiment.stages import Sampling, Training
+from l2hmc.experiment.trainer import Trainer, checked_array, checked_beta
+from l2hmc.ops import Ops
+from l2hmc.storage.history import as_dataset, open_history
+
+_log = logging.getLogger(__name__)
+
+
+class BaseExperiment(ABC):
+    """One run. Making it writes nothing; its folder is locked only while a stage runs."""
+
+    _learner_class: LearnerClass
+
+    def __init__(self, config: Config) -> None:
+        self.config, self._folder, loaded = resolve(config)
+        self.outdir = self._folder.path
+        check_memory(self.config)
+        ops = self._start_framework(config.threads or available_cores())
+        with self._placement():
+            self.trainer = Trainer(self.config, ops, type(self)._learner_class, self._placement)
+            if loaded:
+                self.trainer.model.restore(loaded, with_optimizer=False)
+            self._ledger = Ledger(self.trainer, self._folder)
+            self._ledger.refresh()
+        self._display = Display(self.config)
+
+    @abstractmethod
+    def _start_framework(self, threads: int) -> Ops:
+        """Sets the threads and picks the device."""
+
+    def _placement(self) -> AbstractContextManager:
+        """The scope in which new arrays land on the chosen device."""
+        return nullcontext()
+
+    def run(self) -> dict[str, Any]:
+        """Trains, measures the learned sampler and HMC, and returns what summary.json holds."""
+        config = self.config
+        with self._working() as loop:
+            _log.info("%s, seed %d, in %s", title(config), config.seed, self.outdir)
+            if config.print_config:
+                _log.info("%s", self._folder.config.read_text(encoding="utf-8"))
+            self._train(loop)
+            if config.steps.test and (
+                config.load or config.steps.nera or self.trainer.model.updates
+            ):
+                self._measure(loop, "eval")
+            if config.steps.test:
+                self._measure(loop, "hmc")
+            summary = self._write_results()
+            self._display.closing_table(title(config), summary)
+        return summary
+
+    def train(self) -> xr.Dataset:
+        """Runs what is left of the training, and returns its whole history."""
+        with self._working() as loop:
+            self._train(loop)
+            self._write_results()
+            return self._history("train")
+
+    def evaluate(
+        self,
+        job_type: str = "eval",
+        beta: float | None = None,
+        nchains: int | None = None,
+        eval_steps: int | None = None,
+        x: ArrayLike | None = None,
+    ) -> xr.Dataset:
+        """Measures the learned sampler ("eval") or HMC ("hmc").
+
+        With no other argument this is the run's own stage, kept in its folder. With any, it is a
+        fresh measurement that is only returned. Links `x` are continued without thermalisation.
+        """
+        if job_type not in ("eval", "hmc"):
+            raise ConfigError(f"evaluate({job_type!r}): use 'eval' or 'hmc'")
+        if beta is None and nchains is None and eval_steps is None and x is None:
+            with self._working() as loop:
+                self._measure(loop, job_type)
+                self._write_results()
+                return self._history(job_type)
+
+        if x is not None:
+            x = checked_array("x", x, self.trainer.lattice.link_shape)[:nchains]
+            if nchains not in (None, len(x)):
+                raise ConfigError(f"nchains={nchains}, but x holds only {len(x)} chains")
+            nchains = len(x)
+        given = {
+            "annealing_schedule.beta_final": beta,
+            "nchains": nchains,
+            "steps.test": eval_steps,
+        }
+        config = replace(self.config, {k: value for k, value in given.items() if value is not None})
+        check_memory(config)
+        with self._working(recorded=False) as loop:
+            notes: dict[str, Any] = {}
+            stage = self._sampling(loop, job_type, config, notes, x, fresh=True)
+            return as_dataset(loop.in_memory(stage), stage.attrs)
+
+    def propose(
+        self, x: ArrayLike, v: ArrayLike, beta: float, forward: bool = True
+    ) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
+        """The learned map, or its inverse: `(x, v, logdet)`, with no Metropolis step."""
+        lattice, layers = self.trainer.lattice, self.trainer.sampler.layers
+        momenta = checked_array("v", v, lattice.momentum_shape)
+        with self._placement():
+            links = self.trainer.links(x)
+            if lattice.nchains(links) != len(momenta):
+                raise ConfigError(f"x has {lattice.nchains(links)} chains, and v {len(momenta)}")
+            proposal = layers.run(
+                layers.plan(self.trainer.model.weights(), forward),
+                links,
+                lattice.momenta_from_numpy(momenta),
+                lattice.ops.asarray(checked_beta(beta), "float64"),
+                forward,
+                {},
+            )
+        return (
+            lattice.links_to_numpy(proposal.x),
+            lattice.momenta_to_numpy(proposal.v),
+            lattice.ops.to_numpy(proposal.logdet),
+        )
+
+    @contextmanager
+    def _working(self, recorded: bool = True) -> Iterator[Loop]:
+        with ExitStack() as stack:
+            stack.enter_context(self._placement())
+            check_signals = stack.enter_context(deferred_signals())
+            if recorded:
+                stack.enter_context(self._folder.locked())
+                self._ledger.open()
+            stack.enter_context(self._display.logging_to(self._folder.log if recorded else None))
+            yield Loop(self.trainer.stepper, self._display, check_signals)
+
+    def _train(self, loop: Loop) -> None:
+        loop.recorded(Training(self.trainer), self._ledger, self.config.checkpoint_seconds)
+
+    def _measure(self, loop: Loop, name: str) -> None:
+        self._ledger.retire_stale_evaluation()
+        stage = self._sampling(loop, name, self.config, self._ledger.stages[name].notes)
+        loop.recorded(stage, self._ledger, self.config.checkpoint_seconds)
+
+    def _sampling(
+        self,
+        loop: Loop,
+        name: str,
+        config: Config,
+        notes: dict[str, Any],
+        x: np.ndarray | None = None,
+        fresh: bool = False,
+    ) -> Sampling:
+        """HMC is tuned unless `notes` hold its settings; what is chosen goes into them."""
+        trainer, beta, nchains = (
+            self.trainer,
+            config.annealing_schedule.beta_final,
+            config.eval_chains,
+        )
+        if not config.steps.test:
+            raise ConfigError(
+                "steps.test=0 leaves nothing to measure: raise it, or give eval_steps"
+            )
+        propose: Propose
+        attrs = {}
+        if name == "hmc":
+            if "settings" not in notes:
+                notes["settings"] = choose_hmc(trainer, beta, nchains, loop.check_signals)
+            settings = HmcSettings(*(notes["settings"][field] for field in HmcSettings._fields))
+            _log.info("hmc: %s, step size %.4g, %d steps", *settings)
+            propose, attrs = trainer.stepper.hmc(settings), settings._asdict()
+            notes["force_evals"] = settings.force_evals
+        else:
+            propose = trainer.stepper.learned(trainer.model.weights())
+            notes["force_evals"] = trainer.sampler.force_evals
+        noise = trainer.fresh_noise() if fresh else trainer.noise.at(name)
+        stage = Sampling(trainer, name, propose, noise, beta, nchains, config.steps.test, x)
+        stage.attrs |= attrs | {"force_evals": notes["force_evals"]}
+        return stage
+
+    def _write_results(self) -> dict[str, Any]:
+        self._ledger.retire_stale_evaluation()
+        self._ledger.save()
+        return write_results(self.trainer, self._ledger)
+
+    def _history(self, name: str) -> xr.Dataset:
+        if not self._ledger.stages[name].rows:
+            return as_dataset([], {})
+        with open_history(self._folder.history(name)) as history:
+            return history.load()

@@ -1,0 +1,78 @@
+"""Markov chains: their state, and one measured transition under either sampler."""
+
+from collections.abc import Callable
+from functools import partial
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from l2hmc.dynamics.hmc import Hmc, HmcSettings
+from l2hmc.dynamics.learned import LearnedSampler
+from l2hmc.dynamics.metropolis import Proposal, metropolis
+from l2hmc.dynamics.randomness import Noise
+from l2hmc.ops import Array, Arrays
+
+Metrics = dict[str, Any]
+# (x, v, beta, noise) -> proposal
+Propose = Callable[[Array, Array, Array, Noise], Proposal]
+
+SETTLING_TRAJECTORIES = 30
+
+
+class Chains(NamedTuple):
+    x: Array
+    observed: Metrics  # of x
+
+
+class Stepper:
+    def __init__(self, sampler: LearnedSampler, jitter: float) -> None:
+        self.lattice, self._ops = sampler.lattice, sampler.lattice.ops
+        self._sampler, self._hmc = sampler, Hmc(sampler.lattice, jitter)
+        self._metropolis = self._ops.compile(partial(metropolis, self.lattice))
+        self._observables = self._ops.compile(self.lattice.observables)
+
+    def hmc(self, settings: HmcSettings) -> Propose:
+        return partial(self._hmc.propose, settings)
+
+    def learned(self, weights: Arrays) -> Propose:
+        plans = self._sampler.plans(weights)
+
+        def propose(x: Array, v: Array, beta: Array, noise: Noise) -> Proposal:
+            draws = self._sampler.draw(noise, self.lattice.nchains(x), training=False)
+            return self._sampler.propose(plans, x, v, beta, draws)
+
+        return propose
+
+    def observe(self, x: Array) -> Chains:
+        return Chains(x, self._to_host(self._observables(x)))
+
+    def step(
+        self, propose: Propose, chains: Chains, beta: float, noise: Noise
+    ) -> tuple[Chains, Metrics]:
+        count, coupling = self.lattice.nchains(chains.x), self._ops.asarray(beta, "float64")
+        v = noise.momenta(count)
+        proposal = propose(chains.x, v, coupling, noise)
+        uniform = noise.uniform("accept", count)
+        return self.advance(chains, *self._metropolis(chains.x, v, proposal, coupling, uniform))
+
+    def advance(self, chains: Chains, x: Array, record: Arrays) -> tuple[Chains, Metrics]:
+        """The chains at `x`, and their history row."""
+        moved = self.observe(x)
+        jumps = {
+            jump: np.abs(moved.observed[charge] - chains.observed[charge])
+            for jump, charge in (("dQint", "intQ"), ("dQsin", "sinQ"))
+        }
+        return moved, moved.observed | jumps | self._to_host(record)
+
+    def settle(self, x: Array, beta: float, noise: Noise) -> Array:
+        """A short trajectory, always taken. For thermalisation only: it is not exact.
+
+        Far from equilibrium dH grows with the volume, and a Metropolis step would never move.
+        """
+        settings = HmcSettings("leapfrog", 0.2 * self.lattice.stable_step(beta), 12)
+        v = noise.momenta(self.lattice.nchains(x))
+        proposal = self._hmc.propose(settings, x, v, self._ops.asarray(beta, "float64"), noise)
+        return self.lattice.project(proposal.x)
+
+    def _to_host(self, arrays: Arrays) -> Metrics:
+        return {name: self._ops.to_numpy(a).copy() for name, a in arrays.items()}

@@ -1,0 +1,30 @@
+"""What differs between the frameworks: variables, gradients and the optimizer."""
+
+from collections.abc import Callable
+from typing import Any, Protocol
+
+from l2hmc.ops import Array, Arrays
+
+ADAM_BETAS = (0.9, 0.999)
+ADAM_EPSILON = 1e-8
+
+# (params, inputs) -> (loss, anything else), where inputs is a nest of arrays.
+Objective = Callable[[Arrays, Any], tuple[Array, Any]]
+
+
+class Learner(Protocol):
+    """Trainable parameters with the framework's own Adam."""
+
+    def params(self) -> Arrays:
+        """The present values, outside any gradient tape."""
+
+    def moments(self) -> dict[str, Arrays]:
+        """Adam's "first" and "second" moments."""
+
+    def restore(self, params: Arrays, moments: dict[str, Arrays], updates: int) -> None: ...
+
+    def gradients(self, inputs: Any) -> tuple[Arrays, Any]:
+        """The gradients of the objective's loss, and its other result."""
+
+    def apply(self, gradients: Arrays, lr: float, updates: int) -> None:
+        """One optimizer step, after `updates` earlier ones."""

@@ -1,0 +1,78 @@
+"""A run's progress, kept in step with its checkpoint."""
+
+import logging
+import secrets
+from dataclasses import asdict
+from itertools import count
+
+import numpy as np
+
+from l2hmc.errors import StorageError
+from l2hmc.experiment.origin import check_resumable, own_checkpoint
+from l2hmc.experiment.stages import Progress
+from l2hmc.experiment.trainer import Trainer
+from l2hmc.storage.checkpoint import Checkpoint, write_checkpoint
+from l2hmc.storage.files import explained
+from l2hmc.storage.folder import STAGES, RunFolder
+
+_log = logging.getLogger(__name__)
+
+
+class Ledger:
+    def __init__(self, trainer: Trainer, folder: RunFolder) -> None:
+        self.folder, self._trainer, self._config = folder, trainer, trainer.config
+        self.stages = {name: Progress() for name in STAGES}
+        self.chains: dict[str, np.ndarray] = {}
+        self.unsaved = False  # a stage ended on an error, so memory is ahead of the checkpoint
+        self._revision: str | None = None  # of the checkpoint that memory reflects
+
+    def refresh(self) -> None:
+        """Takes up the folder's checkpoint, unless it is the one that we wrote last."""
+        config = self._config
+        if self._revision and not config.save:
+            if self.unsaved:
+                raise StorageError("a run with save=false cannot go on after an error")
+            return
+        if self._revision:
+            config = config.model_copy(update={"restore": True})
+        checkpoint = own_checkpoint(config, self.folder)
+        if checkpoint and (checkpoint.progress["revision"] != self._revision or self.unsaved):
+            check_resumable(config, checkpoint, self.folder)
+            self._trainer.model.restore(checkpoint, with_optimizer=True)
+            self._trainer.calls = max(self._trainer.calls, checkpoint.progress["calls"])
+            self.stages = {n: Progress(**p) for n, p in checkpoint.progress["stages"].items()}
+            self.chains = checkpoint.group("chains")
+            self._revision, self.unsaved = checkpoint.progress["revision"], False
+
+    def open(self) -> None:
+        """The checkpoint comes first: a folder with anything else in it can then be resumed."""
+        self.refresh()
+        self.save()
+        self.folder.write_config(self._config.model_dump(mode="json"))
+
+    def save(self) -> None:
+        revision, model = secrets.token_hex(8), self._trainer.model
+        if self._config.save:
+            progress = {
+                "revision": revision,
+                "updates": model.updates,
+                "calls": self._trainer.calls,
+                "stages": {name: asdict(progress) for name, progress in self.stages.items()},
+            }
+            arrays = model.arrays() | {f"chains/{name}": x for name, x in self.chains.items()}
+            config = self._config.model_dump(mode="json")
+            write_checkpoint(self.folder.checkpoint, Checkpoint(config, progress, arrays))
+        self._revision = revision
+
+    def retire_stale_evaluation(self) -> None:
+        """Rows measured before further training belong to another sampler, so they move aside."""
+        updates, path = self._trainer.model.updates, self.folder.history("eval")
+        if self.stages["eval"].notes.get("updates") == updates:
+            return
+        if self.stages["eval"].rows and path.exists():
+            names = (path.with_name(f"history-earlier-{n}.h5") for n in count(1))
+            with explained("move", path):
+                kept = path.rename(next(name for name in names if not name.exists()))
+            _log.info("eval: the weights have changed; the earlier history is now %s", kept.name)
+        self.stages["eval"] = Progress(notes={"updates": updates})
+        self.chains.pop("eval", None)

@@ -1,0 +1,63 @@
+"""Runs the HMC tuner on chains of its own, which are then thrown away."""
+
+import logging
+import math
+import time
+from collections.abc import Callable
+from typing import Any
+
+import numpy as np
+
+from l2hmc.dynamics.hmc import HmcSettings
+from l2hmc.dynamics.tuning import Trial, tune
+from l2hmc.experiment.stages import settled_start
+from l2hmc.experiment.trainer import Trainer
+
+_log = logging.getLogger(__name__)
+
+_PROBE_SAMPLES = 384  # chains times trajectories: an acceptance to about 0.015
+_MAX_PROBE_TRAJECTORIES = 24
+
+
+def choose_hmc(
+    trainer: Trainer, beta: float, nchains: int, check_signals: Callable[[], None]
+) -> dict[str, Any]:
+    """The fields of `HmcSettings`, and under "tuned" those that the user left open."""
+    config = trainer.config
+    fixed: dict[str, Any] = {
+        "integrator": config.hmc.integrator,
+        "eps": config.dynamics.eps_hmc,
+        "nleapfrog": config.hmc.nleapfrog,
+    }
+    if not (tuned := [name for name, value in fixed.items() if value is None]):
+        return fixed | {"tuned": []}
+
+    _log.info("hmc: tuning %s", ", ".join(tuned))
+    stepper, noise, steps = trainer.stepper, trainer.noise.at("tune"), 0
+    chains = stepper.observe(settled_start(trainer, beta, nchains, noise))
+    probes = min(max(math.ceil(_PROBE_SAMPLES / nchains), 2), _MAX_PROBE_TRAJECTORIES)
+
+    def pilot(settings: HmcSettings, seconds: float) -> Trial:
+        nonlocal chains, steps
+        propose = stepper.hmc(settings)
+        accepted, jumps, times = [], [], []
+        deadline = time.perf_counter() + seconds
+        while len(times) < (3 if seconds else probes) or time.perf_counter() < deadline:
+            check_signals()
+            steps, started = steps + 1, time.perf_counter()
+            chains, metrics = stepper.step(propose, chains, beta, noise.at(steps))
+            times.append(time.perf_counter() - started)
+            accepted.append(metrics["acc"])
+            jumps.append(metrics["dQint"])
+        # The median, so that a compilation or a busy moment does not count.
+        trial = Trial(
+            float(np.mean(accepted)),
+            float(np.mean(np.square(jumps))),
+            int(np.count_nonzero(jumps)),
+            float(np.median(times)),
+        )
+        _log.debug("hmc: %s gave %s", settings, trial)
+        return trial
+
+    first_step = 0.3 * trainer.lattice.stable_step(beta)
+    return tune(pilot, first_step, config.hmc.tune_seconds, **fixed)._asdict() | {"tuned": tuned}

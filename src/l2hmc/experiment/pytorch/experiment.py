@@ -1,0 +1,24 @@
+"""The experiment in PyTorch."""
+
+import torch
+
+from l2hmc.errors import ConfigError
+from l2hmc.experiment.base import BaseExperiment
+from l2hmc.experiment.pytorch.learner import TorchLearner
+from l2hmc.ops import Ops
+from l2hmc.ops.pytorch import TorchOps
+
+
+class Experiment(BaseExperiment):
+    _learner_class = TorchLearner
+
+    def _start_framework(self, threads: int) -> Ops:
+        torch.set_num_threads(threads)
+        name = (self.config.device or ("cuda" if torch.cuda.is_available() else "cpu")).lower()
+        try:
+            device = torch.empty(0, dtype=torch.float64, device=name.replace("gpu", "cuda")).device
+        except (RuntimeError, AssertionError, TypeError, ImportError):
+            device = None
+        if device is None or device.type == "meta":
+            raise ConfigError(f"device={name}: PyTorch has no such device here; try device=cpu")
+        return TorchOps(str(device), compiled=self.config.compile)

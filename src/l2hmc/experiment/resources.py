@@ -1,0 +1,60 @@
+"""The cores and the memory that a run may use."""
+
+import math
+import os
+from contextlib import suppress
+from pathlib import Path
+
+import numpy as np
+import psutil
+
+from l2hmc.configs.schema import Config
+from l2hmc.errors import ConfigError
+from l2hmc.experiment.build import build_lattice, build_layers
+from l2hmc.ops.numpy import NumpyOps
+
+_CGROUP_LIMITS = ("/sys/fs/cgroup/memory.max", "/sys/fs/cgroup/memory/memory.limit_in_bytes")
+# Copies of the links that are alive at once: in a trajectory, and kept a layer for its gradient.
+_SAMPLING_COPIES = 24
+_TRAINING_COPIES = {"equivariant": 10, "dense": 80}
+_PARAMETER_COPIES = 10
+
+
+def available_cores() -> int:
+    return len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count() or 1
+
+
+def _memory_limit() -> int:
+    limits = [psutil.virtual_memory().total]
+    for path in _CGROUP_LIMITS:
+        with suppress(OSError, ValueError):
+            limits.append(int(Path(path).read_text()))
+    return min(limits)
+
+
+def needed_bytes(config: Config) -> int:
+    """A rough peak of the run's arrays, found without making any."""
+    lattice = build_lattice(NumpyOps(), config)
+    itemsize = np.dtype(config.precision).itemsize
+    chain = math.prod(lattice.link_shape) * itemsize
+    needed = _SAMPLING_COPIES * chain * config.eval_chains if config.steps.test else 0
+    if config.steps.nera:
+        layers = 2 * config.dynamics.nleapfrog * (2 if config.loss.aux_weight else 1)
+        per_layer = _TRAINING_COPIES[config.network.kind]
+        channels, sites = lattice.link_channels, 1.0
+        for filters, size, pool in zip(*dict(config.conv).values(), strict=True):
+            per_layer += math.ceil(4 * sites * (channels * size ** len(lattice.shape) + filters))
+            channels, sites = filters, sites / pool ** len(lattice.shape)
+        copies = _SAMPLING_COPIES + layers * per_layer
+        needed = max(needed, copies * chain * config.dynamics.nchains)
+    return needed + _PARAMETER_COPIES * itemsize * build_layers(lattice, config).parameter_count()
+
+
+def check_memory(config: Config) -> None:
+    if (needed := needed_bytes(config)) > (limit := _memory_limit()):
+        raise ConfigError(
+            f"dynamics.latvolume={list(config.dynamics.latvolume)} with "
+            f"dynamics.nchains={config.dynamics.nchains} and nchains={config.eval_chains} needs "
+            f"about {needed / 1e9:.3g} GB of memory, and this machine has {limit / 1e9:.3g} GB: "
+            "use a smaller lattice or network, or fewer chains or layers"
+        )

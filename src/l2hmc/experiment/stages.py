@@ -1,0 +1,112 @@
+"""The stages of a run: what one step of each does, and what it must remember."""
+
+from dataclasses import dataclass, field
+from typing import Any, Protocol
+
+import numpy as np
+
+from l2hmc.dynamics.randomness import Noise
+from l2hmc.experiment.chains import SETTLING_TRAJECTORIES, Chains, Metrics, Propose
+from l2hmc.experiment.trainer import Trainer
+from l2hmc.ops import Array
+from l2hmc.training.schedules import beta_of_era, era_and_epoch, learning_rate
+
+
+@dataclass
+class Progress:
+    """What a checkpoint keeps of a stage, beside its chains."""
+
+    step: int = 0
+    rows: int = 0
+    seconds: float = 0.0
+    notes: dict[str, Any] = field(default_factory=dict)
+
+
+class Stage(Protocol):
+    name: str
+    total: int  # steps
+    first_timed: int  # the steps before this one are off the clock
+    attrs: dict[str, Any]  # of its history
+
+    def start(self) -> Array:
+        """The links at step 0."""
+
+    def warm_up(self, chains: Chains) -> None:
+        """Compiles by a step that changes nothing."""
+
+    def step(self, chains: Chains, index: int) -> tuple[Chains, Metrics | None]:
+        """The next chains, and a row for the history if this step has one."""
+
+
+def settled_start(trainer: Trainer, beta: float, nchains: int, noise: Noise) -> Array:
+    """Links near equilibrium, for chains that are not measured."""
+    x = noise.links(trainer.config.start, beta, nchains)
+    for index in range(0 if trainer.config.start == "exact" else SETTLING_TRAJECTORIES):
+        x = trainer.stepper.settle(x, beta, noise.at("settle", index))
+    return x
+
+
+class Training(Stage):
+    name = "train"
+    first_timed = 0
+
+    def __init__(self, trainer: Trainer) -> None:
+        self._trainer, self._config = trainer, trainer.config
+        self._noise = trainer.noise.at(self.name)
+        self.total, self.attrs = self._config.steps.training, {}
+
+    def _beta(self, era: int) -> float:
+        return beta_of_era(self._config.annealing_schedule, self._config.steps.nera, era)
+
+    def start(self) -> Array:
+        count = self._config.dynamics.nchains
+        return settled_start(self._trainer, self._beta(0), count, self._noise)
+
+    def warm_up(self, chains: Chains) -> None:
+        self._trainer.model.gradients(chains.x, self._beta(0), self._noise)
+
+    def step(self, chains: Chains, index: int) -> tuple[Chains, Metrics | None]:
+        era, epoch = era_and_epoch(self._config.steps, index)
+        lr = learning_rate(self._config.learning_rate, index, self.total)
+        chains, metrics = self._trainer.learn(chains, self._beta(era), self._noise.at(index), lr)
+        if index % self._config.steps.log:
+            return chains, None
+        return chains, metrics | {"era": era, "epoch": epoch, "step": index}
+
+
+class Sampling(Stage):
+    """Thermalisation, then measurement, with nothing adapting."""
+
+    def __init__(
+        self,
+        trainer: Trainer,
+        name: str,
+        propose: Propose,
+        noise: Noise,
+        beta: float,
+        nchains: int,
+        draws: int,
+        x: np.ndarray | None = None,
+    ) -> None:
+        self._trainer, self._propose, self._noise = trainer, propose, noise
+        self._beta, self._nchains, self._x = beta, nchains, x
+        # Links that the caller gives are continued as they are.
+        self.first_timed = trainer.config.steps.therm if x is None else 0
+        self.name, self.total, self.attrs = name, self.first_timed + draws, {"beta": beta}
+        unsettled = trainer.config.start != "exact"
+        self._settling = min(SETTLING_TRAJECTORIES, self.first_timed // 2) if unsettled else 0
+
+    def start(self) -> Array:
+        if self._x is not None:
+            return self._trainer.links(self._x)
+        return self._noise.links(self._trainer.config.start, self._beta, self._nchains)
+
+    def warm_up(self, chains: Chains) -> None:
+        self._trainer.stepper.step(self._propose, chains, self._beta, self._noise)
+
+    def step(self, chains: Chains, index: int) -> tuple[Chains, Metrics | None]:
+        stepper, noise = self._trainer.stepper, self._noise.at(index)
+        if index < self._settling:
+            return stepper.observe(stepper.settle(chains.x, self._beta, noise)), None
+        chains, metrics = stepper.step(self._propose, chains, self._beta, noise)
+        return chains, metrics if index >= self.first_timed else None

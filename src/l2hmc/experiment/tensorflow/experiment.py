@@ -1,0 +1,38 @@
+"""The experiment in TensorFlow."""
+
+import logging
+from contextlib import AbstractContextManager
+
+import tensorflow as tf
+
+from l2hmc.errors import ConfigError
+from l2hmc.experiment.base import BaseExperiment
+from l2hmc.experiment.tensorflow.learner import TensorFlowLearner
+from l2hmc.ops import Ops
+from l2hmc.ops.tensorflow import TensorFlowOps
+
+_log = logging.getLogger(__name__)
+
+
+class Experiment(BaseExperiment):
+    _learner_class = TensorFlowLearner
+
+    def _start_framework(self, threads: int) -> Ops:
+        try:
+            tf.config.threading.set_intra_op_parallelism_threads(threads)
+            # A trajectory is one chain of operations: a second queue would only add hand-overs.
+            tf.config.threading.set_inter_op_parallelism_threads(1)
+        except RuntimeError:
+            if self.config.threads:
+                _log.warning("TensorFlow has started already, and keeps its own thread count.")
+        present = [d.name.removeprefix("/device:") for d in tf.config.list_logical_devices()]
+        name = (self.config.device or present[-1].split(":")[0]).upper().replace("CUDA", "GPU")
+        self._device = name if ":" in name else f"{name}:0"
+        if self._device not in present:
+            raise ConfigError(
+                f"device={self.config.device}: TensorFlow sees only {', '.join(present).lower()}"
+            )
+        return TensorFlowOps(compiled=self.config.compile)
+
+    def _placement(self) -> AbstractContextManager:
+        return tf.device(self._device)

@@ -1,0 +1,65 @@
+"""`tf.GradientTape` and TensorFlow's fused Adam.
+
+Keras's optimizers keep the learning rate in float32, which would part the twins in float64.
+"""
+
+import math
+from typing import Any
+
+import tensorflow as tf
+
+from l2hmc.experiment.learner import ADAM_BETAS, ADAM_EPSILON, Learner, Objective
+from l2hmc.ops import Array, Arrays, Ops
+
+
+class TensorFlowLearner(Learner):
+    def __init__(self, ops: Ops, params: Arrays, objective: Objective) -> None:
+        self._ops, self._objective = ops, objective
+        self._params = {name: tf.Variable(a) for name, a in params.items()}
+        self._moments = {
+            kind: {name: tf.Variable(tf.zeros_like(a)) for name, a in params.items()}
+            for kind in ("first", "second")
+        }
+        self._compiled_gradients = ops.compile(self._gradients)
+        self._compiled_adam = ops.compile(self._adam)
+
+    def params(self) -> Arrays:
+        return {name: variable.value() for name, variable in self._params.items()}
+
+    def moments(self) -> dict[str, Arrays]:
+        return self._moments
+
+    def restore(self, params: Arrays, moments: dict[str, Arrays], updates: int) -> None:
+        for name, variable in self._params.items():
+            variable.assign(params[name])
+            for kind, variables in self._moments.items():
+                variables[name].assign(moments[kind][name])
+
+    def gradients(self, inputs: Any) -> tuple[Arrays, Any]:
+        return self._compiled_gradients(inputs)
+
+    def _gradients(self, inputs: Any) -> tuple[Arrays, Any]:
+        params = self.params()
+        with tf.GradientTape() as tape:
+            tape.watch(params)
+            loss, result = self._objective(params, inputs)
+        gradients = tape.gradient(loss, params, unconnected_gradients="zero")
+        return tf.nest.map_structure(tf.convert_to_tensor, gradients), result
+
+    def apply(self, gradients: Arrays, lr: float, updates: int) -> None:
+        powers = [beta ** (updates + 1) for beta in ADAM_BETAS]
+        # TensorFlow adds epsilon before the bias correction, and PyTorch after it.
+        epsilon = ADAM_EPSILON * math.sqrt(1 - powers[1])
+        scalars = self._ops.asarray([*powers, lr, *ADAM_BETAS, epsilon], "float64")
+        self._compiled_adam(gradients, scalars)
+
+    def _adam(self, gradients: Arrays, scalars: Array) -> None:
+        names = ("beta1_power", "beta2_power", "lr", "beta1", "beta2", "epsilon")
+        for name, variable in self._params.items():
+            tf.raw_ops.ResourceApplyAdam(
+                var=variable.handle,
+                m=self._moments["first"][name].handle,
+                v=self._moments["second"][name].handle,
+                grad=gradients[name],
+                **dict(zip(names, tf.unstack(tf.cast(scalars, variable.dtype)), strict=True)),
+            )

@@ -1,0 +1,107 @@
+"""The steps of a run, for the stages and for notebooks."""
+
+import math
+from collections.abc import Callable
+from contextlib import AbstractContextManager
+
+import numpy as np
+from numpy.typing import ArrayLike
+
+from l2hmc.configs.schema import Config
+from l2hmc.configs.validate import replace
+from l2hmc.dynamics.hmc import HmcSettings
+from l2hmc.dynamics.learned import LearnedSampler
+from l2hmc.dynamics.randomness import Noise
+from l2hmc.errors import ConfigError
+from l2hmc.experiment.build import build_lattice, build_layers
+from l2hmc.experiment.chains import Chains, Metrics, Propose, Stepper
+from l2hmc.experiment.model import LearnerClass, Model
+from l2hmc.ops import Array, Ops
+from l2hmc.training.schedules import learning_rate
+
+State = tuple[ArrayLike, float]
+
+
+def checked_array(name: str, values: ArrayLike, shape: tuple[int, ...]) -> np.ndarray:
+    array = np.asarray(values)
+    if array.shape[1:] != shape or not array.size or array.dtype.kind not in "fiu":
+        raise ConfigError(
+            f"{name} is {array.dtype} {list(array.shape)}, "
+            f"and must be real [chain, {', '.join(map(str, shape))}]"
+        )
+    return array
+
+
+def checked_beta(beta: float) -> float:
+    if not 0 <= float(beta) < math.inf:
+        raise ConfigError(f"beta={beta}: use a finite number that is not negative")
+    return float(beta)
+
+
+class Trainer:
+    """`train_step`, `eval_step` and `hmc_step` are public: NumPy in, and `(x, metrics)` out."""
+
+    def __init__(
+        self,
+        config: Config,
+        ops: Ops,
+        learner_class: LearnerClass,
+        placement: Callable[[], AbstractContextManager],
+    ) -> None:
+        assert config.seed is not None
+        self.config, self._placement = config, placement
+        self.lattice = build_lattice(ops, config)
+        self.noise = Noise(self.lattice, config.rng == "portable", (config.seed,))
+        layers = build_layers(self.lattice, config)
+        self.sampler = LearnedSampler(self.lattice, layers, config.dynamics)
+        self.model = Model(config, self.sampler, learner_class, self.noise)
+        self.stepper = Stepper(self.sampler, config.hmc.jitter)
+        self.calls = 0  # made by hand: each has its own random numbers
+
+    def train_step(self, state: State) -> tuple[np.ndarray, Metrics]:
+        """One trajectory from `(x, beta)`, and one optimizer step on its loss."""
+        lr = learning_rate(self.config.learning_rate, self.model.updates, math.inf)
+        with self._placement():
+            chains, metrics = self.learn(*self._by_hand(state), lr)
+            return self.lattice.links_to_numpy(chains.x), metrics
+
+    def eval_step(self, state: State) -> tuple[np.ndarray, Metrics]:
+        """One trajectory of the learned sampler."""
+        with self._placement():
+            return self._sample(self.stepper.learned(self.model.weights()), state)
+
+    def hmc_step(
+        self, state: State, eps: float | None = None, nleapfrog: int | None = None
+    ) -> tuple[np.ndarray, Metrics]:
+        """One HMC trajectory with `hmc.integrator`, or leapfrog if that is not set."""
+        given = {"dynamics.eps_hmc": eps, "hmc.nleapfrog": nleapfrog}
+        changes = {key: value for key, value in given.items() if value is not None}
+        config = replace(self.config, changes)
+        settings = HmcSettings(
+            config.hmc.integrator or "leapfrog",
+            config.dynamics.eps_hmc or config.dynamics.eps,
+            config.hmc.nleapfrog or config.dynamics.nleapfrog,
+        )
+        with self._placement():
+            return self._sample(self.stepper.hmc(settings), state)
+
+    def links(self, x: ArrayLike) -> Array:
+        return self.lattice.links_from_numpy(checked_array("x", x, self.lattice.link_shape))
+
+    def fresh_noise(self) -> Noise:
+        self.calls += 1
+        return self.noise.at("by hand", self.calls)
+
+    def learn(self, chains: Chains, beta: float, noise: Noise, lr: float) -> tuple[Chains, Metrics]:
+        gradients, outcome = self.model.gradients(chains.x, beta, noise)
+        norm = self.model.update(gradients, outcome.moments, lr)
+        chains, metrics = self.stepper.advance(chains, outcome.x, outcome.record | outcome.losses)
+        return chains, metrics | {"beta": beta, "lr": lr, "grad_norm": norm}
+
+    def _by_hand(self, state: State) -> tuple[Chains, float, Noise]:
+        x, beta = state
+        return self.stepper.observe(self.links(x)), checked_beta(beta), self.fresh_noise()
+
+    def _sample(self, propose: Propose, state: State) -> tuple[np.ndarray, Metrics]:
+        chains, metrics = self.stepper.step(propose, *self._by_hand(state))
+        return self.lattice.links_to_numpy(chains.x), metrics

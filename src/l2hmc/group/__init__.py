@@ -1,0 +1,1 @@
+"""Gauge groups: what can be said of a link without its neighbours."""

@@ -1,0 +1,1 @@
+"""Networks, as `init` and `apply` over a flat dict of named arrays."""

@@ -1,0 +1,112 @@
+"""The dense network of the L2HMC papers (arXiv:1711.09268, 2105.03418).
+
+Activations are [unit, chain]. Nothing in `apply` mixes chains, which would break exactness.
+"""
+
+import math
+
+import numpy as np
+
+from l2hmc.configs.schema import Conv, Network
+from l2hmc.network.activations import ACTIVATIONS
+from l2hmc.network.conv import convolve, max_pool, pooled_extent
+from l2hmc.ops import Array, Arrays, Ops
+
+# Small first outputs start the sampler close to HMC.
+_HEAD_GAIN = 0.02
+_VARIANCE_FLOOR = 1e-3
+
+
+class DenseNetwork:
+    """Maps link features and a vector shaped like the momenta to one such vector for each head."""
+
+    def __init__(
+        self,
+        ops: Ops,
+        name: str,
+        config: Network,
+        conv: Conv,
+        feature_shape: tuple[int, ...],
+        size: int,
+        heads: dict[str, float],
+    ) -> None:
+        self.name = name
+        self._ops, self._config, self._size, self._heads = ops, config, size, heads
+        self._feature_shape = feature_shape
+        self._convolutions = list(zip(conv.filters, conv.sizes, conv.pool, strict=True))
+        self._activation = ACTIVATIONS[config.activation_fn]
+
+    def _matrices(self) -> dict[str, tuple[int, int]]:
+        """The outputs and inputs of each affine map."""
+        channels, *extents = self._feature_shape
+        shapes = {}
+        for index, (filters, size, pool) in enumerate(self._convolutions):
+            shapes[f"conv{index}"] = (filters, channels * size ** len(extents))
+            channels, extents = filters, [pooled_extent(extent, pool) for extent in extents]
+        inputs = channels * math.prod(extents) + self._size
+        for index, units in enumerate(self._config.units):
+            shapes[f"hidden{index}"], inputs = (units, inputs), units
+        return shapes | dict.fromkeys(self._heads, (self._size, inputs))
+
+    def parameter_count(self) -> int:
+        return sum(outputs * (inputs + 2) for outputs, inputs in self._matrices().values())
+
+    def init(self, rng: np.random.Generator) -> tuple[Arrays, Arrays]:
+        """Parameters and buffers."""
+        params, buffers = {}, {}
+        for part, (outputs, inputs) in self._matrices().items():
+            spread = (_HEAD_GAIN if part in self._heads else 1.0) / math.sqrt(inputs)
+            params[f"{part}.kernel"] = rng.normal(0.0, spread, (outputs, inputs))
+            params[f"{part}.bias"] = np.zeros((outputs, 1))
+            if part in ("s", "q"):
+                params[f"{part}.log_range"] = np.zeros((outputs, 1))
+        if self._config.use_batch_norm:
+            column = (self._config.units[-1], 1)
+            params |= {"norm.gain": np.ones(column), "norm.bias": np.zeros(column)}
+            buffers = {"norm.mean": np.zeros(column), "norm.variance": np.ones(column)}
+        return (
+            {f"{self.name}.{key}": value for key, value in params.items()},
+            {f"{self.name}.{key}": value for key, value in buffers.items()},
+        )
+
+    def _affine(self, weights: Arrays, part: str, inputs: Array) -> Array:
+        return weights[f"{self.name}.{part}.kernel"] @ inputs + weights[f"{self.name}.{part}.bias"]
+
+    def _hidden(self, weights: Arrays, features: Array, vector: Array) -> Array:
+        ops = self._ops
+        for index, (_, size, pool) in enumerate(self._convolutions):
+            part = f"{self.name}.conv{index}"
+            field = convolve(
+                ops, features, weights[f"{part}.kernel"], weights[f"{part}.bias"], size
+            )
+            features = self._activation(ops, max_pool(ops, field, pool))
+        hidden = ops.concat([ops.reshape(features, (-1, vector.shape[-1])), vector])
+        for index in range(len(self._config.units)):
+            hidden = self._activation(ops, self._affine(weights, f"hidden{index}", hidden))
+        return hidden
+
+    def apply(self, weights: Arrays, features: Array, vector: Array, keep: Array | None) -> Arrays:
+        """`keep` is this trajectory's dropout mask, [unit, chain]."""
+        ops, name = self._ops, self.name
+        hidden = self._hidden(weights, features, vector)
+        if self._config.use_batch_norm:
+            spread = ops.sqrt(weights[f"{name}.norm.variance"] + _VARIANCE_FLOOR)
+            hidden = (hidden - weights[f"{name}.norm.mean"]) / spread
+            hidden = hidden * weights[f"{name}.norm.gain"] + weights[f"{name}.norm.bias"]
+        if keep is not None:
+            hidden = hidden * keep
+        outputs = {}
+        for head, weight in self._heads.items():
+            output = self._affine(weights, head, hidden)
+            if head != "t":
+                output = ops.exp(weights[f"{name}.{head}.log_range"]) * ops.tanh(output)
+            outputs[head] = weight * output
+        return outputs
+
+    def moments(self, weights: Arrays, features: Array, vector: Array) -> Arrays:
+        """The batch means of what is normalised, and of its square."""
+        hidden = self._hidden(weights, features, vector)
+        return {
+            f"{self.name}.norm.mean": self._ops.mean(hidden, 1)[:, None],
+            f"{self.name}.norm.square": self._ops.mean(hidden * hidden, 1)[:, None],
+        }

@@ -1,0 +1,89 @@
+"""What the physics needs from an array library, named as in the array API standard."""
+
+from collections.abc import Callable, Sequence
+from typing import Any, Protocol, TypeAlias, TypeVar
+
+import numpy as np
+
+Array: TypeAlias = Any
+Arrays: TypeAlias = dict[str, Array]
+Carry: TypeAlias = tuple[Array, ...]
+Axes: TypeAlias = int | tuple[int, ...] | None
+Unary: TypeAlias = Callable[[Array], Array]
+# (carry, one row of each scanned array, constants) -> (carry, this row's outputs)
+Body: TypeAlias = Callable[[Carry, Arrays, Arrays], tuple[Carry, Arrays]]
+Function = TypeVar("Function", bound=Callable[..., Any])
+
+
+class Ops(Protocol):
+    """Arrays also support arithmetic, comparisons, `@`, slicing and `.shape`.
+
+    Data types are passed by their NumPy names.
+    """
+
+    sin: Unary
+    cos: Unary
+    atan: Unary
+    tanh: Unary
+    exp: Unary
+    log: Unary
+    sqrt: Unary
+    floor: Unary
+    isfinite: Unary
+    zeros_like: Unary
+    stop_gradient: Unary
+    where: Callable[[Array, Array, Array], Array]
+    reshape: Callable[[Array, tuple[int, ...]], Array]
+    permute_dims: Callable[[Array, tuple[int, ...]], Array]
+
+    def asarray(self, values: Any, dtype: str) -> Array: ...
+
+    def to_numpy(self, a: Array) -> np.ndarray: ...
+
+    def astype(self, a: Array, dtype: str) -> Array: ...
+
+    def maximum(self, a: Array, bound: float) -> Array: ...
+
+    def sum(self, a: Array, axis: Axes = None) -> Array: ...
+
+    def mean(self, a: Array, axis: Axes = None) -> Array: ...
+
+    def max(self, a: Array, axis: int) -> Array: ...
+
+    def roll(self, a: Array, shift: int, axis: int) -> Array: ...
+
+    def stack(self, arrays: Sequence[Array], axis: int = 0) -> Array: ...
+
+    def unstack(self, a: Array, axis: int = 0) -> Sequence[Array]: ...
+
+    def concat(self, arrays: Sequence[Array], axis: int = 0) -> Array: ...
+
+    def take(self, a: Array, indices: Sequence[int], axis: int = 0) -> Array: ...
+
+    def normal(self, key: int, shape: tuple[int, ...], dtype: str) -> Array:
+        """Standard normal numbers that depend on the 63-bit key alone."""
+
+    def uniform(self, key: int, shape: tuple[int, ...]) -> Array:
+        """float64 numbers in [0, 1) that depend on the 63-bit key alone."""
+
+    def compile(self, function: Function) -> Function:
+        """The fastest form of a pure, loop-free function of arrays."""
+
+    def scan(self, body: Body, unroll: int = 1) -> Body:
+        """A compiled loop of `body` over the leading axis of its second argument.
+
+        The outputs come back stacked. `unroll` hints how many rows are worth compiling as one.
+        """
+
+
+def python_scan(stack: Callable[[list[Array]], Array], body: Body) -> Body:
+    """`Ops.scan` as a plain loop."""
+
+    def run(carry: Carry, rows: Arrays, constants: Arrays) -> tuple[Carry, Arrays]:
+        outputs = []
+        for index in range(next(iter(rows.values())).shape[0]):
+            carry, output = body(carry, {name: a[index] for name, a in rows.items()}, constants)
+            outputs.append(output)
+        return carry, {name: stack([output[name] for output in outputs]) for name in outputs[0]}
+
+    return run

@@ -1,0 +1,119 @@
+"""`Ops` on PyTorch, compiled by `torch.compile`."""
+
+import logging
+from collections.abc import Sequence
+from typing import Any, cast
+
+import numpy as np
+import torch
+from torch._dynamo.exc import BackendCompilerFailed
+
+from l2hmc.ops.protocol import Array, Arrays, Axes, Body, Carry, Function, Ops, python_scan
+
+_log = logging.getLogger(__name__)
+
+# Left alone, Inductor evaluates each sine again for every neighbour that reads it.
+_INDUCTOR_OPTIONS: dict[str, Any] = {"realize_reads_threshold": 0}
+
+
+class TorchOps(Ops):
+    def __init__(self, device: str = "cpu", compiled: bool = False) -> None:
+        self.device = torch.device(device)
+        self._compiled = compiled
+        self._generator = torch.Generator(self.device)
+        self.sin, self.cos, self.atan, self.tanh = torch.sin, torch.cos, torch.atan, torch.tanh
+        self.exp, self.log, self.sqrt, self.floor = torch.exp, torch.log, torch.sqrt, torch.floor
+        self.isfinite, self.zeros_like, self.where = torch.isfinite, torch.zeros_like, torch.where
+        self.reshape, self.permute_dims = torch.reshape, torch.permute
+        self.stop_gradient = torch.detach
+
+    def asarray(self, values: Any, dtype: str) -> Array:
+        return torch.from_numpy(np.array(values, dtype=dtype, order="C")).to(self.device)
+
+    def to_numpy(self, a: Array) -> np.ndarray:
+        return a.numpy(force=True)
+
+    def astype(self, a: Array, dtype: str) -> Array:
+        return a.to(getattr(torch, dtype))
+
+    def maximum(self, a: Array, bound: float) -> Array:
+        return torch.clamp(a, min=bound)
+
+    def sum(self, a: Array, axis: Axes = None) -> Array:
+        return torch.sum(a, axis)
+
+    def mean(self, a: Array, axis: Axes = None) -> Array:
+        return torch.mean(a, axis)
+
+    def max(self, a: Array, axis: int) -> Array:
+        return torch.amax(a, axis)
+
+    def roll(self, a: Array, shift: int, axis: int) -> Array:
+        return torch.roll(a, shift, axis)
+
+    def stack(self, arrays: Sequence[Array], axis: int = 0) -> Array:
+        return torch.stack(list(arrays), axis)
+
+    def unstack(self, a: Array, axis: int = 0) -> Sequence[Array]:
+        return torch.unbind(a, axis)
+
+    def concat(self, arrays: Sequence[Array], axis: int = 0) -> Array:
+        return torch.cat(list(arrays), axis)
+
+    def take(self, a: Array, indices: Sequence[int], axis: int = 0) -> Array:
+        return torch.index_select(a, axis, torch.tensor(list(indices), device=a.device))
+
+    def normal(self, key: int, shape: tuple[int, ...], dtype: str) -> Array:
+        return self._empty(shape, dtype).normal_(generator=self._generator.manual_seed(key))
+
+    def uniform(self, key: int, shape: tuple[int, ...]) -> Array:
+        return self._empty(shape, "float64").uniform_(generator=self._generator.manual_seed(key))
+
+    def _empty(self, shape: tuple[int, ...], dtype: str) -> Array:
+        return torch.empty(shape, dtype=getattr(torch, dtype), device=self.device)
+
+    def compile(self, function: Function) -> Function:
+        if not self._compiled:
+            return function
+        fast = torch.compile(
+            function,
+            dynamic=False,
+            options=_INDUCTOR_OPTIONS,
+            recompile_limit=32,
+            isolate_recompiles=True,
+        )
+
+        def call(*arguments: Any) -> Any:
+            if self._compiled:
+                try:
+                    return fast(*arguments)
+                except BackendCompilerFailed as error:
+                    self._compiled = False
+                    _log.warning(
+                        "torch.compile failed, so PyTorch runs eagerly, which is slower. "
+                        "Install a C++ compiler, or set compile=false. The cause: %s",
+                        str(error).strip().splitlines()[0],
+                    )
+            return function(*arguments)
+
+        return cast(Function, call)
+
+    def scan(self, body: Body, unroll: int = 1) -> Body:
+        run_block = self.compile(python_scan(torch.stack, body))
+
+        def run(carry: Carry, rows: Arrays, constants: Arrays) -> tuple[Carry, Arrays]:
+            count = len(next(iter(rows.values())))
+            if torch.is_grad_enabled() and any(a.requires_grad for a in rows.values()):
+                # One graph for all rows: the first would otherwise differ in what needs a gradient.
+                carry = tuple(a if a.requires_grad else a.detach().requires_grad_() for a in carry)
+                sizes = [1] * count
+            else:
+                # A compiled call costs as much as a step on a small lattice, so steps share one.
+                sizes = [unroll] * (count // unroll) + [1] * (count % unroll)
+            outputs = []
+            for block in zip(*(a.split(sizes) for a in rows.values()), strict=True):
+                carry, output = run_block(carry, dict(zip(rows, block, strict=True)), constants)
+                outputs.append(output)
+            return carry, {name: torch.cat([out[name] for out in outputs]) for name in outputs[0]}
+
+        return run

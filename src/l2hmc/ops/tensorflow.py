@@ -1,0 +1,125 @@
+"""`Ops` on TensorFlow, compiled by `tf.function`."""
+
+from collections.abc import Sequence
+from typing import Any, cast
+
+import numpy as np
+import tensorflow as tf
+
+from l2hmc.ops.protocol import Array, Arrays, Axes, Body, Carry, Function, Ops, python_scan
+
+# Inside a larger graph a short loop is written out: its gradient then needs no stacks.
+_LONGEST_UNROLLED_LOOP = 64
+
+
+class TensorFlowOps(Ops):
+    def __init__(self, compiled: bool = False) -> None:
+        self._compiled = compiled
+        self.sin, self.cos, self.atan, self.tanh = tf.sin, tf.cos, tf.atan, tf.tanh
+        self.exp, self.log, self.sqrt, self.floor = tf.exp, tf.math.log, tf.sqrt, tf.floor
+        self.isfinite, self.zeros_like, self.where = tf.math.is_finite, tf.zeros_like, tf.where
+        self.reshape, self.permute_dims = tf.reshape, tf.transpose
+        self.stop_gradient = tf.stop_gradient
+
+    def asarray(self, values: Any, dtype: str) -> Array:
+        return tf.constant(np.array(values, dtype=dtype, order="C"))
+
+    def to_numpy(self, a: Array) -> np.ndarray:
+        return np.asarray(a.numpy())
+
+    def astype(self, a: Array, dtype: str) -> Array:
+        return tf.cast(a, dtype)
+
+    def maximum(self, a: Array, bound: float) -> Array:
+        return tf.maximum(a, tf.constant(bound, a.dtype))
+
+    def sum(self, a: Array, axis: Axes = None) -> Array:
+        return tf.reduce_sum(a, axis)
+
+    def mean(self, a: Array, axis: Axes = None) -> Array:
+        return tf.reduce_mean(a, axis)
+
+    def max(self, a: Array, axis: int) -> Array:
+        return tf.reduce_max(a, axis)
+
+    def roll(self, a: Array, shift: int, axis: int) -> Array:
+        return tf.roll(a, shift, axis)
+
+    def stack(self, arrays: Sequence[Array], axis: int = 0) -> Array:
+        return tf.stack(list(arrays), axis)
+
+    def unstack(self, a: Array, axis: int = 0) -> Sequence[Array]:
+        return tf.unstack(a, axis=axis)
+
+    def concat(self, arrays: Sequence[Array], axis: int = 0) -> Array:
+        return tf.concat(list(arrays), axis)
+
+    def take(self, a: Array, indices: Sequence[int], axis: int = 0) -> Array:
+        return tf.gather(a, list(indices), axis=axis)
+
+    # The raw operations: their wrappers add several eager calls to every trajectory.
+    def normal(self, key: int, shape: tuple[int, ...], dtype: str) -> Array:
+        return tf.raw_ops.StatelessRandomNormal(shape=shape, seed=_seed(key), dtype=dtype)
+
+    def uniform(self, key: int, shape: tuple[int, ...]) -> Array:
+        return tf.raw_ops.StatelessRandomUniform(shape=shape, seed=_seed(key), dtype=tf.float64)
+
+    def compile(self, function: Function) -> Function:
+        if not self._compiled:
+            return function
+        graph = tf.function(function, autograph=False)
+
+        def call(*arguments: Any) -> Any:
+            return graph(*arguments) if tf.executing_eagerly() else function(*arguments)
+
+        return cast(Function, call)
+
+    def scan(self, body: Body, unroll: int = 1) -> Body:
+        unrolled = python_scan(tf.stack, body)
+        if not self._compiled:
+            return unrolled
+        looped = _while_scan(body)
+        graphs: dict[Any, Any] = {}
+
+        def run(carry: Carry, rows: Arrays, constants: Arrays) -> tuple[Carry, Arrays]:
+            if not tf.executing_eagerly():
+                short = next(iter(rows.values())).shape[0] <= _LONGEST_UNROLLED_LOOP
+                return (unrolled if short and unroll > 1 else looped)(carry, rows, constants)
+            key = tuple((a.dtype, *a.shape) for a in (*carry, *constants.values()))
+            if key not in graphs:
+                # The row count is left open, so that one graph serves every trajectory length.
+                spec = tf.nest.map_structure(tf.TensorSpec.from_tensor, (carry, constants))
+                open_rows = {
+                    n: tf.TensorSpec([None, *a.shape[1:]], a.dtype) for n, a in rows.items()
+                }
+                graphs[key] = tf.function(looped, [spec[0], open_rows, spec[1]], autograph=False)
+            return graphs[key](carry, rows, constants)
+
+        return run
+
+
+def _seed(key: int) -> Array:
+    return tf.constant(np.array(divmod(key, 2**32), dtype=np.int64))
+
+
+def _while_scan(body: Body) -> Body:
+    def run(carry: Carry, rows: Arrays, constants: Arrays) -> tuple[Carry, Arrays]:
+        first = next(iter(rows.values()))
+        count = first.shape[0] or tf.shape(first)[0]
+
+        def apply(index: Array, carry: Carry) -> tuple[Carry, Arrays]:
+            return body(carry, {name: tf.gather(a, index) for name, a in rows.items()}, constants)
+
+        def advance(index: Array, carry: Carry, stacks: Arrays) -> tuple[Array, Carry, Arrays]:
+            carry, output = apply(index, carry)
+            return index + 1, carry, {n: s.write(index, output[n]) for n, s in stacks.items()}
+
+        # The first row runs outside the loop, where it shows what the outputs are.
+        carry, output = apply(0, carry)
+        stacks = {name: tf.TensorArray(a.dtype, count).write(0, a) for name, a in output.items()}
+        _, carry, stacks = tf.while_loop(
+            lambda index, *_: index < count, advance, (1, carry, stacks), parallel_iterations=1
+        )
+        return carry, {name: stack.stack() for name, stack in stacks.items()}
+
+    return run

@@ -1,0 +1,1 @@
+"""The loss, and the schedules of beta and of the learning rate."""
