@@ -33,10 +33,10 @@ width: null
 
 steps:
   nera: 3
-  nepoch: 600
+  nepoch: 500
   extend_last_era: 2
   therm: 100
-  test: 3000
+  test: 5000
   log: 1
   print: 500
 
@@ -108,6 +108,7 @@ hydra:
       Train a learned sampler, measure it, and compare it with tuned HMC.
 
         l2hmc [key=value ...]       one run; the same outdir= again resumes it
+        l2hmc --config FILE ...     with the settings of a YAML file
         l2hmc -m key=a,b ...        a sweep
 
       == Presets (group=name) ==

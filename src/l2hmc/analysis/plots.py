@@ -57,7 +57,7 @@ def charge_histogram(samplers: Histories, summary: Mapping[str, Any], title: str
             found = gamma_method(history["intQ"], lambda a, q=q: 1.0 * (a == q))  # type: ignore[misc]
             if found.mean:
                 points.append((q, found.mean["mean"], found.mean["error"]))
-        at, share, error = np.reshape(points, (-1, 3)).T
+        at, share, error = np.array(points).reshape(-1, 3).T
         label = LABELS[name] + (" (frozen)" if summary["samplers"][name]["frozen"] else "")
         at = at + 0.3 * (offset - (len(samplers) - 1) / 2)
         style = {"fmt": "os"[offset], "markersize": 4, "capsize": 2, "color": COLOURS[name]}
@@ -72,14 +72,14 @@ def autocorrelations(samplers: Histories, summary: Mapping[str, Any], title: str
     figure, axes = _panels(title, 1, len(samplers), sharey=True)
     for panel, (name, history) in zip(axes, samplers.items(), strict=True):
         found, sampler = gamma_method(history["intQ"]), summary["samplers"][name]
-        count = min(len(found.rho), 2 * found.window + 2, 5000)
+        count = min(len(found.rho), 5 * found.window // 4 + 2, 5000)
         lags, rho, error = np.arange(count), found.rho[:count], found.rho_error(count)
         panel.axhline(0, color="0.7", linewidth=0.7)
         panel.plot(lags, rho, color=COLOURS[name])
         panel.fill_between(lags, rho - error, rho + error, color=COLOURS[name], alpha=0.3, lw=0)
         if sampler["tau_int_Q"]:
-            panel.axvline(found.window, color="0.3", linestyle=":", label="summation window")
-            panel.legend(frameon=False, loc="upper right")
+            panel.axvline(found.window, color="0.3", linestyle=":")
+            panel.text(found.window, 0.9, "window ", ha="right", color="0.3")
         tau = rf"$\tau_\mathrm{{int}}$ = {show(sampler['tau_int_Q'])}"
         panel.set_title(f"{LABELS[name]}: {'frozen' if sampler['frozen'] else tau}", loc="left")
         panel.set_xlabel("lag (trajectories)")

@@ -25,7 +25,7 @@ def summarise_sampler(
     moved, found = motion(charge), gamma_method(charge)
     tau = None if moved.frozen else found.tau_int
     rate = chains * draws / (2 * seconds)
-    summary = {
+    summary: dict[str, Any] = {
         "acceptance": float(sum(b.sum() for b in chain_blocks(history["acc"])) / charge.size),
         "seconds": seconds,
         "force_evals": force_evals,

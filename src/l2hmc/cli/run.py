@@ -2,40 +2,74 @@
 
 import os
 import sys
+from collections.abc import Callable
 from pathlib import Path
+from typing import Any
 
 import hydra
 from hydra._internal.utils import get_args_parser
 from hydra.core.hydra_config import HydraConfig
-from hydra.types import RunMode
 from omegaconf import DictConfig
 
 from l2hmc.configs import get_experiment
-from l2hmc.configs.compose import clean_override, explained_errors, from_composed
+from l2hmc.configs.compose import clean_override, explained_errors, from_composed, read_overrides
+from l2hmc.configs.schema import Config
 from l2hmc.configs.validate import replace, shipped
 from l2hmc.errors import L2hmcError
 
 
-def job(composed: DictConfig) -> float:
+def main(arguments: list[str]) -> None:
+    if config := composed_config(arguments, sweep=_sweep_job):
+        _run(config)
+
+
+def composed_config(
+    arguments: list[str], sweep: Callable[[DictConfig], Any] | None = None
+) -> Config | None:
+    """None if Hydra has done all there is to do: a sweep, or a flag such as --help."""
+    parser = get_args_parser()
+    parser.add_argument("--config", action="append", default=[])
+    parsed = parser.parse_intermixed_args(arguments)
+    if parsed.multirun and not sweep:
+        parser.error("only a run can be swept")
+    overrides = [word for file in parsed.config for word in read_overrides(Path(file))]
+    typed = [clean_override(word, parsed.multirun) for word in parsed.overrides]
+    retyped = {word.split("=")[0] for word in typed}
+    overrides = [word for word in overrides if word.split("=")[0] not in retyped] + typed
+    ours = {"--config", *parsed.config, *(f"--config={file}" for file in parsed.config)}
+    flags = [word for word in arguments if word not in ours and word not in parsed.overrides]
+    if parsed.config_path:  # Hydra would look for it beside this file
+        flags += ["--config-path", str(Path(parsed.config_path).absolute())]
+
+    if parsed.multirun:  # Hydra's own record of the sweep goes beside the runs
+        outdirs = [word.partition("=")[2] for word in overrides if word.startswith("outdir=")]
+        overrides += [f"hydra.sweep.dir={d}" for d in outdirs if d != "null" and "${" not in d]
+
+    sys.argv = [sys.argv[0], *overrides, *flags]
+    os.environ["HYDRA_FULL_ERROR"] = "1"  # errors then reach us, and are printed our way
+    found: list[DictConfig] = []
+
+    def keep(composed: DictConfig) -> None:
+        found.append(composed)
+
+    task = sweep if sweep and parsed.multirun else keep
+    with explained_errors():
+        hydra.main(str(shipped("conf")), "config", version_base="1.3")(task)()
+    return from_composed(found[0]) if found else None
+
+
+def _sweep_job(composed: DictConfig) -> float:
     """Returns the effective samples of Q a second, which is what a sweeper maximises."""
-    config, launch = from_composed(composed), HydraConfig.get()
-    if launch.mode == RunMode.MULTIRUN:
-        outdir = Path(config.outdir or launch.sweep.dir, str(launch.sweep.subdir))
-        config = replace(config, {"outdir": str(outdir)})
-    try:
-        samplers = get_experiment(config).run()["samplers"]
-    except L2hmcError as error:
-        error.show_traceback = config.debug_mode
-        raise
+    config, sweep = from_composed(composed), HydraConfig.get().sweep
+    outdir = Path(config.outdir or sweep.dir, str(sweep.subdir))
+    samplers = _run(replace(config, {"outdir": str(outdir)}))["samplers"]
     rate = (samplers.get("eval") or samplers.get("hmc") or {}).get("ess_Q_per_second")
     return rate["mean"] if rate else 0.0
 
 
-def main(arguments: list[str]) -> None:
-    parsed = get_args_parser().parse_intermixed_args(arguments)
-    flags = [word for word in arguments if word not in parsed.overrides]
-    overrides = [clean_override(word, parsed.multirun) for word in parsed.overrides]
-    sys.argv = [sys.argv[0], *overrides, *flags]
-    os.environ["HYDRA_FULL_ERROR"] = "1"  # errors then reach us, and are printed our way
-    with explained_errors():
-        hydra.main(str(shipped("conf")), "config", version_base="1.3")(job)()
+def _run(config: Config) -> dict[str, Any]:
+    try:
+        return get_experiment(config).run()
+    except L2hmcError as error:
+        error.show_traceback = config.debug_mode
+        raise

@@ -1,9 +1,11 @@
 """Hydra composition of conf/ and `key=value` overrides."""
 
+import codecs
 import os
 import re
 from collections.abc import Iterator, Mapping, Sequence
 from contextlib import contextmanager
+from pathlib import Path
 from typing import Any, cast
 
 import numpy as np
@@ -22,6 +24,8 @@ from l2hmc.errors import ConfigError
 
 _TEXT_KEYS = ("name", "outdir", "load", "start")
 _MAX_OVERRIDE_LENGTH = 8192
+_MAX_FILE_BYTES = 2**18
+_MAX_ALIASES = 16
 
 
 def get_config(overrides: Sequence[str] = ()) -> Config:
@@ -36,6 +40,39 @@ def get_config(overrides: Sequence[str] = ()) -> Config:
 def dict_to_list_of_overrides(settings: Mapping[str, Any]) -> list[str]:
     """`{"steps": {"nera": 2}}` becomes `["steps.nera=2"]`."""
     return [f"{key}={_literal(value)}" for key, value in flatten(settings).items()]
+
+
+def read_overrides(path: Path) -> list[str]:
+    """The settings of a YAML file, such as a run's config.yaml."""
+    try:
+        with path.open("rb") as file:
+            raw = file.read(_MAX_FILE_BYTES + 1)
+        if len(raw) > _MAX_FILE_BYTES:
+            raise ValueError(f"it is larger than {_MAX_FILE_BYTES} bytes")
+        utf16 = raw.startswith((codecs.BOM_UTF16_LE, codecs.BOM_UTF16_BE))
+        try:
+            text = raw.decode("utf-16" if utf16 else "utf-8-sig")
+        except UnicodeDecodeError:
+            text = raw.decode("cp1252")
+        text = text.replace("\N{NO-BREAK SPACE}", " ").expandtabs(2)
+        if sum(isinstance(event, yaml.AliasEvent) for event in yaml.parse(text)) > _MAX_ALIASES:
+            raise ValueError(f"it has more than {_MAX_ALIASES} aliases")
+        settings = OmegaConf.to_container(OmegaConf.create(text))
+        if not isinstance(settings, dict):
+            raise ValueError("it holds no `key: value` lines")
+        return dict_to_list_of_overrides(cast(dict[str, Any], settings))
+    except (
+        OSError,
+        ValueError,
+        yaml.YAMLError,
+        OmegaConfBaseException,
+        RecursionError,
+        AssertionError,
+    ) as error:
+        cause = (
+            getattr(error, "strerror", None) or " ".join(str(error).split()) or "it is no mapping"
+        )
+        raise ConfigError(f"cannot read {path}: {cause}") from None
 
 
 def from_composed(composed: DictConfig) -> Config:

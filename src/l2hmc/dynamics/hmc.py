@@ -17,6 +17,7 @@ class HmcSettings(NamedTuple):
 
     @property
     def force_evals(self) -> int:
+        """In a trajectory of the mean length."""
         return INTEGRATORS[self.integrator].force_evals(self.nleapfrog)
 
 
@@ -28,9 +29,14 @@ class Hmc:
     def propose(
         self, settings: HmcSettings, x: Array, v: Array, beta: Array, noise: Noise
     ) -> Proposal:
-        """The step size is jittered, so that no mode returns to its start in every trajectory."""
+        """The length is jittered, so that no mode returns to its start in every trajectory.
+
+        The number of steps takes up what it can of that, and the step size stays near its optimum.
+        """
         lattice = self._lattice
-        eps = settings.eps * (1 + self._jitter * noise.generator("jitter").uniform(-1, 1))
-        unit = INTEGRATORS[settings.integrator].schedule(settings.nleapfrog)
+        length = settings.nleapfrog * (1 + self._jitter * noise.generator("jitter").uniform(-1, 1))
+        steps = max(round(length), 1)
+        eps = settings.eps * length / steps
+        unit = INTEGRATORS[settings.integrator].schedule(steps)
         schedule = {name: lattice.ops.asarray(eps * a, lattice.dtype) for name, a in unit.items()}
         return self._splitting.run(schedule, x, v, beta)

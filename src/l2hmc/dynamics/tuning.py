@@ -12,9 +12,9 @@ from typing import NamedTuple
 from l2hmc.dynamics.hmc import HmcSettings
 from l2hmc.dynamics.integrators import INTEGRATORS
 
-_PROBE_LENGTH = 2.0
+_PROBE_LENGTH = 4.0
 _LENGTHS = (0.5, 1.0, 2.0, 4.0, 8.0, 16.0)
-_MAX_STEPS = 2000
+_MAX_STEPS = 500
 _GRID_RATIO = 1.08
 _ENOUGH_MOVES = 30
 
@@ -28,7 +28,7 @@ class Trial(NamedTuple):
     seconds: float  # of a trajectory
 
 
-# Runs pilot trajectories for the given seconds; for 0, a small fixed number of them.
+# Runs pilot trajectories for the given seconds; for 0, just enough for an acceptance.
 Pilot = Callable[[HmcSettings, float], Trial]
 
 
@@ -45,14 +45,23 @@ def tune(
         return HmcSettings(integrator, eps, nleapfrog)
     candidates: dict[HmcSettings, float] = {}
     for name in [integrator] if integrator else INTEGRATORS:
-        search = _StepSearch(pilot, name, nleapfrog)
+        search = _StepSearch(pilot, name, _PROBE_LENGTH, nleapfrog)
         if eps:
             search.acceptance(eps)
         else:
             search.scan(first_step * len(INTEGRATORS[name].drifts) ** 0.75)
         candidates |= search.scores
     best = max(candidates, key=candidates.__getitem__)
-    return best if nleapfrog else _tune_length(pilot, best, seconds)
+    if nleapfrog:
+        return best
+    best = _tune_length(pilot, best, seconds)
+    if eps:
+        return best
+    # The acceptance depends a little on the length, so the step size is settled last.
+    search = _StepSearch(pilot, best.integrator, best.eps * best.nleapfrog)
+    for power in range(-3, 3):
+        search.acceptance(best.eps * _GRID_RATIO**power)
+    return max(search.scores, key=search.scores.__getitem__)
 
 
 def _steps_for(length: float, eps: float) -> int:
@@ -62,12 +71,15 @@ def _steps_for(length: float, eps: float) -> int:
 class _StepSearch:
     """Scores step sizes by the accepted time that each force evaluation buys."""
 
-    def __init__(self, pilot: Pilot, integrator: str, nleapfrog: int | None) -> None:
-        self._pilot, self._integrator, self._nleapfrog = pilot, integrator, nleapfrog
+    def __init__(
+        self, pilot: Pilot, integrator: str, length: float, nleapfrog: int | None = None
+    ) -> None:
+        self._pilot, self._integrator = pilot, integrator
+        self._length, self._nleapfrog = length, nleapfrog
         self.scores: dict[HmcSettings, float] = {}
 
     def acceptance(self, eps: float) -> float:
-        steps = self._nleapfrog or min(max(_steps_for(_PROBE_LENGTH, eps), 2), 100)
+        steps = self._nleapfrog or _steps_for(self._length, eps)
         settings = HmcSettings(self._integrator, eps, steps)
         acceptance = self._pilot(settings, 0.0).acceptance
         acceptance = acceptance if math.isfinite(acceptance) else 0.0
@@ -86,6 +98,9 @@ class _StepSearch:
                 eps = min(eps, trial)
                 break
             eps = trial
+        for ratio in (2**0.5, 2**0.25):
+            if self.acceptance(eps * ratio) > 0.8:
+                eps *= ratio
         for _ in range(20):
             eps *= _GRID_RATIO
             if self.acceptance(eps) < 0.5:

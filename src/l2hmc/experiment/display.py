@@ -56,7 +56,7 @@ class Display:
 
     @contextmanager
     def logging_to(self, path: Path | None) -> Iterator[None]:
-        handlers: list[logging.Handler] = [_ConsoleHandler(self._console)]
+        handlers: list[logging.Handler] = []
         if path:
             with explained("write", path):
                 handlers.append(_LogFile(path, encoding="utf-8", errors="backslashreplace"))
@@ -64,7 +64,7 @@ class Display:
         with ExitStack() as stack:
             stack.callback(_log.setLevel, _log.level)
             _log.setLevel(logging.DEBUG if self._config.debug_mode else logging.INFO)
-            for handler in handlers:
+            for handler in (*handlers, _ConsoleHandler(self._console)):
                 _log.addHandler(handler)
                 stack.callback(handler.close)
                 stack.callback(_log.removeHandler, handler)

@@ -24,7 +24,8 @@ class Loop:
         self._stepper, self._display, self.check_signals = stepper, display, check_signals
 
     def in_memory(self, stage: Stage) -> list[Row]:
-        chains, rows = self._stepper.observe(stage.start()), []
+        chains = self._stepper.observe(stage.start())
+        rows: list[Row] = []
         with self._display.progress(stage.name, 0, stage.total) as report:
             for index in range(stage.total):
                 self.check_signals()

@@ -15,8 +15,9 @@ from l2hmc.experiment.trainer import Trainer
 
 _log = logging.getLogger(__name__)
 
-_PROBE_SAMPLES = 384  # chains times trajectories: an acceptance to about 0.015
-_MAX_PROBE_TRAJECTORIES = 24
+_PROBE_SAMPLES = 1024  # chains times trajectories: an acceptance to about 0.01
+_MAX_PROBE_TRAJECTORIES = 48
+_USUAL_PROBES = 30
 
 
 def choose_hmc(
@@ -37,12 +38,17 @@ def choose_hmc(
     chains = stepper.observe(settled_start(trainer, beta, nchains, noise))
     probes = min(max(math.ceil(_PROBE_SAMPLES / nchains), 2), _MAX_PROBE_TRAJECTORIES)
 
+    # With the step size given there are only three probes, and they need not depend on the clock.
+    probe_seconds = math.inf if fixed["eps"] else config.hmc.tune_seconds / _USUAL_PROBES
+
     def pilot(settings: HmcSettings, seconds: float) -> Trial:
         nonlocal chains, steps
         propose = stepper.hmc(settings)
-        accepted, jumps, times = [], [], []
-        deadline = time.perf_counter() + seconds
-        while len(times) < (3 if seconds else probes) or time.perf_counter() < deadline:
+        accepted, jumps = [], []
+        times: list[float] = []
+        fewest, most = (2, math.inf) if seconds else (1, probes)
+        deadline = time.perf_counter() + (seconds or probe_seconds)
+        while len(times) < fewest or (len(times) < most and time.perf_counter() < deadline):
             check_signals()
             steps, started = steps + 1, time.perf_counter()
             chains, metrics = stepper.step(propose, chains, beta, noise.at(steps))

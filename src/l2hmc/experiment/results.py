@@ -29,7 +29,8 @@ def write_results(trainer: Trainer, ledger: Ledger) -> dict[str, Any]:
             for name, p in ledger.stages.items()
             if p.rows
         }
-        samplers, warnings = {}, []
+        samplers = {}
+        warnings: list[str] = []
         for name, label in analysis.LABELS.items():
             if name not in histories:
                 continue

@@ -68,11 +68,10 @@ class U1Lattice(Lattice):
             # u = (wrapped angle / pi)^2 resolves the barrier at pi, and costs no cosine.
             fraction = angle * (1 / u1.TWO_PI)
             fraction = fraction - ops.floor(fraction + 0.5)
-            quarter_u = fraction * fraction
-            powers = ops.asarray([4.0**k for k in range(profile.shape[0])], self.dtype)
-            *lower, strength = ops.unstack(profile * (strength * powers))
+            u = 4 * fraction * fraction
+            *lower, strength = ops.unstack(profile * strength)
             for coefficient in reversed(lower):
-                strength = strength * quarter_u + coefficient
+                strength = strength * u + coefficient
         pull = strength * ops.sin(angle)
         return ops.stack([pull - ops.roll(pull, 1, 1), ops.roll(pull, 1, 0) - pull])
 

@@ -75,7 +75,7 @@ class TorchOps(Ops):
     def compile(self, function: Function) -> Function:
         if not self._compiled:
             return function
-        fast = torch.compile(
+        fast = torch.compile(  # type: ignore[call-overload]  # its overloads lag behind it
             function,
             dynamic=False,
             options=_INDUCTOR_OPTIONS,

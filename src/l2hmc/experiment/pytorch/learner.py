@@ -14,7 +14,7 @@ _MOMENTS = {"first": "exp_avg", "second": "exp_avg_sq"}
 class TorchLearner(Learner):
     def __init__(self, ops: Ops, params: Arrays, objective: Objective) -> None:
         self._objective = objective
-        self._params = {name: torch.nn.Parameter(a) for name, a in params.items()}
+        self._params: Arrays = {name: torch.nn.Parameter(a) for name, a in params.items()}
         self._optimizer = torch.optim.Adam(
             self._params.values(), betas=ADAM_BETAS, eps=ADAM_EPSILON
         )

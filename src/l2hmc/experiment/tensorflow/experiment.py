@@ -1,6 +1,7 @@
 """The experiment in TensorFlow."""
 
 import logging
+import math
 from contextlib import AbstractContextManager
 
 import tensorflow as tf
@@ -13,15 +14,19 @@ from l2hmc.ops.tensorflow import TensorFlowOps
 
 _log = logging.getLogger(__name__)
 
+# Below this, handing parts of one operation to other threads takes longer than the operation.
+_SITES_WORTH_SPLITTING = 2**18
+
 
 class Experiment(BaseExperiment):
     _learner_class = TensorFlowLearner
 
     def _start_framework(self, threads: int) -> Ops:
+        sites = math.prod(self.config.dynamics.latvolume) * self.config.eval_chains
+        within, between = (threads, 1) if sites >= _SITES_WORTH_SPLITTING else (1, threads)
         try:
-            tf.config.threading.set_intra_op_parallelism_threads(threads)
-            # A trajectory is one chain of operations: a second queue would only add hand-overs.
-            tf.config.threading.set_inter_op_parallelism_threads(1)
+            tf.config.threading.set_intra_op_parallelism_threads(within)
+            tf.config.threading.set_inter_op_parallelism_threads(between)
         except RuntimeError:
             if self.config.threads:
                 _log.warning("TensorFlow has started already, and keeps its own thread count.")

@@ -1,0 +1,18 @@
+"""Runs each `sh` and `python` block of the README, as a reader would."""
+
+import os
+import re
+import subprocess
+import sys
+from pathlib import Path
+
+root = Path(__file__).resolve().parents[1]
+environment = os.environ | {
+    "PATH": f"{Path(sys.executable).parent}{os.pathsep}{os.environ['PATH']}"
+}
+blocks = re.findall(r"^```(sh|python)\n(.*?)^```", (root / "README.md").read_text(), re.M | re.S)
+assert blocks, "the README has no examples"
+for language, code in blocks:
+    code = re.sub(r"^make test\b.*$", "", code, flags=re.M)  # .ci/run has just run it
+    shell = ["bash", "-exc"] if language == "sh" else [sys.executable, "-c"]
+    subprocess.run([*shell, code], cwd=root, env=environment, check=True)

@@ -1,0 +1,34 @@
+"""Runs the `l2hmc` command in a process of its own, and reads what it cost."""
+
+import json
+import math
+import os
+import subprocess
+import sys
+import tempfile
+import time
+from pathlib import Path
+from typing import Any
+
+
+def run(*overrides: str) -> dict[str, Any]:
+    """The run's summary, with "wall_seconds" and "peak_gb" added."""
+    with tempfile.TemporaryDirectory() as folder:
+        command = [sys.executable, "-m", "l2hmc", *overrides, f"outdir={folder}"]
+        started = time.perf_counter()
+        process = subprocess.Popen(command, stdout=subprocess.DEVNULL)
+        _, status, usage = os.wait4(process.pid, 0)
+        if status:
+            sys.exit(f"failed: {' '.join(command)}")
+        cost = {"wall_seconds": time.perf_counter() - started, "peak_gb": usage.ru_maxrss / 1e6}
+        return json.loads(Path(folder, "summary.json").read_text()) | cost
+
+
+def ns_per_link(sampler: dict[str, Any], extents: tuple[int, ...]) -> float:
+    """Of one force and one link update, with the rest of the trajectory shared out among them."""
+    steps = sampler["chains"] * sampler["draws"] * sampler["force_evals"]
+    return 1e9 * sampler["seconds"] / (steps * len(extents) * math.prod(extents))
+
+
+def volume(extents: tuple[int, ...]) -> str:
+    return "x".join(map(str, extents))

@@ -1,0 +1,151 @@
+import subprocess
+import sys
+from contextlib import suppress
+from pathlib import Path
+
+import numpy as np
+import pytest
+from hypothesis import given
+from hypothesis import strategies as st
+
+from l2hmc.configs import dict_to_list_of_overrides, get_config, get_experiment
+from l2hmc.configs.compose import read_overrides
+from l2hmc.configs.validate import defaults, flat_values
+from l2hmc.errors import ConfigError
+
+
+@pytest.mark.parametrize(
+    ("typed", "meant"),
+    [
+        ("framework=PyTorch", "pytorch"),
+        ("framework=t", "tensorflow"),
+        ("framework = TF", "tensorflow"),
+        ("dynamics.group=u1", "U1"),
+        ("dynamics.group='U(1)'", "U1"),
+        ("precision=64", "float64"),
+        ("precision=Single", "float32"),
+        ("annealing_schedule.beta_final=5", 5.0),
+        ("learning_rate.lr_init=1e-3", 0.001),
+        ("steps.test=1e4", 10000),
+        ("seed=null", None),
+        ("seed=None", None),
+        ("compile=False", False),
+        ("dynamics.latvolume=[8, 4]", [8, 4]),
+        ("dynamics.latvolume=8x4", [8, 4]),
+        ("dynamics.latvolume=(8,4)", [8, 4]),
+        ("name=007", "007"),
+        ("outdir=my runs/β=6 (new), it's", "my runs/β=6 (new), it's"),
+    ],
+)
+def test_ordinary_spellings(typed, meant):
+    assert flat_values(get_config([typed]))[typed.split("=")[0].strip()] == meant
+
+
+@pytest.mark.parametrize(
+    ("typed", "said"),
+    [
+        ("dynamics.nleapfog=3", "did you mean dynamics.nleapfrog"),
+        ("+nera=3", "did you mean steps.nera"),
+        ("framework=jax", "framework=jax: use one of pytorch, tensorflow"),
+        ("network=wide", "network=wide: use one of dense, equivariant"),
+        ("dynamics.latvolume=[4,4,4]", "needs 2 extents"),
+        ("dynamics.latvolume=[4,1]", "at least 2"),
+        ("dynamics.latvolume=[4,2.5]", "dynamics.latvolume=2.5"),
+        ("dynamics.latvolume=[4,4", "cannot read"),
+        ("annealing_schedule.beta_final=nan", "beta_final=NaN.*finite"),
+        ("annealing_schedule.beta_init=inf", "beta_init=Infinity.*finite"),
+        ("nchains=0", "nchains=0"),
+        ("nchains=true", "use a number"),
+        ("steps=3", "steps is a group"),
+        ("steps.nera", "key=value"),
+        ("network.units=[4]", "no effect.*network=dense"),
+        ("conv=default", "no effect.*network=dense"),
+        ("conv.filters=[4]", "one entry each"),
+        ("loss.charge_weight=0", "rewards no movement"),
+        ("name=${nothing}", "nothing"),
+    ],
+)
+def test_mistakes_are_named(typed, said):
+    with pytest.raises(ConfigError, match=said) as caught:
+        get_config([typed])
+    assert len(str(caught.value).splitlines()) <= 5
+
+
+@given(
+    st.sampled_from(sorted(defaults())), st.text("0123456789.-e[]{}(),:'\"\\ $xnul*=", max_size=9)
+)
+def test_any_value_is_taken_or_cleanly_refused(key, value):
+    with suppress(ConfigError):
+        assert key in flat_values(get_config([f"{key}={value}"]))
+
+
+@given(st.text(st.characters(codec="utf-8", exclude_characters="$\0"), min_size=1, max_size=20))
+def test_names_survive_the_override_grammar(name):
+    assert get_config(dict_to_list_of_overrides({"name": name})).name == name
+
+
+def test_nested_dicts_become_overrides():
+    settings = {
+        "outdir": Path("a b"),
+        "seed": None,
+        "save": False,
+        "dynamics": {"latvolume": (4, 8), "eps": np.float64(1e-5), "group": "U1"},
+    }
+    overrides = dict_to_list_of_overrides(settings)
+    assert "dynamics.group=U1" in overrides
+    config = get_config(overrides)
+    assert (config.outdir, config.seed, config.save) == ("a b", None, False)
+    assert (config.dynamics.latvolume, config.dynamics.eps) == ((4, 8), 1e-5)
+
+
+def test_a_missing_framework_is_named(monkeypatch):
+    monkeypatch.setitem(sys.modules, "tensorflow", None)
+    with pytest.raises(ConfigError, match="tensorflow is not installed: pip install"):
+        get_experiment(["framework=tf"])
+
+
+@pytest.mark.parametrize("huge", ["dynamics.latvolume=[100000,100000]", "nchains=1000000000"])
+def test_a_run_too_large_for_memory_is_refused(huge):
+    with pytest.raises(ConfigError, match="GB of memory"):
+        get_experiment([huge])
+
+
+def test_importing_has_no_side_effects(tmp_path):
+    script = """
+import logging, sys, warnings
+filters = list(warnings.filters)
+import l2hmc
+assert warnings.filters == filters
+import l2hmc.configs, l2hmc.lattice
+l2hmc.configs.get_config([])
+assert not {"torch", "tensorflow"} & set(sys.modules)
+assert not logging.getLogger().handlers and not logging.getLogger("l2hmc").handlers
+"""
+    assert subprocess.run([sys.executable, "-c", script]).returncode == 0
+    assert not list(tmp_path.iterdir())
+
+
+CLEAN = "# réglages\nnetwork: dense\nlearning_rate:\n  lr_init: 0.001\nsteps: {nera: 2}\n"
+
+
+@pytest.mark.parametrize(
+    "saved",
+    [
+        CLEAN.encode("utf-8-sig"),
+        CLEAN.encode("utf-16"),
+        CLEAN.encode("cp1252"),
+        CLEAN.replace("\n", "\r\n").encode(),
+        CLEAN.replace("0.001", "1e-3").replace("\n  ", "\n\t").encode(),
+    ],
+)
+def test_yaml_as_people_save_it(saved):
+    Path("mine.yaml").write_bytes(saved)
+    expected = get_config(["network=dense", "learning_rate.lr_init=0.001", "steps.nera=2"])
+    assert get_config(read_overrides(Path("mine.yaml"))) == expected
+
+
+@given(st.text("ab:-[]{}&*!|>#'\n 1$", max_size=20))
+def test_any_yaml_is_read_or_cleanly_refused(text):
+    Path("mine.yaml").write_text(text)
+    with suppress(ConfigError):
+        assert all("=" in override for override in read_overrides(Path("mine.yaml")))

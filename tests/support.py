@@ -1,0 +1,125 @@
+"""What several test modules share."""
+
+import subprocess
+import sys
+from importlib.util import find_spec
+from pathlib import Path
+
+import numpy as np
+import pytest
+import xarray as xr
+
+FIXTURES = Path(__file__).parent / "fixtures"
+
+needs_tensorflow = pytest.mark.skipif(
+    find_spec("tensorflow") is None, reason="the tensorflow extra is not installed"
+)
+FRAMEWORKS = ["pytorch", pytest.param("tensorflow", marks=needs_tensorflow)]
+
+SMALL = [
+    "seed=1",
+    "threads=1",
+    "compile=false",
+    "precision=float64",
+    "nchains=6",
+    "dynamics.latvolume=[4,6]",
+    "dynamics.nchains=6",
+    "dynamics.nleapfrog=2",
+    "dynamics.eps=0.2",
+    "annealing_schedule.beta_init=1",
+    "annealing_schedule.beta_final=2",
+    "steps.nera=2",
+    "steps.nepoch=3",
+    "steps.extend_last_era=1",
+    "steps.therm=2",
+    "steps.test=8",
+    "hmc.integrator=leapfrog",
+    "hmc.nleapfrog=3",
+    "dynamics.eps_hmc=0.25",
+]
+
+DENSE = "network=dense"
+# Each switch that changes the map, alone or with others that do not interact with it.
+SWITCHES = {
+    "equivariant": [],
+    "equivariant unmerged": ["dynamics.merge_directions=false", "dynamics.verbose=true"],
+    "equivariant shared": ["dynamics.use_separate_networks=false", "dynamics.eps_fixed=true"],
+    "dense": [DENSE],
+    "dense unmerged": [DENSE, "dynamics.merge_directions=false", "network.activation_fn=tanh"],
+    "dense without ncp": [DENSE, "dynamics.use_ncp=false", "network.activation_fn=elu"],
+    "dense shared": [
+        DENSE,
+        "dynamics.use_separate_networks=false",
+        "dynamics.use_split_xnets=false",
+        "dynamics.eps_fixed=true",
+        "network.activation_fn=leaky_relu",
+    ],
+    "dense regularised": [
+        DENSE,
+        "network.use_batch_norm=true",
+        "network.dropout_prob=0.3",
+        "network.activation_fn=gelu",
+        "dynamics.verbose=true",
+    ],
+    "dense convolved": [
+        DENSE,
+        "conv.filters=[3]",
+        "conv.sizes=[2]",
+        "conv.pool=[3]",
+        "network.activation_fn=swish",
+        "net_weights.x.q=0.5",
+        "net_weights.v.t=2",
+    ],
+}
+each_switch = pytest.mark.parametrize("switch", SWITCHES.values(), ids=SWITCHES)
+
+
+def randomise(experiment, spread):
+    from l2hmc.storage.checkpoint import Checkpoint
+
+    rng, arrays = np.random.default_rng(7), experiment.trainer.model.arrays()
+    for name, a in sorted(arrays.items()):
+        if name.startswith("params/") or name.endswith("norm.mean"):
+            fan_in = a.shape[-1] if name.endswith("kernel") else 1
+            boost = 4 if name.endswith(".s.kernel") else 1  # for a large log-Jacobian
+            arrays[name] = a + boost * spread * rng.normal(size=a.shape) / np.sqrt(fan_in)
+    experiment.trainer.model.restore(Checkpoint({}, {}, arrays), with_optimizer=False)
+
+
+def phase_point(chains=3, shape=(4, 6), seed=0):
+    rng = np.random.default_rng(seed)
+    return rng.uniform(-np.pi, np.pi, (chains, 2, *shape)), rng.normal(size=(chains, 2, *shape))
+
+
+def gauge_shift(x, seed=1):
+    """What a random gauge transformation adds to U(1) links."""
+    angle = np.random.default_rng(seed).uniform(-np.pi, np.pi, x[:, 0].shape)
+    return np.stack([angle - np.roll(angle, -1, axis) for axis in (1, 2)], axis=1)
+
+
+def pull(series, expected, transform=None):
+    """The distance of a mean from its expected value in standard errors, and that error."""
+    from l2hmc.analysis.gamma import gamma_method
+
+    found = gamma_method(np.asarray(series), transform).mean
+    return abs(found["mean"] - expected) / found["error"], found["error"]
+
+
+def histories(outdir):
+    paths = sorted(Path(outdir).glob("*/history.h5"))
+    return {path.parent.name: xr.load_dataset(path, engine="h5netcdf") for path in paths}
+
+
+def assert_same_histories(first, second):
+    first, second = histories(first), histories(second)
+    assert list(first) == list(second) == ["eval", "hmc", "train"]
+    for stage, history in first.items():
+        xr.testing.assert_identical(history, second[stage])
+
+
+COMMAND = [sys.executable, "-m", "l2hmc"]
+
+
+def run_command(*arguments, **options):
+    command = [*COMMAND, *map(str, arguments)]
+    return subprocess.run(command, capture_output=True, text=True, timeout=300, **options)
