@@ -6,6 +6,7 @@ Eager, on one thread, with the force from autograd and no measurements.
 import statistics
 import time
 from collections.abc import Callable
+from itertools import combinations
 
 import torch
 
@@ -31,3 +32,27 @@ def u1_ns_per_link(extents: tuple[int, ...], chains: int) -> float:
         return links + 0.1 * (momenta - 0.1 * force)
 
     return 1e9 * median_seconds(step, 300) / links.numel()
+
+
+def su3_ns_per_link(extents: tuple[int, ...], chains: int) -> float:
+    """With complex 3x3 matrices and `torch.matrix_exp`."""
+    torch.set_num_threads(1)
+    gaussian = torch.randn(4, chains, *extents, 3, 3, dtype=torch.complex128)
+    momenta = (gaussian - gaussian.mH) / 2
+    links = torch.matrix_exp(momenta)
+
+    def step() -> torch.Tensor:
+        u = links.detach().requires_grad_()
+        traces = [
+            torch.einsum(
+                "...ii", u[mu] @ u[nu].roll(-1, 1 + mu) @ (u[nu] @ u[mu].roll(-1, 1 + nu)).mH
+            )
+            for mu, nu in combinations(range(4), 2)
+        ]
+        (gradient,) = torch.autograd.grad(-2 * torch.stack(traces).real.sum(), u)
+        force = gradient @ links.mH
+        force = (force - force.mH) / 2
+        force = force - torch.einsum("...ii", force)[..., None, None] / 3 * torch.eye(3)
+        return torch.matrix_exp(0.05 * (momenta - 0.05 * force)) @ links
+
+    return 1e9 * median_seconds(step, 15) / (links.numel() // 9)

@@ -1,6 +1,8 @@
 # The defaults. docs/configuration.md explains each key.
 defaults:
   - _self_
+  - experiment: null
+  - action: null
   - network: equivariant
   - conv: none
   - mode: default
@@ -16,14 +18,16 @@ restore: true
 checkpoint_seconds: 5
 
 framework: pytorch
-precision: float32
+precision: null
 compile: true
+kernels: true
 threads: null
 device: null
 seed: null
 rng: native
 
-start: exact
+start: null
+c1: 0.0
 nchains: 128
 
 print_config: false
@@ -36,7 +40,7 @@ steps:
   nepoch: 500
   extend_last_era: 2
   therm: 100
-  test: 5000
+  test: 4000
   log: 1
   print: 500
 
@@ -63,6 +67,11 @@ hmc:
   nleapfrog: null
   jitter: 0.1
   tune_seconds: 8
+
+flow:
+  time: 1.0
+  step: 0.1
+  every: 1
 
 network:
   kind: equivariant

@@ -12,7 +12,16 @@ from support import COMMAND, SMALL, histories, run_command
 def test_a_run_prints_plain_lines_and_loads_one_framework(framework):
     other = {"pytorch": "tensorflow", "tensorflow": "torch"}[framework]
     script = f"import sys, l2hmc.cli; l2hmc.cli.main(); assert {other!r} not in sys.modules"
-    command = [sys.executable, "-c", script, "mode=test", "steps.test=30", f"framework={framework}"]
+    command = [
+        sys.executable,
+        "-c",
+        script,
+        "mode=test",
+        "dynamics.latvolume=[4,4]",
+        "annealing_schedule.beta_final=2",
+        "steps.test=30",
+        f"framework={framework}",
+    ]
     done = subprocess.run(command, capture_output=True, text=True, timeout=300)
     assert done.returncode == 0, done.stderr
     assert "Gain over HMC" in done.stdout and "0.6992519" in done.stdout

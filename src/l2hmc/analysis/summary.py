@@ -8,6 +8,7 @@ import xarray as xr
 
 from l2hmc.analysis.diagnostics import SIGMAS, early_drift, motion
 from l2hmc.analysis.estimate import Estimate, estimate, ratio, show
+from l2hmc.analysis.flow import flow_figures, flowed_draws
 from l2hmc.analysis.gamma import chain_blocks, gamma_method
 
 FORMAT = 1
@@ -15,18 +16,19 @@ LABELS = {"eval": "learned", "hmc": "HMC"}
 
 _MIN_LENGTH_IN_TAU = 10
 _MAX_TAU_ERROR = 0.25
+_MIN_Q2 = 0.05
 
 
 def summarise_sampler(
     history: xr.Dataset, seconds: float, force_evals: int, exact: Mapping[str, Any]
 ) -> dict[str, Any]:
-    charge = history["intQ"]
-    chains, draws = charge.shape
+    flowed, every = flowed_draws(history)
+    charge, (chains, draws) = flowed["intQ"], history["acc"].shape
     moved, found = motion(charge), gamma_method(charge)
-    tau = None if moved.frozen else found.tau_int
+    tau = None if moved.frozen else in_trajectories(found.tau_int, every)
     rate = chains * draws / (2 * seconds)
     summary: dict[str, Any] = {
-        "acceptance": float(sum(b.sum() for b in chain_blocks(history["acc"])) / charge.size),
+        "acceptance": float(sum(b.sum() for b in chain_blocks(history["acc"])) / (chains * draws)),
         "seconds": seconds,
         "force_evals": force_evals,
         "chains": chains,
@@ -40,9 +42,29 @@ def summarise_sampler(
         "ess_Q_per_second": ratio(estimate(rate, 0.0), tau),
     }
     if tau is None:
-        bound = moved.tau_int_lower_bound(exact.get("Q2", found.variance))
+        bound = every * moved.tau_int_lower_bound(exact.get("Q2", found.variance))
         summary["bounds"] = {"tau_int_Q_above": bound, "ess_Q_per_second_below": rate / bound}
+    if "E" in history:
+        tau = in_trajectories(gamma_method(flowed["E"]).tau_int, every)
+        summary |= flow_figures(flowed, summary["Q2"])
+        summary |= {"tau_int_E": tau, "ess_E_per_second": ratio(estimate(rate, 0.0), tau)}
+        # Unflowed, the clover charge is noise; and a small box has hardly any other charge than 0.
+        squares = sum(np.sum(block**2) for block in chain_blocks(charge)) / charge.size
+        summary["holds_topology"] = bool(history["flow_time"][-1] > 0 and squares >= _MIN_Q2)
     return summary
+
+
+def in_trajectories(tau: Estimate | None, every: int) -> Estimate | None:
+    return tau and estimate(every * tau["mean"], every * tau["error"])
+
+
+def slow_observable(samplers: Mapping[str, Any]) -> str:
+    """What the samplers are compared on: "Q", or "E" if none of them sees any topology."""
+    return (
+        "Q"
+        if any(s.get("holds_topology", True) for s in samplers.values()) or not samplers
+        else "E"
+    )
 
 
 def compare(learned: Mapping[str, Any] | None, hmc: Mapping[str, Any] | None) -> dict[str, Any]:
@@ -58,34 +80,41 @@ def compare(learned: Mapping[str, Any] | None, hmc: Mapping[str, Any] | None) ->
         "per_force_eval": hmc["force_evals"] / learned["force_evals"],
         "per_trajectory": 1.0,
     }
-    tau = learned["tau_int_Q"]
-    gain: dict[str, Any] = {name: ratio(hmc["tau_int_Q"], tau, c) for name, c in costs.items()}
-    if tau and "bounds" in hmc:
+    key = "tau_int_" + slow_observable({"eval": learned, "hmc": hmc})
+    tau = learned[key]
+    gain: dict[str, Any] = {name: ratio(hmc[key], tau, cost) for name, cost in costs.items()}
+    if tau and key == "tau_int_Q" and "bounds" in hmc:
         least = hmc["bounds"]["tau_int_Q_above"] / (tau["mean"] + 2 * tau["error"])
         gain["above"] = {name: least * cost for name, cost in costs.items()}
     return gain
 
 
 def warnings_for(
-    label: str, history: xr.Dataset, sampler: Mapping[str, Any], exact: Mapping[str, Any]
+    label: str,
+    history: xr.Dataset,
+    sampler: Mapping[str, Any],
+    exact: Mapping[str, Any],
+    slow: str = "Q",
 ) -> Iterator[str]:
-    tau, draws = sampler["tau_int_Q"], sampler["draws"]
-    if sampler["frozen"]:
+    tau, draws = sampler[f"tau_int_{slow}"], sampler["draws"]
+    if sampler["frozen"] and slow == "Q":
         yield (
             f"{label}: the charge is frozen, or the run too short to see it move. "
             "tau_int is only bounded, and Q^2 is not measured."
         )
     elif not tau:
-        yield f"{label}: the run is too short to measure tau_int(Q). Raise steps.test."
+        yield f"{label}: the run is too short to measure tau_int({slow}). Raise steps.test."
     elif draws < _MIN_LENGTH_IN_TAU * tau["mean"] or tau["error"] > _MAX_TAU_ERROR * tau["mean"]:
         yield (
-            f"{label}: {draws} draws are too short a run for tau_int(Q) = {show(tau)}, "
+            f"{label}: {draws} draws are too short a run for tau_int({slow}) = {show(tau)}, "
             "so the errors may be too small. Raise steps.test."
         )
 
     drifts = [early_drift(history["plaqs"], head) for head in (1, draws // 10)]
     if tau:
-        drifts.append(early_drift(history["intQ"], draws // 10, np.square))
+        flowed, every = flowed_draws(history)
+        series, transform = (flowed["intQ"], np.square) if slow == "Q" else (flowed["E"], None)
+        drifts.append(early_drift(series, draws // (10 * every), transform))
     if max(drifts) > SIGMAS:
         yield (
             f"{label}: the chains look unthermalised: their first draws lie {max(drifts):.0f} "

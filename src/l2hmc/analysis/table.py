@@ -14,6 +14,16 @@ def _bounded(sampler: Mapping[str, Any], name: str, bound: str, sign: str) -> st
     return f"{reason}: {sign} {sampler['bounds'][bound]:.3g}"
 
 
+_FLOW_ROWS = {
+    "flowed E": "E",
+    "tau_int(E)": "tau_int_E",
+    "samples of E a second": "ess_E_per_second",
+    "t0": "t0",
+    "susceptibility": "chi_top",
+}
+_CHARGE_ROWS = ("Q^2", "tau_int(Q)", "samples of Q a second", "susceptibility")
+
+
 def _column(sampler: Mapping[str, Any]) -> dict[str, str]:
     return {
         "plaquette": show(sampler["plaqs"]),
@@ -24,6 +34,7 @@ def _column(sampler: Mapping[str, Any]) -> dict[str, str]:
         "samples of Q a second": _bounded(
             sampler, "ess_Q_per_second", "ess_Q_per_second_below", "<"
         ),
+        **{label: show(sampler[key]) for label, key in _FLOW_ROWS.items() if key in sampler},
         "forces a trajectory": str(sampler["force_evals"]),
         "chains x draws": f"{sampler['chains']} x {sampler['draws']}",
         "seconds": f"{sampler['seconds']:.1f}",
@@ -38,7 +49,8 @@ def comparison_rows(summary: Mapping[str, Any]) -> list[list[str]]:
     exact = {"exp(-dH)": "1"}
     if known := summary["exact"]:
         exact |= {"plaquette": f"{known['plaqs']:.7f}", "Q^2": f"{known['Q2']:.5f}"}
-    names = next(iter(columns.values()))
+    hidden = _CHARGE_ROWS if summary["compared_on"] == "E" else ()
+    names = [name for name in next(iter(columns.values())) if name not in hidden]
     rows = [[name, *(c[name] for c in columns.values()), exact.get(name, "")] for name in names]
     return [["", *columns, "exact"], *rows]
 
@@ -53,6 +65,11 @@ def verdict_lines(summary: Mapping[str, Any]) -> list[str]:
         )
     if summary["train_seconds"]:
         lines.append(f"Training: {summary['train_seconds']:.1f} s, not counted in the gain")
+    if summary["compared_on"] == "E":
+        lines.append(
+            "No topology is seen (the lattice is too small, the charge is frozen at 0, or there is "
+            "no flow), so the samplers are judged on the flowed energy E, not on Q."
+        )
     if len(summary["samplers"]) == 2:
         units = {"per_second": "second", "per_force_eval": "force", "per_trajectory": "trajectory"}
         parts = [
@@ -60,5 +77,5 @@ def verdict_lines(summary: Mapping[str, Any]) -> list[str]:
             + f" per {unit}"
             for name, unit in units.items()
         ]
-        lines.append("Gain over HMC: " + ", ".join(parts))
+        lines.append(f"Gain over HMC in {summary['compared_on']}: " + ", ".join(parts))
     return lines

@@ -62,8 +62,9 @@ def _sweep_job(composed: DictConfig) -> float:
     """Returns the effective samples of Q a second, which is what a sweeper maximises."""
     config, sweep = from_composed(composed), HydraConfig.get().sweep
     outdir = Path(config.outdir or sweep.dir, str(sweep.subdir))
-    samplers = _run(replace(config, {"outdir": str(outdir)}))["samplers"]
-    rate = (samplers.get("eval") or samplers.get("hmc") or {}).get("ess_Q_per_second")
+    summary = _run(replace(config, {"outdir": str(outdir)}))
+    sampler = summary["samplers"].get("eval") or summary["samplers"].get("hmc") or {}
+    rate = sampler.get(f"ess_{summary['compared_on']}_per_second")
     return rate["mean"] if rate else 0.0
 
 

@@ -10,19 +10,19 @@ class Section(BaseModel):
     model_config = ConfigDict(frozen=True, extra="forbid", allow_inf_nan=False)
 
 
-def _fold(text: str) -> str:
+def fold(text: str) -> str:
     return re.sub(r"[\s_()-]", "", text).lower()
 
 
 def one_of(*names: str, **aliases: str) -> BeforeValidator:
     """Accepts a name or one of its space-separated aliases, whatever the case and punctuation."""
     spellings = dict.fromkeys(names, "") | aliases
-    known = {_fold(word): name for name in spellings for word in [name, *spellings[name].split()]}
+    known = {fold(word): name for name in spellings for word in [name, *spellings[name].split()]}
 
     def canonical(value: Any) -> str:
-        if _fold(str(value)) not in known:
+        if fold(str(value)) not in known:
             raise ValueError(f"use one of {', '.join(spellings)}")
-        return known[_fold(str(value))]
+        return known[fold(str(value))]
 
     return BeforeValidator(canonical)
 

@@ -26,6 +26,7 @@ OPERATIONAL = (
     "checkpoint_seconds",
     "framework",
     "compile",
+    "kernels",
     "threads",
     "device",
     "print_config",

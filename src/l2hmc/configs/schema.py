@@ -1,6 +1,6 @@
 """The typed configuration. Its defaults are in conf/config.yaml."""
 
-from typing import Annotated, Literal, Self
+from typing import Annotated, Literal, NamedTuple, Self
 
 from pydantic import Field, field_validator, model_validator
 
@@ -18,8 +18,22 @@ from l2hmc.configs.fields import (
     Sizes,
     StepCount,
     Text,
+    fold,
     one_of,
 )
+
+
+class GroupFacts(NamedTuple):
+    dimensions: int
+    precision: str  # the default
+    starts: tuple[str, ...]  # the first is the default
+    idle_keys: tuple[str, ...]
+
+
+GROUPS = {
+    "U1": GroupFacts(2, "float32", ("exact", "hot", "cold"), ("c1", "flow", "kernels")),
+    "SU3": GroupFacts(4, "float64", ("cold", "hot"), ("dynamics.use_ncp", "net_weights.x.s")),
+}
 
 
 class Steps(Section):
@@ -48,7 +62,7 @@ class Annealing(Section):
 
 
 class Dynamics(Section):
-    group: Annotated[str, one_of("U1")]
+    group: Annotated[str, one_of(*GROUPS)]
     latvolume: Sizes
     nchains: PositiveCount
     nleapfrog: StepCount
@@ -63,10 +77,11 @@ class Dynamics(Section):
 
     @model_validator(mode="after")
     def _check_volume(self) -> Self:
-        if len(self.latvolume) != 2 or min(self.latvolume) < 2:
+        dimensions = GROUPS[self.group].dimensions
+        if len(self.latvolume) != dimensions or min(self.latvolume) < 2:
             raise ValueError(
                 f"dynamics.latvolume={list(self.latvolume)}: "
-                f"{self.group} needs 2 extents of at least 2, such as [16,16]"
+                f"{self.group} needs {dimensions} extents of at least 2, such as {[8] * dimensions}"
             )
         return self
 
@@ -76,6 +91,12 @@ class Hmc(Section):
     nleapfrog: Annotated[StepCount | None, Nullable]
     jitter: Fraction
     tune_seconds: Positive
+
+
+class Flow(Section):
+    time: Annotated[Real, Field(ge=0, le=1000)]
+    step: Annotated[Real, Field(ge=1e-3, le=0.15)]  # the integrator is unstable beyond
+    every: PositiveCount
 
 
 class Network(Section):
@@ -154,12 +175,14 @@ class Config(Section):
     framework: Annotated[str, one_of(pytorch="torch pt p", tensorflow="tf tflow t")]
     precision: Annotated[str, one_of(float64="fp64 64 double", float32="fp32 32 single")]
     compile: bool
+    kernels: bool
     threads: Annotated[Annotated[Integer, Field(ge=1, le=4096)] | None, Nullable]
     device: Annotated[Text | None, Nullable]
     seed: Annotated[Annotated[Integer, Field(ge=0, lt=2**64)] | None, Nullable]
     rng: Annotated[str, one_of("native", "portable")]
 
     start: Annotated[str, one_of("hot", "cold", "exact")]
+    c1: Annotated[Real, Field(ge=-10, lt=0.125)]
     nchains: Annotated[PositiveCount | None, Nullable]
 
     print_config: bool
@@ -171,11 +194,31 @@ class Config(Section):
     annealing_schedule: Annealing
     dynamics: Dynamics
     hmc: Hmc
+    flow: Flow
     network: Network
     conv: Conv
     net_weights: NetWeights
     loss: Loss
     learning_rate: LearningRate
+
+    @model_validator(mode="before")
+    @classmethod
+    def _fill_from_group(cls, tree: dict) -> dict:
+        """`precision` and `start` default to what suits the group."""
+        dynamics = tree.get("dynamics")
+        name = fold(str(dynamics.get("group"))).upper() if isinstance(dynamics, dict) else ""
+        facts = GROUPS.get(name, GROUPS["U1"])
+        suited = {"precision": facts.precision, "start": facts.starts[0]}
+        return tree | {key: value for key, value in suited.items() if tree.get(key) is None}
+
+    @model_validator(mode="after")
+    def _check_start(self) -> Self:
+        group = self.dynamics.group
+        if self.start not in GROUPS[group].starts:
+            raise ValueError(
+                f"start={self.start}: {group} has {' and '.join(GROUPS[group].starts)}"
+            )
+        return self
 
     @property
     def eval_chains(self) -> int:

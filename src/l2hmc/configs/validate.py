@@ -4,14 +4,17 @@ from collections.abc import Iterator, Mapping
 from difflib import get_close_matches
 from functools import cache
 from pathlib import Path
-from typing import Any
+from typing import Any, TypeVar
 
 import yaml
 from pydantic import ValidationError
 
+from l2hmc.configs.fields import Section
 from l2hmc.configs.keys import among, flatten, show, unflatten
-from l2hmc.configs.schema import Config
+from l2hmc.configs.schema import GROUPS, Config
 from l2hmc.errors import ConfigError
+
+SectionType = TypeVar("SectionType", bound=Section)
 
 _DENSE_ONLY = (
     "network.units",
@@ -63,6 +66,13 @@ def validate(tree: Mapping[str, Any]) -> Config:
     return config
 
 
+def validate_section(section: type[SectionType], name: str, values: dict[str, Any]) -> SectionType:
+    try:
+        return section.model_validate(values)
+    except ValidationError as error:
+        raise ConfigError("\n".join(f"{name}.{_describe(p)}" for p in error.errors())) from None
+
+
 def flat_values(config: Config) -> dict[str, Any]:
     return flatten(config.model_dump(mode="json"))
 
@@ -84,11 +94,14 @@ def _describe(problem: Mapping[str, Any]) -> str:
 
 
 def _keys_without_effect(config: Config) -> Iterator[str]:
-    dense = config.network.kind == "dense"
+    dense, group = config.network.kind == "dense", config.dynamics.group
     idle, other = (("network.basis_size",), "equivariant") if dense else (_DENSE_ONLY, "dense")
     for key, value in flat_values(config).items():
-        switched_off = key.startswith("net_weights") and value == 0
-        if among(key, idle) and value != defaults()[key] and not switched_off:
+        if value == defaults().get(key) or (key.startswith("net_weights") and value == 0):
+            continue
+        if among(key, GROUPS[group].idle_keys):
+            yield f"{key}={show(value)} has no effect on dynamics.group={group}: leave it out"
+        elif among(key, idle):
             yield (
                 f"{key}={show(value)} has no effect on network={config.network.kind}: "
                 f"leave it out, or set network={other}"

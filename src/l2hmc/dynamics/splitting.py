@@ -29,8 +29,13 @@ class Splitting:
         return (x, v - impulse), trace
 
     def run(self, schedule: Arrays, x: Array, v: Array, beta: Array) -> Proposal:
-        ops = self._lattice.ops
-        (x, v), trace = self._scan((x, v), schedule, {"beta": beta})
+        lattice, ops = self._lattice, self._lattice.ops
+        trace: Arrays = {}
+        if lattice.integrate and not self._traced:
+            kicks = schedule["kick"] * ops.astype(beta, lattice.dtype)
+            x, v = lattice.integrate(x, v, schedule["drift"], kicks, schedule.get("profile"))
+        else:
+            (x, v), trace = self._scan((x, v), schedule, {"beta": beta})
         if self._traced:
             trace["logdet"] = ops.zeros_like(trace["energy"])
-        return Proposal(x, v, ops.asarray([0.0] * self._lattice.nchains(x), "float64"), trace)
+        return Proposal(x, v, ops.asarray([0.0] * lattice.nchains(x), "float64"), trace)

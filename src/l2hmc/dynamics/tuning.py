@@ -23,9 +23,9 @@ class Trial(NamedTuple):
     """Means over the pilot's chains and trajectories."""
 
     acceptance: float
-    movement: float  # the squared change of the slow observable in a trajectory
+    movement: float  # of the slow observable in `seconds`
     moves: int  # how many changes `movement` rests on
-    seconds: float  # of a trajectory
+    seconds: float
 
 
 # Runs pilot trajectories for the given seconds; for 0, just enough for an acceptance.

@@ -14,6 +14,7 @@ from l2hmc.configs.schema import Config
 from l2hmc.configs.validate import replace
 from l2hmc.dynamics.hmc import HmcSettings
 from l2hmc.errors import ConfigError
+from l2hmc.experiment.build import available_cores
 from l2hmc.experiment.chains import Propose
 from l2hmc.experiment.display import Display
 from l2hmc.experiment.ledger import Ledger
@@ -21,7 +22,7 @@ from l2hmc.experiment.loop import Loop
 from l2hmc.experiment.model import LearnerClass
 from l2hmc.experiment.origin import resolve
 from l2hmc.experiment.pilot import choose_hmc
-from l2hmc.experiment.resources import available_cores, check_memory
+from l2hmc.experiment.resources import check_memory
 from l2hmc.experiment.results import title, write_results
 from l2hmc.experiment.signals import deferred_signals
 from l2hmc.experiment.stages import Sampling, Training
@@ -105,7 +106,7 @@ class BaseExperiment(ABC):
                 return self._history(job_type)
 
         if x is not None:
-            x = checked_array("x", x, self.trainer.lattice.link_shape)[:nchains]
+            x = self.trainer.checked_links(x)[:nchains]
             if nchains not in (None, len(x)):
                 raise ConfigError(f"nchains={nchains}, but x holds only {len(x)} chains")
             nchains = len(x)

@@ -21,7 +21,7 @@ SETTLING_TRAJECTORIES = 30
 
 class Chains(NamedTuple):
     x: Array
-    observed: Metrics  # of x
+    observed: Metrics  # of x; flowed observables are those of the last field that was flowed
 
 
 class Stepper:
@@ -44,25 +44,30 @@ class Stepper:
         return propose
 
     def observe(self, x: Array) -> Chains:
-        return Chains(x, self._to_host(self._observables(x)))
+        return Chains(x, self._to_host(self._observables(x) | self.lattice.flowed_observables(x)))
 
     def step(
-        self, propose: Propose, chains: Chains, beta: float, noise: Noise
+        self, propose: Propose, chains: Chains, beta: float, noise: Noise, flow: bool = True
     ) -> tuple[Chains, Metrics]:
         count, coupling = self.lattice.nchains(chains.x), self._ops.asarray(beta, "float64")
         v = noise.momenta(count)
         proposal = propose(chains.x, v, coupling, noise)
         uniform = noise.uniform("accept", count)
-        return self.advance(chains, *self._metropolis(chains.x, v, proposal, coupling, uniform))
+        x, record = self._metropolis(chains.x, v, proposal, coupling, uniform)
+        return self.advance(chains, x, record, flow)
 
-    def advance(self, chains: Chains, x: Array, record: Arrays) -> tuple[Chains, Metrics]:
-        """The chains at `x`, and their history row."""
-        moved = self.observe(x)
-        jumps = {
-            jump: np.abs(moved.observed[charge] - chains.observed[charge])
-            for jump, charge in (("dQint", "intQ"), ("dQsin", "sinQ"))
+    def advance(
+        self, chains: Chains, x: Array, record: Arrays, flow: bool
+    ) -> tuple[Chains, Metrics]:
+        """The chains at `x`, and their history row. Without `flow`, what needs it is NaN."""
+        fresh = self.observe(x).observed if flow else self._to_host(self._observables(x))
+        row = {
+            name: fresh[name] if name in fresh else np.full_like(old, np.nan)
+            for name, old in chains.observed.items()
         }
-        return moved, moved.observed | jumps | self._to_host(record)
+        for jump, charge in (("dQint", "intQ"), ("dQsin", "sinQ")):
+            row[jump] = np.abs(row[charge] - chains.observed[charge])
+        return Chains(x, chains.observed | fresh), row | self._to_host(record)
 
     def settle(self, x: Array, beta: float, noise: Noise) -> Array:
         """A short trajectory, always taken. For thermalisation only: it is not exact.

@@ -115,5 +115,7 @@ class Display:
 def _status(row: Mapping[str, Any] | None) -> str:
     values = row or {}
     return " ".join(
-        f"{label}={np.mean(values[k]):.4g}" for k, label in _SHOWN.items() if k in values
+        f"{label}={np.mean(values[k]):.4g}"
+        for k, label in _SHOWN.items()
+        if k in values and not np.isnan(values[k]).all()
     )

@@ -49,6 +49,7 @@ class Loop:
             history.flush()
             progress.rows = history.rows
             ledger.chains[stage.name] = lattice.links_to_numpy(chains.x)
+            progress.notes["intQ"] = chains.observed["intQ"].tolist()
             ledger.save()
             now = time.monotonic()
             pause = max(checkpoint_seconds, (now - started) / _MAX_SAVING_SHARE)
@@ -57,6 +58,8 @@ class Loop:
         started = time.perf_counter()
         x = lattice.links_from_numpy(ledger.chains[stage.name]) if progress.step else stage.start()
         chains = self._stepper.observe(x)
+        if progress.step:  # the last flowed charge may be older than these links
+            chains.observed["intQ"][:] = progress.notes["intQ"]
         stage.warm_up(chains)
         setup = time.perf_counter() - started
         progress.notes["setup_seconds"] = progress.notes.get("setup_seconds", 0.0) + setup

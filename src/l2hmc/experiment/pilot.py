@@ -10,6 +10,7 @@ import numpy as np
 
 from l2hmc.dynamics.hmc import HmcSettings
 from l2hmc.dynamics.tuning import Trial, tune
+from l2hmc.experiment.chains import Metrics
 from l2hmc.experiment.stages import settled_start
 from l2hmc.experiment.trainer import Trainer
 
@@ -41,29 +42,47 @@ def choose_hmc(
     # With the step size given there are only three probes, and they need not depend on the clock.
     probe_seconds = math.inf if fixed["eps"] else config.hmc.tune_seconds / _USUAL_PROBES
 
+    seen: list[np.ndarray] = []
+
     def pilot(settings: HmcSettings, seconds: float) -> Trial:
+        """Only a timed trial follows the slow observable, flowing as often as the run will."""
         nonlocal chains, steps
-        propose = stepper.hmc(settings)
-        accepted, jumps = [], []
-        times: list[float] = []
+        propose, accepted = stepper.hmc(settings), []
+        block = config.flow.every if seconds else 1
+        chains = stepper.observe(chains.x) if seconds else chains
+        path, times = [chains.observed], list[float]()
         fewest, most = (2, math.inf) if seconds else (1, probes)
         deadline = time.perf_counter() + (seconds or probe_seconds)
         while len(times) < fewest or (len(times) < most and time.perf_counter() < deadline):
-            check_signals()
-            steps, started = steps + 1, time.perf_counter()
-            chains, metrics = stepper.step(propose, chains, beta, noise.at(steps))
+            started = time.perf_counter()
+            for left in reversed(range(block)):
+                check_signals()
+                steps, flow = steps + 1, bool(seconds) and not left
+                chains, metrics = stepper.step(propose, chains, beta, noise.at(steps), flow)
+                accepted.append(metrics["acc"])
             times.append(time.perf_counter() - started)
-            accepted.append(metrics["acc"])
-            jumps.append(metrics["dQint"])
+            path.append(chains.observed)
+        movement, moves = _movement(path, seen) if seconds else (0.0, 0)
         # The median, so that a compilation or a busy moment does not count.
-        trial = Trial(
-            float(np.mean(accepted)),
-            float(np.mean(np.square(jumps))),
-            int(np.count_nonzero(jumps)),
-            float(np.median(times)),
-        )
+        trial = Trial(float(np.mean(accepted)), movement, moves, float(np.median(times)))
         _log.debug("hmc: %s gave %s", settings, trial)
         return trial
 
     first_step = 0.3 * trainer.lattice.stable_step(beta)
     return tune(pilot, first_step, config.hmc.tune_seconds, **fixed)._asdict() | {"tuned": tuned}
+
+
+def _movement(path: list[Metrics], seen: list[np.ndarray]) -> tuple[float, int]:
+    """Effective samples a draw, if the autocorrelations fall exponentially; and their basis.
+
+    This is of the flowed energy where there is one: it is a slow mode that moves even where a
+    pilot sees no change of the charge. `seen` pools the trials for its variance.
+    """
+    name = "E" if "E" in path[0] else "intQ"
+    series = np.array([observed[name] for observed in path], np.float64)
+    seen.append(series.ravel())
+    jumps, variance = np.diff(series, axis=0), np.concatenate(seen).var()
+    squared = float(np.mean(jumps**2))
+    if not squared:
+        return 0.0, 0
+    return squared / max(4 * variance - squared, squared), int(np.count_nonzero(jumps))

@@ -1,7 +1,6 @@
-"""The cores and the memory that a run may use."""
+"""The memory that a run may use."""
 
 import math
-import os
 from contextlib import suppress
 from pathlib import Path
 
@@ -17,11 +16,8 @@ _CGROUP_LIMITS = ("/sys/fs/cgroup/memory.max", "/sys/fs/cgroup/memory/memory.lim
 # Copies of the links that are alive at once: in a trajectory, and kept a layer for its gradient.
 _SAMPLING_COPIES = 24
 _TRAINING_COPIES = {"equivariant": 10, "dense": 80}
+_PORTABLE_COPIES = 60  # more, for the gathered neighbours of the portable SU(3) path
 _PARAMETER_COPIES = 10
-
-
-def available_cores() -> int:
-    return len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count() or 1
 
 
 def _memory_limit() -> int:
@@ -36,14 +32,19 @@ def needed_bytes(config: Config) -> int:
     """A rough peak of the run's arrays, found without making any."""
     lattice = build_lattice(NumpyOps(), config)
     itemsize = np.dtype(config.precision).itemsize
-    chain = math.prod(lattice.link_shape) * itemsize
+    chain = lattice.link_reals * itemsize
     needed = _SAMPLING_COPIES * chain * config.eval_chains if config.steps.test else 0
     if config.steps.nera:
         layers = 2 * config.dynamics.nleapfrog * (2 if config.loss.aux_weight else 1)
         per_layer = _TRAINING_COPIES[config.network.kind]
+        if lattice.integrate and config.network.kind == "equivariant":
+            per_layer = 0  # its gradient retraces the trajectory, and keeps no layer
+        elif lattice.flow_times is not None and not lattice.integrate:
+            per_layer += _PORTABLE_COPIES
         channels, sites = lattice.link_channels, 1.0
         for filters, size, pool in zip(*dict(config.conv).values(), strict=True):
-            per_layer += math.ceil(4 * sites * (channels * size ** len(lattice.shape) + filters))
+            taps = channels * size ** len(lattice.shape) + filters
+            per_layer += math.ceil(16 * sites * taps / lattice.link_channels)
             channels, sites = filters, sites / pool ** len(lattice.shape)
         copies = _SAMPLING_COPIES + layers * per_layer
         needed = max(needed, copies * chain * config.dynamics.nchains)

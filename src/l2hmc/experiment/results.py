@@ -31,7 +31,7 @@ def write_results(trainer: Trainer, ledger: Ledger) -> dict[str, Any]:
         }
         samplers = {}
         warnings: list[str] = []
-        for name, label in analysis.LABELS.items():
+        for name in analysis.LABELS:
             if name not in histories:
                 continue
             progress = ledger.stages[name]
@@ -40,7 +40,11 @@ def write_results(trainer: Trainer, ledger: Ledger) -> dict[str, Any]:
             )
             if "settings" in progress.notes:
                 samplers[name]["settings"] = progress.notes["settings"]
-            warnings += analysis.warnings_for(label, histories[name], samplers[name], exact)
+        slow = analysis.slow_observable(samplers)
+        for name, sampler in samplers.items():
+            warnings += analysis.warnings_for(
+                analysis.LABELS[name], histories[name], sampler, exact, slow
+            )
         if (skipped := training.step - trainer.model.updates) > 0:
             warnings.append(
                 f"training skipped {skipped} of {training.step} steps, whose gradients were not "
@@ -53,6 +57,7 @@ def write_results(trainer: Trainer, ledger: Ledger) -> dict[str, Any]:
             "train_seconds": training.seconds + training.notes.get("setup_seconds", 0.0),
             "exact": exact,
             "samplers": samplers,
+            "compared_on": slow,
             "gain": analysis.compare(samplers.get("eval"), samplers.get("hmc")),
             "warnings": warnings,
         }

@@ -46,6 +46,12 @@ def settled_start(trainer: Trainer, beta: float, nchains: int, noise: Noise) -> 
     return x
 
 
+def history_attrs(trainer: Trainer) -> dict[str, Any]:
+    config, times = trainer.config, trainer.lattice.flow_times
+    attrs = {"group": config.dynamics.group, "latvolume": np.array(config.dynamics.latvolume)}
+    return attrs if times is None else attrs | {"flow_time": times, "flow_every": config.flow.every}
+
+
 class Training(Stage):
     name = "train"
     first_timed = 0
@@ -53,7 +59,7 @@ class Training(Stage):
     def __init__(self, trainer: Trainer) -> None:
         self._trainer, self._config = trainer, trainer.config
         self._noise = trainer.noise.at(self.name)
-        self.total, self.attrs = self._config.steps.training, {}
+        self.total, self.attrs = self._config.steps.training, history_attrs(trainer)
 
     def _beta(self, era: int) -> float:
         return beta_of_era(self._config.annealing_schedule, self._config.steps.nera, era)
@@ -68,7 +74,9 @@ class Training(Stage):
     def step(self, chains: Chains, index: int) -> tuple[Chains, Metrics | None]:
         era, epoch = era_and_epoch(self._config.steps, index)
         lr = learning_rate(self._config.learning_rate, index, self.total)
-        chains, metrics = self._trainer.learn(chains, self._beta(era), self._noise.at(index), lr)
+        flow = index % (self._config.steps.log * self._config.flow.every) == 0
+        noise = self._noise.at(index)
+        chains, metrics = self._trainer.learn(chains, self._beta(era), noise, lr, flow)
         if index % self._config.steps.log:
             return chains, None
         return chains, metrics | {"era": era, "epoch": epoch, "step": index}
@@ -92,7 +100,8 @@ class Sampling(Stage):
         self._beta, self._nchains, self._x = beta, nchains, x
         # Links that the caller gives are continued as they are.
         self.first_timed = trainer.config.steps.therm if x is None else 0
-        self.name, self.total, self.attrs = name, self.first_timed + draws, {"beta": beta}
+        self.name, self.total = name, self.first_timed + draws
+        self.attrs = history_attrs(trainer) | {"beta": beta}
         unsettled = trainer.config.start != "exact"
         self._settling = min(SETTLING_TRAJECTORIES, self.first_timed // 2) if unsettled else 0
 
@@ -107,6 +116,10 @@ class Sampling(Stage):
     def step(self, chains: Chains, index: int) -> tuple[Chains, Metrics | None]:
         stepper, noise = self._trainer.stepper, self._noise.at(index)
         if index < self._settling:
-            return stepper.observe(stepper.settle(chains.x, self._beta, noise)), None
-        chains, metrics = stepper.step(self._propose, chains, self._beta, noise)
+            x = stepper.settle(chains.x, self._beta, noise)
+            return stepper.advance(chains, x, {}, flow=False)[0], None
+        # The last flow of the thermalisation gives the first draw its dQint.
+        draw, every = index - self.first_timed, self._trainer.config.flow.every
+        flow = draw % every == 0 and draw >= -every
+        chains, metrics = stepper.step(self._propose, chains, self._beta, noise, flow)
         return chains, metrics if index >= self.first_timed else None

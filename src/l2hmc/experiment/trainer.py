@@ -22,12 +22,14 @@ from l2hmc.training.schedules import learning_rate
 State = tuple[ArrayLike, float]
 
 
-def checked_array(name: str, values: ArrayLike, shape: tuple[int, ...]) -> np.ndarray:
+def checked_array(
+    name: str, values: ArrayLike, shape: tuple[int, ...], kinds: str = "fiu"
+) -> np.ndarray:
     array = np.asarray(values)
-    if array.shape[1:] != shape or not array.size or array.dtype.kind not in "fiu":
+    if array.shape[1:] != shape or not array.size or array.dtype.kind not in kinds:
         raise ConfigError(
             f"{name} is {array.dtype} {list(array.shape)}, "
-            f"and must be real [chain, {', '.join(map(str, shape))}]"
+            f"and must be {'complex' if 'c' in kinds else 'real'} [chain, {', '.join(map(str, shape))}]"
         )
     return array
 
@@ -86,16 +88,23 @@ class Trainer:
             return self._sample(self.stepper.hmc(settings), state)
 
     def links(self, x: ArrayLike) -> Array:
-        return self.lattice.links_from_numpy(checked_array("x", x, self.lattice.link_shape))
+        return self.lattice.links_from_numpy(self.checked_links(x))
+
+    def checked_links(self, x: ArrayLike) -> np.ndarray:
+        return checked_array("x", x, self.lattice.link_shape, self.lattice.link_dtype_kinds)
 
     def fresh_noise(self) -> Noise:
         self.calls += 1
         return self.noise.at("by hand", self.calls)
 
-    def learn(self, chains: Chains, beta: float, noise: Noise, lr: float) -> tuple[Chains, Metrics]:
+    def learn(
+        self, chains: Chains, beta: float, noise: Noise, lr: float, flow: bool = True
+    ) -> tuple[Chains, Metrics]:
         gradients, outcome = self.model.gradients(chains.x, beta, noise)
         norm = self.model.update(gradients, outcome.moments, lr)
-        chains, metrics = self.stepper.advance(chains, outcome.x, outcome.record | outcome.losses)
+        chains, metrics = self.stepper.advance(
+            chains, outcome.x, outcome.record | outcome.losses, flow
+        )
         return chains, metrics | {"beta": beta, "lr": lr, "grad_norm": norm}
 
     def _by_hand(self, state: State) -> tuple[Chains, float, Noise]:

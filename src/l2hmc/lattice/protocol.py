@@ -20,10 +20,15 @@ class Lattice(Protocol):
     shape: tuple[int, ...]
     link_shape: tuple[int, ...]  # one chain's links, in the public layout
     momentum_shape: tuple[int, ...]
+    link_reals: int  # how many real numbers those are
+    link_dtype_kinds: str  # of NumPy arrays that may hold them
     link_channels: int  # of `link_features`
     scalable: bool  # whether `scale` exists
     # Ways to make one chain's links from a generator and beta, by their name in `start=`.
     starts: dict[str, Callable[[np.random.Generator, float], np.ndarray]]
+    # (x, v, drifts, kicks, profiles) -> (x, v): a faster way through a whole `Splitting` schedule.
+    integrate: Callable[..., tuple[Array, Array]] | None = None
+    flow_times: np.ndarray | None = None  # at which `flowed_observables` measures
 
     def links_from_numpy(self, x: np.ndarray) -> Array: ...
 
@@ -66,7 +71,11 @@ class Lattice(Protocol):
         """About the largest step at which leapfrog is stable."""
 
     def observables(self, x: Array) -> Arrays:
-        """`plaqs`, `intQ`, `sinQ` and `p4x4` per chain."""
+        """At least `plaqs`, `sinQ` and `p4x4` per chain, and `intQ` if it needs no flow."""
+
+    def flowed_observables(self, x: Array) -> Arrays:
+        """The costly ones. Those named `flow_*` are [flow time, chain]."""
+        return {}
 
     def loss_charge(self, x: Array, smooth: bool) -> Array:
         """A differentiable charge per chain: `sinQ`, or one that follows `intQ` more closely."""

@@ -17,11 +17,13 @@ class U1Lattice(Lattice):
     """Fields are [2, T, X, chain]: with the chains innermost, every shift is a vector load."""
 
     link_channels = 4
+    link_dtype_kinds = "fiu"
     scalable = True
 
     def __init__(self, ops: Ops, shape: tuple[int, ...], dtype: str) -> None:
         self.ops, self.shape, self.dtype = ops, shape, dtype
         self.link_shape = self.momentum_shape = (2, *shape)
+        self.link_reals = 2 * math.prod(shape)
         self.starts = {
             "cold": lambda rng, beta: np.zeros(self.link_shape),
             "hot": lambda rng, beta: rng.uniform(-np.pi, np.pi, self.link_shape),

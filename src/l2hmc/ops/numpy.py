@@ -5,7 +5,7 @@ from typing import Any
 
 import numpy as np
 
-from l2hmc.ops.protocol import Array, Axes, Body, Function, Ops, python_scan
+from l2hmc.ops.protocol import Array, Axes, Body, Function, Host, Indices, Ops, python_scan
 
 
 class NumpyOps(Ops):
@@ -49,7 +49,7 @@ class NumpyOps(Ops):
     def concat(self, arrays: Sequence[Array], axis: int = 0) -> Array:
         return np.concatenate(arrays, axis)
 
-    def take(self, a: Array, indices: Sequence[int], axis: int = 0) -> Array:
+    def take(self, a: Array, indices: Indices, axis: int = 0) -> Array:
         return np.take(a, indices, axis)
 
     def normal(self, key: int, shape: tuple[int, ...], dtype: str) -> Array:
@@ -57,6 +57,11 @@ class NumpyOps(Ops):
 
     def uniform(self, key: int, shape: tuple[int, ...]) -> Array:
         return np.random.default_rng(key).random(shape)
+
+    def on_host(
+        self, forward: Host, backward: Host, inputs: Sequence[Array], shapes: Sequence[Any]
+    ) -> Sequence[Array]:
+        return forward(inputs)
 
     def compile(self, function: Function) -> Function:
         return function

@@ -12,6 +12,8 @@ Axes: TypeAlias = int | tuple[int, ...] | None
 Unary: TypeAlias = Callable[[Array], Array]
 # (carry, one row of each scanned array, constants) -> (carry, this row's outputs)
 Body: TypeAlias = Callable[[Carry, Arrays, Arrays], tuple[Carry, Arrays]]
+Host: TypeAlias = Callable[..., Sequence[np.ndarray]]
+Indices: TypeAlias = Sequence[int] | np.ndarray
 Function = TypeVar("Function", bound=Callable[..., Any])
 
 
@@ -21,6 +23,7 @@ class Ops(Protocol):
     Data types are passed by their NumPy names.
     """
 
+    on_cpu: bool = True
     sin: Unary
     cos: Unary
     atan: Unary
@@ -58,13 +61,25 @@ class Ops(Protocol):
 
     def concat(self, arrays: Sequence[Array], axis: int = 0) -> Array: ...
 
-    def take(self, a: Array, indices: Sequence[int], axis: int = 0) -> Array: ...
+    def take(self, a: Array, indices: Indices, axis: int = 0) -> Array: ...
 
     def normal(self, key: int, shape: tuple[int, ...], dtype: str) -> Array:
         """Standard normal numbers that depend on the 63-bit key alone."""
 
     def uniform(self, key: int, shape: tuple[int, ...]) -> Array:
         """float64 numbers in [0, 1) that depend on the 63-bit key alone."""
+
+    def on_host(
+        self, forward: Host, backward: Host, inputs: Sequence[Array], shapes: Sequence[Any]
+    ) -> Sequence[Array]:
+        """`forward(inputs)` on NumPy arrays, whose results have `shapes` and the inputs' type.
+
+        `backward(inputs, outputs, cotangents)` gives a gradient for each input.
+        """
+
+    def unfused(self) -> "Ops":
+        """These operations, without a compiler whose time grows with every operation it fuses."""
+        return self
 
     def compile(self, function: Function) -> Function:
         """The fastest form of a pure, loop-free function of arrays."""

@@ -8,7 +8,18 @@ import numpy as np
 import torch
 from torch._dynamo.exc import BackendCompilerFailed
 
-from l2hmc.ops.protocol import Array, Arrays, Axes, Body, Carry, Function, Ops, python_scan
+from l2hmc.ops.protocol import (
+    Array,
+    Arrays,
+    Axes,
+    Body,
+    Carry,
+    Function,
+    Host,
+    Indices,
+    Ops,
+    python_scan,
+)
 
 _log = logging.getLogger(__name__)
 
@@ -19,7 +30,7 @@ _INDUCTOR_OPTIONS: dict[str, Any] = {"realize_reads_threshold": 0}
 class TorchOps(Ops):
     def __init__(self, device: str = "cpu", compiled: bool = False) -> None:
         self.device = torch.device(device)
-        self._compiled = compiled
+        self.on_cpu, self._compiled = self.device.type == "cpu", compiled
         self._generator = torch.Generator(self.device)
         self.sin, self.cos, self.atan, self.tanh = torch.sin, torch.cos, torch.atan, torch.tanh
         self.exp, self.log, self.sqrt, self.floor = torch.exp, torch.log, torch.sqrt, torch.floor
@@ -60,8 +71,8 @@ class TorchOps(Ops):
     def concat(self, arrays: Sequence[Array], axis: int = 0) -> Array:
         return torch.cat(list(arrays), axis)
 
-    def take(self, a: Array, indices: Sequence[int], axis: int = 0) -> Array:
-        return torch.index_select(a, axis, torch.tensor(list(indices), device=a.device))
+    def take(self, a: Array, indices: Indices, axis: int = 0) -> Array:
+        return torch.index_select(a, axis, torch.as_tensor(indices, device=a.device))
 
     def normal(self, key: int, shape: tuple[int, ...], dtype: str) -> Array:
         return self._empty(shape, dtype).normal_(generator=self._generator.manual_seed(key))
@@ -71,6 +82,14 @@ class TorchOps(Ops):
 
     def _empty(self, shape: tuple[int, ...], dtype: str) -> Array:
         return torch.empty(shape, dtype=getattr(torch, dtype), device=self.device)
+
+    def on_host(
+        self, forward: Host, backward: Host, inputs: Sequence[Array], shapes: Sequence[Any]
+    ) -> Sequence[Array]:
+        return _OnHost.apply(forward, backward, *inputs)
+
+    def unfused(self) -> Ops:
+        return TorchOps(str(self.device))
 
     def compile(self, function: Function) -> Function:
         if not self._compiled:
@@ -117,3 +136,22 @@ class TorchOps(Ops):
             return carry, {name: torch.cat([out[name] for out in outputs]) for name in outputs[0]}
 
         return run
+
+
+def _views(tensors: Sequence[Array]) -> list[np.ndarray]:
+    return [tensor.detach().numpy() for tensor in tensors]
+
+
+class _OnHost(torch.autograd.Function):
+    @staticmethod
+    def forward(ctx: Any, forward: Host, backward: Host, *inputs: Array) -> Carry:
+        outputs = tuple(map(torch.from_numpy, forward(_views(inputs))))
+        ctx.host_backward, ctx.count = backward, len(inputs)
+        ctx.save_for_backward(*inputs, *outputs)
+        return outputs
+
+    @staticmethod
+    def backward(ctx: Any, *cotangents: Array) -> Carry:
+        saved = _views(ctx.saved_tensors)
+        gradients = ctx.host_backward(saved[: ctx.count], saved[ctx.count :], _views(cotangents))
+        return (None, None, *map(torch.from_numpy, gradients))

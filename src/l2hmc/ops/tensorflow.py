@@ -6,15 +6,26 @@ from typing import Any, cast
 import numpy as np
 import tensorflow as tf
 
-from l2hmc.ops.protocol import Array, Arrays, Axes, Body, Carry, Function, Ops, python_scan
+from l2hmc.ops.protocol import (
+    Array,
+    Arrays,
+    Axes,
+    Body,
+    Carry,
+    Function,
+    Host,
+    Indices,
+    Ops,
+    python_scan,
+)
 
 # Inside a larger graph a short loop is written out: its gradient then needs no stacks.
 _LONGEST_UNROLLED_LOOP = 64
 
 
 class TensorFlowOps(Ops):
-    def __init__(self, compiled: bool = False) -> None:
-        self._compiled = compiled
+    def __init__(self, compiled: bool = False, on_cpu: bool = True) -> None:
+        self.on_cpu, self._compiled = on_cpu, compiled
         self.sin, self.cos, self.atan, self.tanh = tf.sin, tf.cos, tf.atan, tf.tanh
         self.exp, self.log, self.sqrt, self.floor = tf.exp, tf.math.log, tf.sqrt, tf.floor
         self.isfinite, self.zeros_like, self.where = tf.math.is_finite, tf.zeros_like, tf.where
@@ -54,8 +65,8 @@ class TensorFlowOps(Ops):
     def concat(self, arrays: Sequence[Array], axis: int = 0) -> Array:
         return tf.concat(list(arrays), axis)
 
-    def take(self, a: Array, indices: Sequence[int], axis: int = 0) -> Array:
-        return tf.gather(a, list(indices), axis=axis)
+    def take(self, a: Array, indices: Indices, axis: int = 0) -> Array:
+        return tf.gather(a, np.asarray(indices), axis=axis)
 
     # The raw operations: their wrappers add several eager calls to every trajectory.
     def normal(self, key: int, shape: tuple[int, ...], dtype: str) -> Array:
@@ -63,6 +74,27 @@ class TensorFlowOps(Ops):
 
     def uniform(self, key: int, shape: tuple[int, ...]) -> Array:
         return tf.raw_ops.StatelessRandomUniform(shape=shape, seed=_seed(key), dtype=tf.float64)
+
+    def on_host(
+        self, forward: Host, backward: Host, inputs: Sequence[Array], shapes: Sequence[Any]
+    ) -> Sequence[Array]:
+        count = len(inputs)
+
+        def host_backward(arrays: Sequence[np.ndarray]) -> Sequence[np.ndarray]:
+            return backward(arrays[:count], arrays[count : -len(shapes)], arrays[-len(shapes) :])
+
+        @tf.custom_gradient
+        def differentiable(*inputs: Array) -> tuple[Any, Any]:
+            outputs = _call_host(forward, inputs, shapes)
+
+            def gradient(*cotangents: Array) -> list[Array]:
+                dense = [tf.convert_to_tensor(cotangent) for cotangent in cotangents]
+                arguments = [*inputs, *outputs, *dense]
+                return _call_host(host_backward, arguments, [a.shape for a in inputs])
+
+            return outputs, gradient
+
+        return differentiable(*inputs)
 
     def compile(self, function: Function) -> Function:
         if not self._compiled:
@@ -96,6 +128,14 @@ class TensorFlowOps(Ops):
             return graphs[key](carry, rows, constants)
 
         return run
+
+
+def _call_host(function: Host, inputs: Sequence[Array], shapes: Sequence[Any]) -> list[Array]:
+    types = [inputs[0].dtype] * len(shapes)
+    outputs = tf.numpy_function(
+        lambda *arrays: list(function(arrays)), inputs, types, stateful=False
+    )
+    return [tf.ensure_shape(a, s) for a, s in zip(tf.nest.flatten(outputs), shapes, strict=True)]
 
 
 def _seed(key: int) -> Array:

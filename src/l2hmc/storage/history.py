@@ -23,9 +23,9 @@ if TYPE_CHECKING:
 FORMAT = 1
 Row = Mapping[str, Any]
 
-# A value is a scalar, [chain], or [leapfrog, chain].
+# A value is a scalar, [chain], or [leapfrog, chain]; one named flow_* is [flow_time, chain].
 _DIMENSIONS = {0: ("draw",), 1: ("chain", "draw"), 2: ("chain", "draw", "leapfrog")}
-_CHUNKS = {"chain": 16, "draw": 128, "leapfrog": 16}
+_CHUNKS = {"chain": 16, "draw": 128, "leapfrog": 16, "flow_time": 1}
 _MAX_BUFFERED_ROWS = 1024
 _MAX_BUFFERED_BYTES = 2**25
 
@@ -34,15 +34,26 @@ def _columns(rows: list[Row]) -> dict[str, tuple[tuple[str, ...], np.ndarray]]:
     columns = {}
     for name, first in rows[0].items():
         stacked = np.stack([row[name] for row in rows])
-        columns[name] = (_DIMENSIONS[np.ndim(first)], np.moveaxis(stacked, -1, 0))
+        curve = name.startswith("flow_")
+        dims = ("chain", "draw", "flow_time") if curve else _DIMENSIONS[np.ndim(first)]
+        columns[name] = (dims, np.moveaxis(stacked, -1, 0))
     return columns
 
 
 def as_dataset(rows: list[Row], attrs: Mapping[str, Any]) -> "xr.Dataset":
     import xarray as xr
 
-    dataset = xr.Dataset(_columns(rows) if rows else {}, attrs={"format": FORMAT, **attrs})
-    return dataset.assign_coords({name: np.arange(size) for name, size in dataset.sizes.items()})
+    dataset = xr.Dataset(_columns(rows) if rows else {}, attrs=_file_attrs(attrs))
+    return dataset.assign_coords({d: _labels(d, size, attrs) for d, size in dataset.sizes.items()})
+
+
+def _file_attrs(attrs: Mapping[str, Any]) -> dict[str, Any]:
+    return {"format": FORMAT} | {name: a for name, a in attrs.items() if name not in _CHUNKS}
+
+
+def _labels(dim: Any, size: int, attrs: Mapping[str, Any]) -> np.ndarray:
+    """An attribute named like a dimension is its coordinate."""
+    return attrs[dim] if dim in attrs else np.arange(size)
 
 
 def open_history(path: Path) -> "xr.Dataset":
@@ -64,7 +75,7 @@ class HistoryWriter:
 
     def __init__(self, path: Path, rows: int, attrs: Mapping[str, Any]) -> None:
         self.rows = rows  # in the visible file
-        self._path, self._attrs = path, {"format": FORMAT, **attrs}
+        self._path, self._attrs = path, attrs
         self._spare, self._swap = hidden_sibling(path, "spare"), hidden_sibling(path, "swap")
         self._buffer: list[Row] = []
         self._behind: list[Row] = []  # in the visible file, and not yet in the spare
@@ -136,7 +147,7 @@ class HistoryWriter:
             file[name][tuple(slice(start if dim == "draw" else 0, None) for dim in dims)] = values
 
     def _define(self, file: h5netcdf.File, columns: Mapping[str, Any]) -> None:
-        file.attrs.update(self._attrs)
+        file.attrs.update(_file_attrs(self._attrs))
         file.dimensions["draw"] = None
         file.create_variable("draw", ("draw",), "int64", chunks=(_CHUNKS["draw"],))
         for name, (dims, values) in columns.items():
@@ -144,6 +155,6 @@ class HistoryWriter:
             for dim, size in zip(dims, values.shape, strict=True):
                 if dim not in file.dimensions:
                     file.dimensions[dim] = size
-                    file.create_variable(dim, (dim,), data=np.arange(size))
+                    file.create_variable(dim, (dim,), data=_labels(dim, size, self._attrs))
                 chunks.append(_CHUNKS[dim] if dim == "draw" else min(size, _CHUNKS[dim]))
             file.create_variable(name, dims, values.dtype, chunks=tuple(chunks))

@@ -37,7 +37,7 @@ class Experiment(BaseExperiment):
             raise ConfigError(
                 f"device={self.config.device}: TensorFlow sees only {', '.join(present).lower()}"
             )
-        return TensorFlowOps(compiled=self.config.compile)
+        return TensorFlowOps(self.config.compile, on_cpu=name.startswith("CPU"))
 
     def _placement(self) -> AbstractContextManager:
         return tf.device(self._device)

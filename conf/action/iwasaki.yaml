@@ -1,0 +1,2 @@
+# @package _global_
+c1: -0.331
