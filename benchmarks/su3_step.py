@@ -3,10 +3,11 @@
 from baseline import su3_ns_per_link
 from runs import ns_per_link, run, volume
 
-# Both samplers take 21 forces a trajectory.
+# Both samplers take 41 forces a trajectory, which is at the short end of what the tuner picks.
 SETTINGS = ["experiment=su3", "seed=0", "flow.time=0", "steps.therm=2", "steps.nepoch=1"]
-SETTINGS += ["hmc.integrator=omf4", "dynamics.eps_hmc=0.25", "hmc.nleapfrog=4"]
-CASES = [((4, 4, 4, 4), 8, 150), ((8, 8, 8, 8), 1, 80), ((16, 16, 16, 16), 1, 5)]
+SETTINGS += ["hmc.integrator=omf4", "dynamics.eps_hmc=0.25", "hmc.nleapfrog=8"]
+SETTINGS += ["dynamics.nleapfrog=20"]
+CASES = [((4, 4, 4, 4), 8, 120), ((8, 8, 8, 8), 1, 60), ((16, 16, 16, 16), 1, 3)]
 COLUMNS = ["framework", "lattice", "chains", "HMC, ns a link", "baseline", "ratio"]
 COLUMNS += ["speed-up on 2 threads", "learned / HMC", "GB"]
 

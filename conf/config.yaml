@@ -73,6 +73,10 @@ flow:
   step: 0.1
   every: 1
 
+save_gauge:
+  every: 0
+  format: null
+
 network:
   kind: equivariant
   basis_size: 8
@@ -119,6 +123,8 @@ hydra:
         l2hmc [key=value ...]       one run; the same outdir= again resumes it
         l2hmc --config FILE ...     with the settings of a YAML file
         l2hmc -m key=a,b ...        a sweep
+        l2hmc measure FILE...       verify and measure gauge files
+        l2hmc convert IN OUT        rewrite a gauge file
 
       == Presets (group=name) ==
       $APP_CONFIG_GROUPS

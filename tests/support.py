@@ -1,5 +1,6 @@
 """What several test modules share."""
 
+import os
 import subprocess
 import sys
 from importlib.util import find_spec
@@ -9,7 +10,16 @@ import numpy as np
 import pytest
 import xarray as xr
 
+from l2hmc.group import su3
+
 FIXTURES = Path(__file__).parent / "fixtures"
+# Real files of other codes, which are not ours to ship; docs/development.md lists them.
+GAUGE_FILES = Path(
+    os.environ.get("L2HMC_GAUGE_FILES") or Path(__file__).parents[2] / "shared" / "gauge-files"
+)
+needs_gauge_files = pytest.mark.skipif(
+    not GAUGE_FILES.is_dir(), reason="L2HMC_GAUGE_FILES names no folder of real gauge files"
+)
 
 needs_tensorflow = pytest.mark.skipif(
     find_spec("tensorflow") is None, reason="the tensorflow extra is not installed"
@@ -123,3 +133,29 @@ COMMAND = [sys.executable, "-m", "l2hmc"]
 def run_command(*arguments, **options):
     command = [*COMMAND, *map(str, arguments)]
     return subprocess.run(command, capture_output=True, text=True, timeout=300, **options)
+
+
+SU3 = ["dynamics.group=SU3", "dynamics.latvolume=[2,3,2,4]", "dynamics.nchains=2", "flow.time=0.1"]
+
+
+def dagger(matrices):
+    return matrices.conj().swapaxes(-1, -2)
+
+
+def su3_point(chains=2, shape=(2, 3, 2, 4), seed=0):
+    rng = np.random.default_rng(seed)
+    return su3.haar(rng, (chains, 4, *shape)), rng.normal(size=(chains, 4, *shape, 8))
+
+
+def gauge_transform(x, v=None):
+    """SU(3) links and momenta under one fixed random transformation."""
+    turn = su3.haar(np.random.default_rng(3), x.shape[2:6])
+    links = np.stack([turn @ x[:, mu] @ dagger(np.roll(turn, -1, mu)) for mu in range(4)], 1)
+    if v is None:
+        return links, None
+    # The rows of the algebra's projection, halved, are the generators.
+    basis = np.ascontiguousarray(su3.algebra_part(np.eye(18))).view(complex).reshape(8, 3, 3) / 2
+    turned = (
+        (turn @ np.tensordot(v, basis, 1) @ dagger(turn)).view(float).reshape(*v.shape[:-1], 18)
+    )
+    return links, np.stack(su3.algebra_part(np.moveaxis(turned, -1, 0)), -1)

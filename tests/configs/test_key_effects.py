@@ -72,6 +72,15 @@ TESTED_ELSEWHERE = {
     *("format", "name", "outdir", "load", "save", "restore", "checkpoint_seconds", "framework"),
     *("compile", "threads", "device", "print_config", "ignore_warnings", "debug_mode", "width"),
     *("steps.print", "hmc.tune_seconds", "dynamics.group"),
+    *(
+        "c1",
+        "kernels",
+        "flow.time",
+        "flow.step",
+        "flow.every",
+        "save_gauge.every",
+        "save_gauge.format",
+    ),
 }
 
 

@@ -117,7 +117,7 @@ def test_further_training_keeps_the_earlier_evaluation_apart(make):
     untrained = experiment.evaluate("eval")
     experiment.train()
     assert not experiment.evaluate("eval").equals(untrained)
-    assert Path("run/eval/history-earlier-1.h5").exists()
+    assert Path("run/eval-earlier-1/history.h5").exists()
 
 
 def test_refusals_leave_the_run_untouched(make):

@@ -2,20 +2,24 @@
 
 import signal
 import sys
+from importlib import import_module
 
 from l2hmc.errors import L2hmcError
+
+_COMMANDS = ("measure", "convert")
 
 
 def main() -> None:
     try:
-        from l2hmc.cli import run
-
-        run.main(sys.argv[1:])
+        named = len(sys.argv) > 1 and sys.argv[1] in _COMMANDS
+        # Imported only now, so that each command pays for its own libraries alone.
+        command = import_module(f"l2hmc.cli.{sys.argv[1] if named else 'run'}")
+        command.main(sys.argv[2 if named else 1 :])
     except L2hmcError as error:
         if error.show_traceback:
             raise
         print(f"l2hmc: {error}", file=sys.stderr)
         sys.exit(1)
     except KeyboardInterrupt as stop:
-        print("l2hmc: stopped. The same command with the same outdir= goes on.", file=sys.stderr)
+        print("l2hmc: stopped. A run goes on when repeated with the same outdir=.", file=sys.stderr)
         sys.exit(128 + getattr(stop, "signal_number", signal.SIGINT))

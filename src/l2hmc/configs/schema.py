@@ -27,12 +27,19 @@ class GroupFacts(NamedTuple):
     dimensions: int
     precision: str  # the default
     starts: tuple[str, ...]  # the first is the default
+    gauge_formats: tuple[str, ...]  # the first is the default
     idle_keys: tuple[str, ...]
 
 
 GROUPS = {
-    "U1": GroupFacts(2, "float32", ("exact", "hot", "cold"), ("c1", "flow", "kernels")),
-    "SU3": GroupFacts(4, "float64", ("cold", "hot"), ("dynamics.use_ncp", "net_weights.x.s")),
+    "U1": GroupFacts(2, "float32", ("exact", "hot", "cold"), ("h5",), ("c1", "flow", "kernels")),
+    "SU3": GroupFacts(
+        4,
+        "float64",
+        ("cold", "hot"),
+        ("nersc", "ildg", "h5"),
+        ("dynamics.use_ncp", "net_weights.x.s"),
+    ),
 }
 
 
@@ -97,6 +104,11 @@ class Flow(Section):
     time: Annotated[Real, Field(ge=0, le=1000)]
     step: Annotated[Real, Field(ge=1e-3, le=0.15)]  # the integrator is unstable beyond
     every: PositiveCount
+
+
+class SaveGauge(Section):
+    every: Count
+    format: Annotated[Annotated[str, one_of("nersc", ildg="lime", h5="hdf5")] | None, Nullable]
 
 
 class Network(Section):
@@ -181,7 +193,7 @@ class Config(Section):
     seed: Annotated[Annotated[Integer, Field(ge=0, lt=2**64)] | None, Nullable]
     rng: Annotated[str, one_of("native", "portable")]
 
-    start: Annotated[str, one_of("hot", "cold", "exact")]
+    start: Annotated[Text, Field(min_length=1)]
     c1: Annotated[Real, Field(ge=-10, lt=0.125)]
     nchains: Annotated[PositiveCount | None, Nullable]
 
@@ -195,6 +207,7 @@ class Config(Section):
     dynamics: Dynamics
     hmc: Hmc
     flow: Flow
+    save_gauge: SaveGauge
     network: Network
     conv: Conv
     net_weights: NetWeights
@@ -211,14 +224,28 @@ class Config(Section):
         suited = {"precision": facts.precision, "start": facts.starts[0]}
         return tree | {key: value for key, value in suited.items() if tree.get(key) is None}
 
+    @field_validator("start")
+    @classmethod
+    def _fold_named_start(cls, start: str) -> str:
+        return start.lower() if start.lower() in GROUPS["U1"].starts else start
+
     @model_validator(mode="after")
-    def _check_start(self) -> Self:
-        group = self.dynamics.group
-        if self.start not in GROUPS[group].starts:
-            raise ValueError(
-                f"start={self.start}: {group} has {' and '.join(GROUPS[group].starts)}"
-            )
+    def _check_against_group(self) -> Self:
+        group, facts = self.dynamics.group, GROUPS[self.dynamics.group]
+        if self.start in GROUPS["U1"].starts and self.start not in facts.starts:
+            raise ValueError(f"start={self.start}: {group} has {' and '.join(facts.starts)}")
+        if chosen := self.save_gauge.format:
+            if chosen not in facts.gauge_formats:
+                formats = " or ".join(facts.gauge_formats)
+                raise ValueError(f"save_gauge.format={chosen}: {group} is saved only as {formats}")
+            if not self.save_gauge.every:
+                raise ValueError(f"save_gauge.format={chosen} has no effect: set save_gauge.every")
         return self
+
+    @property
+    def needs_settling(self) -> bool:
+        """Whether the chains start far from equilibrium."""
+        return self.start in ("hot", "cold")
 
     @property
     def eval_chains(self) -> int:

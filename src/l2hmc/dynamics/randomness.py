@@ -48,4 +48,5 @@ class Noise:
     def links(self, start: str, beta: float, nchains: int) -> Array:
         make = self.lattice.starts[start]
         drawn = [make(rng, beta) for rng in self._per_chain("links", nchains)]
-        return self.lattice.links_from_numpy(np.stack(drawn))
+        # A file may be in single precision, and then is in the group only to that.
+        return self.lattice.project(self.lattice.links_from_numpy(np.stack(drawn)))

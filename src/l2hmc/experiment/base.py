@@ -14,7 +14,6 @@ from l2hmc.configs.schema import Config
 from l2hmc.configs.validate import replace
 from l2hmc.dynamics.hmc import HmcSettings
 from l2hmc.errors import ConfigError
-from l2hmc.experiment.build import available_cores
 from l2hmc.experiment.chains import Propose
 from l2hmc.experiment.display import Display
 from l2hmc.experiment.ledger import Ledger
@@ -27,6 +26,7 @@ from l2hmc.experiment.results import title, write_results
 from l2hmc.experiment.signals import deferred_signals
 from l2hmc.experiment.stages import Sampling, Training
 from l2hmc.experiment.trainer import Trainer, checked_array, checked_beta
+from l2hmc.kernels.runner import available_cores
 from l2hmc.ops import Ops
 from l2hmc.storage.history import as_dataset, open_history
 
@@ -49,6 +49,8 @@ class BaseExperiment(ABC):
                 self.trainer.model.restore(loaded, with_optimizer=False)
             self._ledger = Ledger(self.trainer, self._folder)
             self._ledger.refresh()
+            if not self._ledger.chains:  # a start that cannot be read should fail now, not later
+                self.trainer.noise.links(self.config.start, 0.0, 1)
         self._display = Display(self.config)
 
     @abstractmethod

@@ -1,19 +1,16 @@
 """The one place that turns the names of groups and networks into objects."""
 
-import os
+import math
 
 from l2hmc.configs.schema import Config
 from l2hmc.dynamics.dense_layers import DenseLayers
 from l2hmc.dynamics.equivariant_layers import EquivariantLayers
 from l2hmc.dynamics.learned import Layers
+from l2hmc.kernels.runner import available_cores
 from l2hmc.lattice.protocol import Lattice
 from l2hmc.lattice.su3 import SU3Lattice
 from l2hmc.lattice.u1 import U1Lattice
 from l2hmc.ops import Ops
-
-
-def available_cores() -> int:
-    return len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count() or 1
 
 
 def build_lattice(ops: Ops, config: Config) -> Lattice:
@@ -23,6 +20,13 @@ def build_lattice(ops: Ops, config: Config) -> Lattice:
     threads = (config.threads or available_cores()) if config.kernels and ops.on_cpu else None
     flow = (config.flow.time, config.flow.step)
     return SU3Lattice(ops, shape, config.precision, config.c1, flow, threads)
+
+
+def kernels_dominate(config: Config) -> bool:
+    """Whether the fused kernels do the work, and the framework only small operations between."""
+    fused = config.dynamics.group == "SU3" and config.kernels and config.network.kind != "dense"
+    small = math.prod(config.dynamics.latvolume) * config.eval_chains < 2**15
+    return fused and small
 
 
 def build_layers(lattice: Lattice, config: Config) -> Layers:

@@ -29,7 +29,6 @@ class Stepper:
         self.lattice, self._ops = sampler.lattice, sampler.lattice.ops
         self._sampler, self._hmc = sampler, Hmc(sampler.lattice, jitter)
         self._metropolis = self._ops.compile(partial(metropolis, self.lattice))
-        self._observables = self._ops.compile(self.lattice.observables)
 
     def hmc(self, settings: HmcSettings) -> Propose:
         return partial(self._hmc.propose, settings)
@@ -44,7 +43,7 @@ class Stepper:
         return propose
 
     def observe(self, x: Array) -> Chains:
-        return Chains(x, self._to_host(self._observables(x) | self.lattice.flowed_observables(x)))
+        return Chains(x, self.lattice.measure(x))
 
     def step(
         self, propose: Propose, chains: Chains, beta: float, noise: Noise, flow: bool = True
@@ -60,7 +59,7 @@ class Stepper:
         self, chains: Chains, x: Array, record: Arrays, flow: bool
     ) -> tuple[Chains, Metrics]:
         """The chains at `x`, and their history row. Without `flow`, what needs it is NaN."""
-        fresh = self.observe(x).observed if flow else self._to_host(self._observables(x))
+        fresh = self.lattice.measure(x, flow)
         row = {
             name: fresh[name] if name in fresh else np.full_like(old, np.nan)
             for name, old in chains.observed.items()

@@ -66,13 +66,13 @@ class Ledger:
 
     def retire_stale_evaluation(self) -> None:
         """Rows measured before further training belong to another sampler, so they move aside."""
-        updates, path = self._trainer.model.updates, self.folder.history("eval")
+        updates, folder = self._trainer.model.updates, self.folder.history("eval").parent
         if self.stages["eval"].notes.get("updates") == updates:
             return
-        if self.stages["eval"].rows and path.exists():
-            names = (path.with_name(f"history-earlier-{n}.h5") for n in count(1))
-            with explained("move", path):
-                kept = path.rename(next(name for name in names if not name.exists()))
-            _log.info("eval: the weights have changed; the earlier history is now %s", kept.name)
+        if self.stages["eval"].rows and folder.exists():
+            names = (folder.with_name(f"eval-earlier-{n}") for n in count(1))
+            with explained("move", folder):
+                kept = folder.rename(next(name for name in names if not name.exists()))
+            _log.info("eval: the weights have changed; the earlier results are now in %s", kept)
         self.stages["eval"] = Progress(notes={"updates": updates})
         self.chains.pop("eval", None)

@@ -4,6 +4,8 @@ import logging
 import time
 from collections.abc import Callable
 
+import numpy as np
+
 from l2hmc.errors import Interrupted
 from l2hmc.experiment.chains import Chains, Stepper
 from l2hmc.experiment.display import Display
@@ -59,7 +61,9 @@ class Loop:
         x = lattice.links_from_numpy(ledger.chains[stage.name]) if progress.step else stage.start()
         chains = self._stepper.observe(x)
         if progress.step:  # the last flowed charge may be older than these links
-            chains.observed["intQ"][:] = progress.notes["intQ"]
+            chains.observed["intQ"] = np.array(
+                progress.notes["intQ"], chains.observed["intQ"].dtype
+            )
         stage.warm_up(chains)
         setup = time.perf_counter() - started
         progress.notes["setup_seconds"] = progress.notes.get("setup_seconds", 0.0) + setup
@@ -79,6 +83,7 @@ class Loop:
                     chains, row = stage.step(chains, progress.step)
                     if progress.step >= stage.first_timed:
                         progress.seconds += time.perf_counter() - started
+                    stage.export(chains, progress.step, ledger.folder)
                     progress.step += 1
                     if row:
                         history.append(row)

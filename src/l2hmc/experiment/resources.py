@@ -1,31 +1,20 @@
 """The memory that a run may use."""
 
 import math
-from contextlib import suppress
-from pathlib import Path
 
 import numpy as np
-import psutil
 
 from l2hmc.configs.schema import Config
 from l2hmc.errors import ConfigError
 from l2hmc.experiment.build import build_lattice, build_layers
 from l2hmc.ops.numpy import NumpyOps
+from l2hmc.storage.memory import memory_limit
 
-_CGROUP_LIMITS = ("/sys/fs/cgroup/memory.max", "/sys/fs/cgroup/memory/memory.limit_in_bytes")
 # Copies of the links that are alive at once: in a trajectory, and kept a layer for its gradient.
 _SAMPLING_COPIES = 24
 _TRAINING_COPIES = {"equivariant": 10, "dense": 80}
 _PORTABLE_COPIES = 60  # more, for the gathered neighbours of the portable SU(3) path
 _PARAMETER_COPIES = 10
-
-
-def _memory_limit() -> int:
-    limits = [psutil.virtual_memory().total]
-    for path in _CGROUP_LIMITS:
-        with suppress(OSError, ValueError):
-            limits.append(int(Path(path).read_text()))
-    return min(limits)
 
 
 def needed_bytes(config: Config) -> int:
@@ -52,7 +41,7 @@ def needed_bytes(config: Config) -> int:
 
 
 def check_memory(config: Config) -> None:
-    if (needed := needed_bytes(config)) > (limit := _memory_limit()):
+    if (needed := needed_bytes(config)) > (limit := memory_limit()):
         raise ConfigError(
             f"dynamics.latvolume={list(config.dynamics.latvolume)} with "
             f"dynamics.nchains={config.dynamics.nchains} and nchains={config.eval_chains} needs "

@@ -7,8 +7,10 @@ import numpy as np
 
 from l2hmc.dynamics.randomness import Noise
 from l2hmc.experiment.chains import SETTLING_TRAJECTORIES, Chains, Metrics, Propose
+from l2hmc.experiment.ensemble import save_configurations
 from l2hmc.experiment.trainer import Trainer
 from l2hmc.ops import Array
+from l2hmc.storage.folder import RunFolder
 from l2hmc.training.schedules import beta_of_era, era_and_epoch, learning_rate
 
 
@@ -37,11 +39,15 @@ class Stage(Protocol):
     def step(self, chains: Chains, index: int) -> tuple[Chains, Metrics | None]:
         """The next chains, and a row for the history if this step has one."""
 
+    def export(self, chains: Chains, index: int, folder: RunFolder) -> None:
+        """Writes the files of this step, off the clock."""
+        return None
+
 
 def settled_start(trainer: Trainer, beta: float, nchains: int, noise: Noise) -> Array:
     """Links near equilibrium, for chains that are not measured."""
     x = noise.links(trainer.config.start, beta, nchains)
-    for index in range(0 if trainer.config.start == "exact" else SETTLING_TRAJECTORIES):
+    for index in range(SETTLING_TRAJECTORIES if trainer.config.needs_settling else 0):
         x = trainer.stepper.settle(x, beta, noise.at("settle", index))
     return x
 
@@ -102,7 +108,7 @@ class Sampling(Stage):
         self.first_timed = trainer.config.steps.therm if x is None else 0
         self.name, self.total = name, self.first_timed + draws
         self.attrs = history_attrs(trainer) | {"beta": beta}
-        unsettled = trainer.config.start != "exact"
+        unsettled = trainer.config.needs_settling
         self._settling = min(SETTLING_TRAJECTORIES, self.first_timed // 2) if unsettled else 0
 
     def start(self) -> Array:
@@ -123,3 +129,9 @@ class Sampling(Stage):
         flow = draw % every == 0 and draw >= -every
         chains, metrics = stepper.step(self._propose, chains, self._beta, noise, flow)
         return chains, metrics if index >= self.first_timed else None
+
+    def export(self, chains: Chains, index: int, folder: RunFolder) -> None:
+        config, draw = self._trainer.config, index - self.first_timed
+        if config.save_gauge.every and draw >= 0 and draw % config.save_gauge.every == 0:
+            x = self._trainer.lattice.links_to_numpy(chains.x)
+            save_configurations(folder.gauge(self.name), config, x, draw)

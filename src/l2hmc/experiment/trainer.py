@@ -15,6 +15,7 @@ from l2hmc.dynamics.randomness import Noise
 from l2hmc.errors import ConfigError
 from l2hmc.experiment.build import build_lattice, build_layers
 from l2hmc.experiment.chains import Chains, Metrics, Propose, Stepper
+from l2hmc.experiment.ensemble import offer_start_file
 from l2hmc.experiment.model import LearnerClass, Model
 from l2hmc.ops import Array, Ops
 from l2hmc.training.schedules import learning_rate
@@ -29,7 +30,8 @@ def checked_array(
     if array.shape[1:] != shape or not array.size or array.dtype.kind not in kinds:
         raise ConfigError(
             f"{name} is {array.dtype} {list(array.shape)}, "
-            f"and must be {'complex' if 'c' in kinds else 'real'} [chain, {', '.join(map(str, shape))}]"
+            f"and must be {'complex' if 'c' in kinds else 'real'} "
+            f"[chain, {', '.join(map(str, shape))}]"
         )
     return array
 
@@ -53,6 +55,7 @@ class Trainer:
         assert config.seed is not None
         self.config, self._placement = config, placement
         self.lattice = build_lattice(ops, config)
+        offer_start_file(self.lattice, config)
         self.noise = Noise(self.lattice, config.rng == "portable", (config.seed,))
         layers = build_layers(self.lattice, config)
         self.sampler = LearnedSampler(self.lattice, layers, config.dynamics)

@@ -81,8 +81,8 @@ class _Writer:
         lines += ["br label %row", "row:", "%i = phi i64 [0, %entry], [%next, %row]"]
         for column in range(columns):
             lines += [
-                f"%cellat{column} = getelementptr [{columns} x i32], ptr %word1, i64 %i, i64 {column}",
-                f"%cell{column} = load i32, ptr %cellat{column}",
+                f"%c{column} = getelementptr [{columns} x i32], ptr %word1, i64 %i, i64 {column}",
+                f"%cell{column} = load i32, ptr %c{column}",
                 f"%entry{column} = lshr i32 %cell{column}, {MASK_BITS}",
                 f"%mask{column} = and i32 %cell{column}, {2**MASK_BITS - 1}",
             ]

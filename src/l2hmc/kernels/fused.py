@@ -1,7 +1,9 @@
 """Stencils as compiled vector code on the CPU, with generated adjoints."""
 
+import ctypes
 import math
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager
 from functools import cache
 
 import numpy as np
@@ -11,14 +13,24 @@ from l2hmc.kernels.jit import compile_kernel, vector_bytes
 from l2hmc.kernels.runner import Call, run
 from l2hmc.kernels.stencil import Engine, Pattern, Stencil
 from l2hmc.ops import Array, Ops
+from l2hmc.ops.numpy import NumpyOps
 
 _ALIGNMENT = 64
+_M_TRIM_THRESHOLD, _M_MMAP_THRESHOLD = -1, -3
 Fields = Sequence[np.ndarray]
 
 
 @cache
 def _kernel(variant: Variant) -> int:
     return compile_kernel(kernel_source(variant))
+
+
+@cache
+def _keep_freed_memory() -> None:
+    """glibc hands each freed field back to the system, and faulting it in again costs a fifth."""
+    if mallopt := getattr(ctypes.CDLL(None), "mallopt", None):
+        mallopt(_M_MMAP_THRESHOLD, 2**25)
+        mallopt(_M_TRIM_THRESHOLD, 2**27)
 
 
 def native_lanes(dtype: str) -> int:
@@ -28,6 +40,8 @@ def native_lanes(dtype: str) -> int:
 class FusedEngine(Engine):
     def __init__(self, ops: Ops, dtype: str, lanes: int, threads: int) -> None:
         self.ops, self.dtype, self.lanes, self._threads = ops, dtype, lanes, threads
+        self._waiting: list[Call] | None = None
+        _keep_freed_memory()
 
     def array(self, shape: tuple[int, ...], fill: np.ndarray | float | None = None) -> np.ndarray:
         """On a cache line's boundary, so that no vector straddles two."""
@@ -58,7 +72,22 @@ class FusedEngine(Engine):
         return Call(_kernel(variant), pattern, fields)
 
     def run(self, calls: Sequence[Call], chains: int) -> None:
-        run(calls, chains, self._threads)
+        if self._waiting is None:
+            run(calls, chains, self._threads)
+        else:
+            self._waiting += calls
+
+    @contextmanager
+    def batch(self) -> Iterator[None]:
+        """Small calls are worth a second thread only when they go together."""
+        waiting: list[Call] = []
+        self._waiting = waiting if isinstance(self.ops, NumpyOps) else None
+        try:
+            yield
+        finally:
+            self._waiting = None
+        if waiting:
+            self.run(waiting, len(waiting[0].fields[0]))
 
     def apply(
         self, stencil: Stencil, pattern: Pattern, fields: Sequence[Array], params: Array | None

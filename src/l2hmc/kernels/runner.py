@@ -1,6 +1,7 @@
 """Runs a list of kernel calls on several threads, in one trip out of Python for each."""
 
 import ctypes
+import os
 from collections.abc import Callable, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from functools import cache
@@ -13,7 +14,7 @@ from l2hmc.kernels.jit import compile_kernel
 from l2hmc.kernels.stencil import Pattern
 
 # Less work than this, in table rows a thread, is done before another thread wakes up.
-_ROWS_WORTH_A_THREAD = 4000
+_ROWS_WORTH_A_THREAD = 2500
 
 _RUN = f"""
 define void @kernel(ptr %calls, i64 %count) {{
@@ -57,6 +58,10 @@ class Call(NamedTuple):
     kernel: int
     pattern: Pattern
     fields: Sequence[np.ndarray]  # a leading axis of 1 is shared by all chains
+
+
+def available_cores() -> int:
+    return len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count() or 1
 
 
 @cache

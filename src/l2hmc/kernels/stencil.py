@@ -4,6 +4,7 @@ A field is [chain, entry, component, lane]. The lanes are sub-lattices of one ch
 """
 
 from collections.abc import Callable, Sequence
+from contextlib import AbstractContextManager, nullcontext
 from dataclasses import dataclass
 from typing import NamedTuple, Protocol
 
@@ -45,6 +46,10 @@ class Pattern:
 
 class Engine(Protocol):
     lanes: int
+
+    def batch(self) -> AbstractContextManager:
+        """Within it, results on NumPy may be passed on to `apply`, but not yet be read."""
+        return nullcontext()
 
     def apply(
         self, stencil: Stencil, pattern: Pattern, fields: Sequence[Array], params: Array | None

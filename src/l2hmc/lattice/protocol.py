@@ -5,7 +5,7 @@ from typing import Protocol
 
 import numpy as np
 
-from l2hmc.ops import Array, Arrays, Ops
+from l2hmc.ops import Array, Ops
 
 
 class Lattice(Protocol):
@@ -28,7 +28,7 @@ class Lattice(Protocol):
     starts: dict[str, Callable[[np.random.Generator, float], np.ndarray]]
     # (x, v, drifts, kicks, profiles) -> (x, v): a faster way through a whole `Splitting` schedule.
     integrate: Callable[..., tuple[Array, Array]] | None = None
-    flow_times: np.ndarray | None = None  # at which `flowed_observables` measures
+    flow_times: np.ndarray | None = None  # at which `measure` follows the flow
 
     def links_from_numpy(self, x: np.ndarray) -> Array: ...
 
@@ -70,12 +70,11 @@ class Lattice(Protocol):
     def stable_step(self, beta: float) -> float:
         """About the largest step at which leapfrog is stable."""
 
-    def observables(self, x: Array) -> Arrays:
-        """At least `plaqs`, `sinQ` and `p4x4` per chain, and `intQ` if it needs no flow."""
+    def measure(self, x: Array, flow: bool = True) -> dict[str, np.ndarray]:
+        """At least `plaqs`, `intQ`, `sinQ` and `p4x4` per chain; `flow_*` are [flow time, chain].
 
-    def flowed_observables(self, x: Array) -> Arrays:
-        """The costly ones. Those named `flow_*` are [flow time, chain]."""
-        return {}
+        Without `flow`, those that need the Wilson flow are left out.
+        """
 
     def loss_charge(self, x: Array, smooth: bool) -> Array:
         """A differentiable charge per chain: `sinQ`, or one that follows `intQ` more closely."""

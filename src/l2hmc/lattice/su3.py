@@ -9,13 +9,14 @@ import numpy as np
 from l2hmc.group import su3
 from l2hmc.kernels.fused import FusedEngine, native_lanes
 from l2hmc.kernels.portable import PortableEngine
-from l2hmc.kernels.stencil import Engine, Pattern
+from l2hmc.kernels.stencil import Engine, Pattern, Stencil
 from l2hmc.lattice import su3_stencils as stencils
 from l2hmc.lattice.flow import FLOW_STEP_ROWS, flow_times
 from l2hmc.lattice.geometry import Geometry
 from l2hmc.lattice.protocol import Lattice
 from l2hmc.lattice.su3_trajectory import Kick, fused_trajectory
 from l2hmc.ops import Array, Arrays, Ops
+from l2hmc.ops.numpy import NumpyOps
 
 # The loss's smooth charge is the clover charge after this much flow.
 _SMOOTHING_STEPS, _SMOOTHING_STEP = 3, 0.1
@@ -60,11 +61,19 @@ class SU3Lattice(Lattice):
         if threads:
             self._engine = FusedEngine(self.ops, dtype, self._lanes, threads)
             self.integrate = self._integrate
+        # Measuring needs no gradient, and between the kernels NumPy has less overhead.
+        self._on_numpy: SU3Lattice | None = None
+        if threads and not isinstance(ops, NumpyOps):
+            self._on_numpy = SU3Lattice(NumpyOps(), shape, dtype, c1, flow, threads, most_lanes)
+            self._on_numpy._patterns = self._patterns
 
     def _pattern(self, make: Callable[..., Pattern], *arguments: int) -> Pattern:
         if (make, arguments) not in self._patterns:
             self._patterns[make, arguments] = make(self._geometry, *arguments)
         return self._patterns[make, arguments]
+
+    def _apply(self, stencil: Stencil, fields: list[Array], *pattern: Any) -> Array:
+        return self._engine.apply(stencil, self._pattern(*pattern), fields, None)
 
     def _pack(self, field: np.ndarray) -> Array:
         """From [chain, direction, site, component]."""
@@ -111,8 +120,7 @@ class SU3Lattice(Lattice):
 
     def _traces(self, x: Array, size: int = 4, stride: int = 1) -> Array:
         """Re tr / 3 of every loop."""
-        pattern = self._pattern(stencils.trace_pattern, size, stride)
-        return self._engine.apply(stencils.TRACE[size], pattern, [x], None)
+        return self._apply(stencils.TRACE[size], [x], stencils.trace_pattern, size, stride)
 
     def action(self, x: Array) -> Array:
         """Counted from the unit field, which keeps the sums small."""
@@ -168,59 +176,61 @@ class SU3Lattice(Lattice):
         raise NotImplementedError("SU(3) links are never scaled")
 
     def project(self, x: Array) -> Array:
-        pattern = self._pattern(stencils.link_pattern, 1)
-        return self._engine.apply(stencils.REUNITARISE, pattern, [x], None)
+        return self._apply(stencils.REUNITARISE, [x], stencils.link_pattern, 1)
 
     def stable_step(self, beta: float) -> float:
         return 2 / math.sqrt(8 / 3 * max(beta, 0.5) * (1 + 8 * abs(self._c1)))
 
-    def clover(self, x: Array) -> tuple[Array, Array]:
-        """The energy density E and the charge Q, per chain."""
-        field = self._engine.apply(
-            stencils.CLOVER, self._pattern(stencils.clover_pattern), [x], None
-        )
-        planes = self.ops.reshape(field, (x.shape[0], self._blocks, 6, -1))
-        tx, ty, tz, xy, xz, yz = self.ops.unstack(planes, 2)
-        energy = self.chain_sum(field * field) / (2 * math.prod(self.shape))
-        return energy, self.chain_sum(xz * ty - xy * tz - tx * yz) / (8 * math.pi**2)
+    def _densities(self, x: Array) -> Array:
+        field = self._apply(stencils.CLOVER, [x], stencils.clover_pattern)
+        return self._apply(stencils.DENSITIES, [field], stencils.density_pattern)
 
-    def plaquette(self, x: Array) -> Array:
-        return self._chain_mean(self._traces(x))
+    def _energy_and_charge(self, densities: Array) -> tuple[Array, Array]:
+        return self._chain_mean(densities[:, :, 0]), self.chain_sum(densities[:, :, 1])
 
     def observables(self, x: Array) -> Arrays:
         lines = polyakov = x
-        for length in (1, 2):
-            pattern = self._pattern(stencils.doubling_pattern, length)
-            lines = self._engine.apply(stencils.PRODUCT, pattern, [lines, lines], None)
-        for time in range(1, self.shape[0]):
-            pattern = self._pattern(stencils.polyakov_pattern, time)
-            polyakov = self._engine.apply(stencils.PRODUCT, pattern, [polyakov, x], None)
+        with self._engine.batch():
+            plaquettes, densities = self._traces(x), self._densities(x)
+            for length in (1, 2):
+                lines = self._apply(
+                    stencils.PRODUCT, [lines] * 2, stencils.doubling_pattern, length
+                )
+            loops = self._traces(lines, stride=4)
+            for t in range(1, self.shape[0]):
+                polyakov = self._apply(
+                    stencils.PRODUCT, [polyakov, x], stencils.polyakov_pattern, t
+                )
+        energy, charge = self._energy_and_charge(densities)
         return {
-            "plaqs": self.plaquette(x),
-            "sinQ": self.clover(x)[1],
-            "p4x4": self._chain_mean(self._traces(lines, stride=4)),
+            "plaqs": self._chain_mean(plaquettes),
+            "sinQ": charge,
+            "unflowed_E": energy,
+            "p4x4": self._chain_mean(loops),
             "polyakov_re": self._chain_mean(polyakov[:, :, 0::8]),
             "polyakov_im": self._chain_mean(polyakov[:, :, 1::8]),
         }
 
-    def flowed_observables(self, x: Array) -> Arrays:
-        curve = [self.clover(x)]
-        for size in self._flow_steps:
-            x = self.flow_step(x, size)
-            curve.append(self.clover(x))
-        energy, charge = zip(*curve, strict=True)
-        return {
-            "intQ": self.ops.floor(charge[-1] + 0.5),
-            "Q": charge[-1],
-            "E": energy[-1],
-            "flow_Q": self.ops.stack(charge),
-            "flow_E": self.ops.stack(energy),
-        }
+    def measure(self, x: Array, flow: bool = True) -> dict[str, np.ndarray]:
+        if self._on_numpy:
+            return self._on_numpy.measure(self.ops.to_numpy(x), flow)
+        found = self.observables(x)
+        if flow:
+            curve = [(found["unflowed_E"], found["sinQ"])]
+            for size in self._flow_steps:
+                x = self.flow_step(x, size)
+                with self._engine.batch():
+                    densities = self._densities(x)
+                curve.append(self._energy_and_charge(densities))
+            energy, charge = (self.ops.stack(values) for values in zip(*curve, strict=True))
+            found |= {"intQ": self.ops.floor(charge[-1] + 0.5), "Q": charge[-1], "E": energy[-1]}
+            found |= {"flow_Q": charge, "flow_E": energy}
+        return {name: self.ops.to_numpy(a) for name, a in found.items()}
 
     def loss_charge(self, x: Array, smooth: bool) -> Array:
         for _ in range(_SMOOTHING_STEPS if smooth else 0):
             x = self.flow_step(x, _SMOOTHING_STEP)
-        return self.clover(x)[1]
+        return self._energy_and_charge(self._densities(x))[1]
 
     def plaquette_distance(self, x: Array, y: Array) -> Array:
         return self._chain_mean((self._traces(y) - self._traces(x)) ** 2)

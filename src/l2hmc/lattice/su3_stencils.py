@@ -63,6 +63,17 @@ def _leaves(arithmetic: Arithmetic, links: list[Scalars], _: Scalars) -> list[Sc
     return [[0.25 * part for part in su3.algebra_part(loop(corner))] for corner in range(4)]
 
 
+def _densities(_arithmetic: Arithmetic, field: list[Scalars], _: Scalars) -> list[Scalars]:
+    """E and Q at a site, from the clover field in each plane."""
+
+    def dot(first: Scalars, second: Scalars) -> su3.Scalar:
+        return sum(a * b for a, b in zip(first, second, strict=True))
+
+    tx, ty, tz, xy, xz, yz = field
+    charge = (dot(xz, ty) - dot(xy, tz) - dot(tx, yz)) * (1 / (8 * np.pi**2))
+    return [[0.5 * sum(dot(plane, plane) for plane in field), charge]]
+
+
 def _drift(arithmetic: Arithmetic, inputs: list[Scalars], step: Scalars) -> list[Scalars]:
     link, momentum = inputs
     return [arithmetic.product(su3.exp(arithmetic, momentum, step[0]), link)]
@@ -80,6 +91,7 @@ def _reunitarise(arithmetic: Arithmetic, inputs: list[Scalars], _: Scalars) -> l
 TRACE = {size: Stencil(_trace, (0,) * size, (18,), 1) for size in (4, 6)}
 FORCE = {size: Stencil(_force, (0,) * size, (18,), 8) for size in (4, 6)}
 CLOVER = Stencil(_leaves, (0,) * 4, (18,), 8)
+DENSITIES = Stencil(_densities, (0,) * 6, (8,), 2)
 DRIFT = Stencil(_drift, (0, 1), (18, 8), 18)
 PRODUCT = Stencil(_product, (0, 1), (18, 18), 18)
 REUNITARISE = Stencil(_reunitarise, (0,), (18,), 18)
@@ -122,6 +134,10 @@ def clover_pattern(geometry: Geometry) -> Pattern:
         for plane, ((mu, nu), loop) in enumerate(zip(PLANES, _loop_places(4), strict=True))
     ]
     return geometry.pattern(terms, 4)
+
+
+def density_pattern(geometry: Geometry) -> Pattern:
+    return geometry.pattern([[*(Place(_HERE, n, 6) for n in range(6)), Place(_HERE, 0, 1)]], 1)
 
 
 def link_pattern(geometry: Geometry, inputs: int) -> Pattern:

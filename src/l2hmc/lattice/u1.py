@@ -24,6 +24,7 @@ class U1Lattice(Lattice):
         self.ops, self.shape, self.dtype = ops, shape, dtype
         self.link_shape = self.momentum_shape = (2, *shape)
         self.link_reals = 2 * math.prod(shape)
+        self._compiled_observables = ops.compile(self._observables)
         self.starts = {
             "cold": lambda rng, beta: np.zeros(self.link_shape),
             "hot": lambda rng, beta: rng.uniform(-np.pi, np.pi, self.link_shape),
@@ -89,7 +90,10 @@ class U1Lattice(Lattice):
     def stable_step(self, beta: float) -> float:
         return 2 / math.sqrt(8 * max(beta, 0.5))
 
-    def observables(self, x: Array) -> Arrays:
+    def measure(self, x: Array, flow: bool = True) -> dict[str, np.ndarray]:
+        return {name: self.ops.to_numpy(a) for name, a in self._compiled_observables(x).items()}
+
+    def _observables(self, x: Array) -> Arrays:
         ops = self.ops
         angle = loop = self._plaquettes(x)
         for axis in (0, 1):

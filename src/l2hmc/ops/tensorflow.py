@@ -36,7 +36,7 @@ class TensorFlowOps(Ops):
         return tf.constant(np.array(values, dtype=dtype, order="C"))
 
     def to_numpy(self, a: Array) -> np.ndarray:
-        return np.asarray(a.numpy())
+        return _view(tf.convert_to_tensor(a))
 
     def astype(self, a: Array, dtype: str) -> Array:
         return tf.cast(a, dtype)
@@ -130,7 +130,22 @@ class TensorFlowOps(Ops):
         return run
 
 
+def _view(tensor: Array) -> np.ndarray:
+    """`numpy()` would copy."""
+    return np.asarray(memoryview(tensor))
+
+
+def _adopt(array: np.ndarray) -> Array:
+    """Without a copy where the array is aligned as TensorFlow needs."""
+    if array.flags.c_contiguous and array.ctypes.data % 64 == 0:
+        return tf.experimental.dlpack.from_dlpack(array.__dlpack__())
+    return tf.constant(array)
+
+
 def _call_host(function: Host, inputs: Sequence[Array], shapes: Sequence[Any]) -> list[Array]:
+    if tf.executing_eagerly():
+        results = function([_view(a) for a in inputs])
+        return [_adopt(result) for result in results]
     types = [inputs[0].dtype] * len(shapes)
     outputs = tf.numpy_function(
         lambda *arrays: list(function(arrays)), inputs, types, stateful=False

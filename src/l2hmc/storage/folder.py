@@ -27,6 +27,9 @@ class RunFolder:
     def history(self, stage: str) -> Path:
         return self.path / stage / "history.h5"
 
+    def gauge(self, stage: str) -> Path:
+        return self.path / stage / "gauge"
+
     def results(self) -> list[Path]:
         """The files here that a new run would overwrite."""
         files = [self.checkpoint, self.config, self.summary, *map(self.history, STAGES)]

@@ -4,6 +4,7 @@ import torch
 
 from l2hmc.errors import ConfigError
 from l2hmc.experiment.base import BaseExperiment
+from l2hmc.experiment.build import kernels_dominate
 from l2hmc.experiment.pytorch.learner import TorchLearner
 from l2hmc.ops import Ops
 from l2hmc.ops.pytorch import TorchOps
@@ -13,7 +14,8 @@ class Experiment(BaseExperiment):
     _learner_class = TorchLearner
 
     def _start_framework(self, threads: int) -> Ops:
-        torch.set_num_threads(threads)
+        # Idle OpenMP threads spin, on the very cores that the kernels need.
+        torch.set_num_threads(1 if kernels_dominate(self.config) else threads)
         name = (self.config.device or ("cuda" if torch.cuda.is_available() else "cpu")).lower()
         try:
             device = torch.empty(0, dtype=torch.float64, device=name.replace("gpu", "cuda")).device

@@ -8,6 +8,7 @@ import tensorflow as tf
 
 from l2hmc.errors import ConfigError
 from l2hmc.experiment.base import BaseExperiment
+from l2hmc.experiment.build import kernels_dominate
 from l2hmc.experiment.tensorflow.learner import TensorFlowLearner
 from l2hmc.ops import Ops
 from l2hmc.ops.tensorflow import TensorFlowOps
@@ -23,7 +24,8 @@ class Experiment(BaseExperiment):
 
     def _start_framework(self, threads: int) -> Ops:
         sites = math.prod(self.config.dynamics.latvolume) * self.config.eval_chains
-        within, between = (threads, 1) if sites >= _SITES_WORTH_SPLITTING else (1, threads)
+        split = sites >= _SITES_WORTH_SPLITTING or kernels_dominate(self.config)
+        within, between = (threads, threads) if split else (1, threads)
         try:
             tf.config.threading.set_intra_op_parallelism_threads(within)
             tf.config.threading.set_inter_op_parallelism_threads(between)

@@ -1,0 +1,81 @@
+"""Verify and measure gauge files."""
+
+import argparse
+import json
+import sys
+from typing import Any
+
+from rich import box
+from rich.console import Console
+from rich.progress import track
+from rich.table import Column, Table
+from rich.text import Text
+
+from l2hmc.cli.arguments import file_parser, read_with_notices
+from l2hmc.errors import L2hmcError, StorageError
+from l2hmc.lattice.metrics import checked_flow, lattice_for
+from l2hmc.storage.gauge.field import Refusal, check_memory
+
+_COLUMNS = ("plaqs", "link_trace", "p4x4", "E", "Q")
+_BYTES_A_NUMBER = 8 * 16  # eight double-precision copies of the links
+
+
+def main(arguments: list[str]) -> None:
+    parser = file_parser("measure", __doc__)
+    parser.add_argument("files", nargs="+", metavar="FILE")
+    parser.add_argument("--flow-time", type=float, default=0.0, metavar="T", help="for E and Q")
+    parser.add_argument("--flow-step", type=float, default=0.02, metavar="H", help="default 0.02")
+    parser.add_argument("--json", action="store_true", help="print a list, one object a good file")
+    options = parser.parse_intermixed_args(arguments)
+    checked_flow(options.flow_time, options.flow_step)
+
+    results, errors = [], Console(stderr=True)
+    quiet = len(options.files) == 1 or not errors.is_terminal
+    for path in track(options.files, "measuring", console=errors, disable=quiet, transient=True):
+        try:
+            results.append(_measure(path, options))
+        except L2hmcError as error:
+            print(f"l2hmc: {error}", file=sys.stderr)
+    if options.json:
+        print(json.dumps(results, indent=2, allow_nan=False))
+    elif results:
+        _print_table(results, options.flow_time)
+    if len(results) < len(options.files):
+        sys.exit(1)
+
+
+def _measure(path: str, options: argparse.Namespace) -> dict[str, Any]:
+    stored = read_with_notices(path, options.latvolume)
+    lattice = lattice_for(stored.links[None], options.flow_time, options.flow_step)
+    try:
+        check_memory(stored.links.size * _BYTES_A_NUMBER)
+        if options.flow_time and lattice.flow_times is None:
+            raise Refusal("it holds U(1), which has no Wilson flow here: leave --flow-time out")
+    except Refusal as refusal:
+        raise StorageError(f"{path}: {refusal}") from None
+    x = lattice.links_from_numpy(stored.links[None])
+    found = lattice.measure(x)
+    numbers = {name: float(value[0]) for name, value in found.items() if value.ndim == 1}
+    described = {"file": path, "format": stored.format, "latvolume": list(stored.latvolume)}
+    return (
+        described
+        | stored.metadata
+        | {
+            "link_trace": stored.link_trace,
+            "flow_time": options.flow_time,
+            "E": None,
+            "Q": numbers["intQ"],
+            **numbers,
+        }
+    )
+
+
+def _print_table(results: list[dict[str, Any]], flow_time: float) -> None:
+    labels = [f"{name}(t={flow_time:g})" if name in ("E", "Q") else name for name in _COLUMNS]
+    numbers = (Column(label, justify="right") for label in labels)
+    table = Table("file", "latvolume", *numbers, box=box.SIMPLE_HEAD, show_edge=False)
+    for result in results:
+        name = result["file"].encode(errors="backslashreplace").decode()
+        cells = ["" if result[key] is None else f"{result[key]:.8f}" for key in _COLUMNS]
+        table.add_row(Text(name), "x".join(map(str, result["latvolume"])), *cells)
+    Console(width=10_000).print(table)  # so that no digit is ever cut

@@ -1,0 +1,1 @@
+"""Gauge-file formats, one a module. Each reads and writes one time slice at a time."""

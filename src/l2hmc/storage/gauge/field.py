@@ -1,0 +1,134 @@
+"""What every format reads into, and the checks on it."""
+
+import math
+from dataclasses import dataclass, field
+from itertools import combinations
+from typing import Any
+
+import numpy as np
+
+from l2hmc.storage.memory import memory_limit
+
+MAX_EXTENT = 4096
+# Loose enough for single-precision links that were stored again in double precision.
+_UNITARITY_TOLERANCE = 1e-4
+# The header entries that are written, and kept by a conversion.
+METADATA: dict[str, Any] = {"action": str, "beta": float, "c1": float, "trajectory": int}
+
+
+class Refusal(ValueError):
+    """Why a file cannot be used. Whoever knows its name adds that."""
+
+
+@dataclass
+class GaugeField:
+    """One configuration: complex [4, T, X, Y, Z, 3, 3] or real [2, T, X], as precise as stored."""
+
+    links: np.ndarray
+    format: str
+    metadata: dict[str, Any] = field(default_factory=dict)
+    notices: list[str] = field(default_factory=list)
+    plaqs: float = math.nan
+    link_trace: float = math.nan
+    # What the header says of `plaqs` and `link_trace`, each with a tolerance.
+    _claims: dict[str, tuple[float, float]] = field(default_factory=dict, repr=False)
+    _checksummed: bool = field(default=True, repr=False)
+
+    @property
+    def latvolume(self) -> tuple[int, ...]:
+        return self.links.shape[1 : 1 + len(self.links)]
+
+
+def typed_metadata(entries: dict[str, Any]) -> dict[str, Any]:
+    """Other writers put anything in these entries, and none is needed to read the links."""
+    metadata = {}
+    for name, kind in METADATA.items():
+        try:
+            metadata[name] = kind(entries[name])
+        except (KeyError, ValueError, TypeError):
+            continue
+    return {k: v for k, v in metadata.items() if not isinstance(v, float) or math.isfinite(v)}
+
+
+def check_size(latvolume: tuple[int, ...], site_bytes: int, found: int) -> None:
+    """Before anything is allocated."""
+    if not all(1 <= extent <= MAX_EXTENT for extent in latvolume):
+        raise Refusal(f"its extents {list(latvolume)} are not all between 1 and {MAX_EXTENT}")
+    expected = math.prod(latvolume) * site_bytes
+    if found != expected:
+        cause = "it is truncated, or its header is wrong" if found < expected else "it is too long"
+        raise Refusal(f"{cause}: expected {expected} bytes of links, found {found}")
+
+
+def check_memory(needed: int) -> None:
+    if needed > (limit := memory_limit()):
+        raise Refusal(
+            f"it needs {needed / 1e9:.3g} GB of memory, and there are {limit / 1e9:.3g} GB"
+        )
+
+
+def unitarity_defect(matrices: np.ndarray) -> np.ndarray:
+    """How far each [..., rows, 3] is from rows of an SU(3) matrix; infinite if it is not finite."""
+    with np.errstate(all="ignore"):
+        rows = matrices.astype(np.complex128)
+        gram = rows @ rows.conj().swapaxes(-1, -2) - np.eye(rows.shape[-2])
+        defect = abs(gram).max((-1, -2))
+        if rows.shape[-2] == 3:
+            determinant = (np.cross(rows[..., 0, :], rows[..., 1, :]) * rows[..., 2, :]).sum(-1)
+            defect = np.maximum(defect, abs(determinant - 1))
+    return np.nan_to_num(defect, nan=np.inf)
+
+
+def verify(stored: GaugeField) -> GaugeField:
+    """Fills in `plaqs` and `link_trace`, once the links are in the group and match the header."""
+    links = stored.links
+    if links.ndim == 3 and len(links) == 2 and links.dtype.kind == "f" and links.size:
+        if not np.isfinite(links).all():
+            raise Refusal("its links are not all finite")
+        x0, x1 = links.astype(np.float64)
+        stored.plaqs = float(np.cos(x0 + np.roll(x1, -1, 0) - np.roll(x0, -1, 1) - x1).mean())
+        stored.link_trace = float(np.cos([x0, x1]).mean())
+    elif links.shape[:1] + links.shape[5:] == (4, 3, 3) and links.dtype.kind == "c" and links.size:
+        _check_unitary(links, stored._checksummed)
+        stored.plaqs = float(np.mean([_slice_plaquette(links, t) for t in range(links.shape[1])]))
+        stored.link_trace = float(np.einsum("...ii->...i", links).real.mean(dtype=np.float64))
+    else:
+        raise Refusal(
+            "links are complex [4, T, X, Y, Z, 3, 3] or real [2, T, X], "
+            f"not {links.dtype} {list(links.shape)}"
+        )
+    for name, (claimed, tolerance) in stored._claims.items():
+        if not abs(claimed - (found := getattr(stored, name))) <= tolerance:
+            label = {"plaqs": "plaquette", "link_trace": "link trace"}[name]
+            raise Refusal(
+                f"its header gives the {label} {claimed:.12g}, and its links {found:.12g}"
+            )
+    return stored
+
+
+def _check_unitary(links: np.ndarray, checksummed: bool) -> None:
+    worst, place, sharp = 0.0, (0, 0), 0
+    for mu, t in np.ndindex(links.shape[:2]):
+        defect = unitarity_defect(links[mu, t])
+        sharp += int(np.count_nonzero((defect > 0) & (defect < 1e-13)))
+        if defect.max() > worst:
+            worst, place = defect.max(), (mu, t)
+    # With no checksum, one link far worse than all its double-precision fellows betrays damage.
+    strict = not checksummed and sharp > 0.9 * links.size / 9
+    if worst > (1e-11 if strict else _UNITARITY_TOLERANCE):
+        raise Refusal(
+            f"its links are not unitary with determinant 1: one in direction {place[0]} "
+            f"of time slice {place[1]} is off by {worst:.2g}"
+        )
+
+
+def _slice_plaquette(links: np.ndarray, t: int) -> float:
+    """Plain NumPy on one time slice: a check must not need the whole field in double precision."""
+
+    def link(mu: int, ahead: int | None = None) -> np.ndarray:
+        found = links[mu, (t + (ahead == 0)) % links.shape[1]].astype(np.complex128)
+        return np.roll(found, -1, ahead - 1) if ahead else found
+
+    planes = combinations(range(4), 2)
+    total = sum(np.vdot(link(nu) @ link(mu, nu), link(mu) @ link(nu, mu)) for mu, nu in planes)
+    return float(total.real) / (2 * links[0, 0].size)

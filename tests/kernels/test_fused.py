@@ -1,0 +1,78 @@
+"""The portable path is the kernels' oracle."""
+
+import pytest
+import torch
+from numpy.testing import assert_allclose
+
+from l2hmc.kernels import jit, runner
+from l2hmc.lattice.su3 import SU3Lattice
+from l2hmc.ops.numpy import NumpyOps
+from l2hmc.ops.pytorch import TorchOps
+from support import su3_point
+
+
+def results(ops, shape, chains, dtype="float64", **engine):
+    """Everything that the engines compute, and in PyTorch its gradients."""
+    lattice = SU3Lattice(ops, shape, dtype, c1=-0.3, flow=(0.1, 0.1), **engine)
+    x, v = su3_point(chains, shape)
+    x, v = lattice.links_from_numpy(x), lattice.momenta_from_numpy(v)
+    rows = [[0, 0.2, -0.1], [0.3, 0.5, 0.2], [[1, 0.3], [0.8, -0.4], [1.1, 0.2]]]
+    inputs = [x, v, *(ops.asarray(row, dtype) for row in rows)]
+    if differentiate := isinstance(ops, TorchOps):
+        inputs = [a.requires_grad_() for a in inputs]
+    y, w = lattice._integrate(*inputs)
+    force = lattice.force(lattice.drift(y, w), inputs[3][0], inputs[4][1])
+    found = lattice.measure(y) | {"S": ops.to_numpy(lattice.action(y))}
+    found |= {"x": lattice.links_to_numpy(lattice.project(y)), "F": lattice.momenta_to_numpy(force)}
+    if differentiate:
+        scalar = lattice.action(y) + lattice.chain_sum(force * w) + lattice.loss_charge(y, False)
+        x_bar, v_bar, *others = torch.autograd.grad(scalar.sum(), inputs)
+        found |= {"dx": lattice.links_to_numpy(x_bar), "dv": lattice.momenta_to_numpy(v_bar)}
+        found |= dict(enumerate(others))
+    return found
+
+
+def assert_close(found, expected, tolerance):
+    for name, value in expected.items():
+        assert_allclose(found[name], value, rtol=tolerance, atol=tolerance, err_msg=name)
+
+
+@pytest.mark.parametrize(("shape", "chains"), [((4, 2, 6, 4), 1), ((3, 2, 5, 4), 3)])
+def test_kernels_and_their_gradients_equal_the_portable_path(shape, chains):
+    expected = results(TorchOps(), shape, chains, threads=None)
+    assert_close(results(TorchOps(), shape, chains, threads=1), expected, 1e-10)
+
+
+@pytest.mark.parametrize(
+    ("shape", "lanes", "dtype"),
+    [((3, 3, 3, 3), 4, "float64"), ((4, 2, 3, 2), 8, "float64"), ((4, 2, 2, 2), 16, "float32")],
+)
+def test_any_vector_width_works_on_any_processor(shape, lanes, dtype):
+    found = results(NumpyOps(), shape, 2, dtype, most_lanes=lanes)
+    tolerance = 1e-11 if dtype == "float64" else 1e-4
+    assert_close(found, results(NumpyOps(), shape, 2, threads=None), tolerance)
+
+
+@pytest.mark.parametrize(("chains", "threads"), [(1, 2), (4, 2), (5, 3)])
+def test_threads_change_no_bit(monkeypatch, chains, threads):
+    monkeypatch.setattr(runner, "_ROWS_WORTH_A_THREAD", 1)
+    alone, shared = (results(TorchOps(), (7, 2, 4, 4), chains, threads=n) for n in (1, threads))
+    assert_close(shared, alone, 0)
+
+
+def test_one_chain_fills_the_lanes():
+    lattice = SU3Lattice(NumpyOps(), (4, 4, 4, 4), "float64")
+    assert lattice.draw_momenta(0, 1).shape[-1] == jit.vector_bytes() // 8
+
+
+def test_machine_code_is_cached_and_a_damaged_cache_is_rebuilt(tmp_path, monkeypatch):
+    monkeypatch.setenv("L2HMC_CACHE", str(tmp_path))
+    source = "define i32 @kernel() { ret i32 7 }"
+    jit.compile_kernel(source)
+    (path,) = tmp_path.iterdir()
+    whole, written = path.read_bytes(), path.stat().st_ino
+    assert jit.compile_kernel(source) and path.stat().st_ino == written
+    path.write_bytes(whole[:-9])
+    assert jit.compile_kernel(source) and path.read_bytes() == whole
+    monkeypatch.setenv("L2HMC_CACHE", str(path / "not a folder"))
+    assert jit.compile_kernel(source)

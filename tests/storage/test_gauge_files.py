@@ -1,0 +1,209 @@
+import json
+import re
+import struct
+import tracemalloc
+from pathlib import Path
+
+import numpy as np
+import pytest
+from hypothesis import given, settings
+from hypothesis import strategies as st
+from numpy.testing import assert_allclose
+
+from l2hmc.errors import ConfigError, StorageError
+from l2hmc.gauge import read_gauge, write_gauge
+from l2hmc.lattice import measure
+from support import GAUGE_FILES, needs_gauge_files, phase_point, su3_point
+
+LINKS = su3_point(1, (5, 2, 3, 4))[0][0]
+METADATA = {"action": "wilson <&>", "beta": 5.7, "c1": 0.0, "trajectory": 40}
+
+
+def nersc(links=LINKS, dtype=">c16", rows=3, newline="\n", **changes):
+    """A file made here, independently of the product's writer."""
+    data = links[[1, 2, 3, 0]].transpose(1, 4, 3, 2, 0, 5, 6)[..., :rows, :].astype(dtype).tobytes()
+    t, *space = links.shape[1:5]
+    header = {
+        "DATATYPE": "4D_SU3_GAUGE" + "_3x3" * (rows == 3),
+        **{f"DIMENSION_{n}": extent for n, extent in enumerate([*space, t], 1)},
+        "CHECKSUM": f"{int(np.frombuffer(data, dtype[0] + 'u4').sum()) % 2**32:x}",
+        "PLAQUETTE": measure(LINKS[None], 0).plaqs[0],
+        "FLOATING_POINT": f"IEEE{4 * int(dtype[2:])}{'BIG' if dtype[0] == '>' else 'LITTLE'}",
+    } | changes
+    lines = [f"{key}  =  {value} " for key, value in header.items() if value is not None]
+    return newline.join(["BEGIN_HEADER", *lines[::-1], "END_HEADER", ""]).encode() + data
+
+
+def lime_records(raw):
+    records, at = [], 0
+    while at < len(raw):
+        length, name = struct.unpack_from(">Q128s", raw, at + 8)
+        end = at + 144 + length + -length % 8
+        records.append((name.rstrip(b"\0").decode(), raw[at:end]))
+        at = end
+    return dict(records)
+
+
+def written(suffix, links=LINKS):
+    write_gauge(f"made{suffix}", links, **METADATA)
+    return Path(f"made{suffix}").read_bytes()
+
+
+def read(raw, **options):
+    Path("a [file].txt").write_bytes(raw)
+    return read_gauge("a [file].txt", **options)
+
+
+@pytest.mark.parametrize("dtype", [np.complex128, np.complex64])
+@pytest.mark.parametrize("suffix", [".nersc", ".ildg", ".h5"])
+def test_round_trips_are_exact(suffix, dtype):
+    stored = read(written(suffix, LINKS.astype(dtype)))
+    assert stored.links.dtype == dtype and np.array_equal(stored.links, LINKS.astype(dtype))
+    assert (stored.format, stored.metadata, stored.notices) == (suffix[1:], METADATA, [])
+    assert stored.plaqs == pytest.approx(measure(LINKS[None], 0).plaqs[0], abs=1e-7)
+
+
+def test_written_files_carry_what_other_readers_need():
+    header, data = written(".nersc").split(b"END_HEADER\n")
+    assert data == nersc().split(b"END_HEADER\n")[1]
+    for key in ("CHECKSUM", "PLAQUETTE", "LINK_TRACE", "SEQUENCE_NUMBER = 40", "DIMENSION_4 = 5"):
+        assert f"\n{key}".encode() in header
+    records = lime_records(written(".ildg"))
+    assert records["ildg-binary-data"][144:] == data
+    assert list(records)[-4:] == [
+        "ildg-format",
+        "ildg-data-lfn",
+        "ildg-binary-data",
+        "scidac-checksum",
+    ]
+    assert [record[6] for record in records.values()] == [0x80, 0x40, 0x80, 0, 0, 0, 0, 0x40]
+
+
+def test_u1_goes_only_into_hdf5():
+    links = phase_point(1)[0]
+    assert np.array_equal(read(written(".h5", links)).links, links[0])
+    for name, array, said in [
+        ("u.nersc", links, "only SU"),
+        ("u.milc", LINKS, "suffix"),
+        ("u.ildg", 2 * LINKS, "not unitary"),
+        ("u.h5", np.stack([LINKS, LINKS]), "links are complex"),
+    ]:
+        with pytest.raises(ConfigError, match=said):
+            write_gauge(name, array)
+        assert not Path(name).exists()
+
+
+@pytest.mark.parametrize("rows", [2, 3])
+@pytest.mark.parametrize("dtype", [">c8", "<c8", ">c16", "<c16"])
+def test_harmless_irregularities_of_nersc(dtype, rows):
+    bare = f"IEEE{4 * int(dtype[2:])}"
+    for changes in [
+        {},
+        {"newline": "\r\n", "NOTE": "a=b = c", "BETA": "unknown"},
+        {"FLOATING_POINT": None},
+        {"FLOATING_POINT": bare},
+        {"FLOATING_POINT": bare, "CHECKSUM": "unknown"},
+        {"FLOATING_POINT": bare + ("SMALL" if dtype[0] == "<" else "BIG"), "PLAQUETTE": None},
+    ]:
+        stored = read(nersc(LINKS, dtype, rows, **changes))
+        assert_allclose(stored.links, LINKS, atol=2e-7)
+        assert bool(stored.notices) == ("CHECKSUM" in changes)
+
+
+def test_lime_records_in_any_order_and_alone():
+    records = lime_records(written(".ildg"))
+    assert np.array_equal(read(b"".join(reversed(records.values()))).links, LINKS)
+    bare = records["ildg-binary-data"]
+    with pytest.raises(StorageError, match="--latvolume"):
+        read(bare)
+    assert np.array_equal(read(bare, latvolume=(5, 2, 3, 4)).links, LINKS)
+    # In single precision this has the size of 2^4 in double precision.
+    twice = su3_point(1, (4, 2, 2, 2))[0].astype(np.complex64)
+    with pytest.raises(StorageError, match="--latvolume"):
+        read(lime_records(written(".ildg", twice))["ildg-binary-data"])
+    cube = read(lime_records(written(".ildg", twice[:, :, :2]))["ildg-binary-data"])
+    assert "2^4 in 32 bits" in cube.notices[0]
+
+
+def flipped(raw, at, bit=0):
+    return raw[:at] + bytes([raw[at] ^ 1 << bit]) + raw[at + 1 :]
+
+
+@pytest.mark.parametrize(
+    ("damaged", "said"),
+    [
+        (lambda: flipped(nersc(), 4000), "checksum"),
+        (lambda: flipped(written(".ildg"), 4000), "checksum"),
+        (lambda: flipped(written(".h5"), 40000), "checksum"),
+        (lambda: nersc(PLAQUETTE=0.5), "plaquette 0.5"),
+        (lambda: nersc(LINK_TRACE=0.5), "link trace 0.5"),
+        (lambda: nersc(DATATYPE="4D_SU2_GAUGE"), "another gauge group"),
+        (lambda: written(".ildg").replace(b"su3gauge", b"su2gauge"), "another gauge group"),
+        (lambda: nersc(1.01 * LINKS), "not unitary"),
+        (lambda: nersc(1j * LINKS), "determinant 1"),
+        (lambda: nersc(np.nan * LINKS), "not unitary"),
+        (lambda: nersc()[:-8], "expected 69120 bytes of links, found 69112"),
+        (lambda: written(".ildg")[:5000], r"expected 69120 bytes.*found \d+"),
+        (lambda: nersc(DIMENSION_1=4000, DIMENSION_2=4000), "expected 184320000000 bytes"),
+        (lambda: nersc(DIMENSION_3=None), "lacks DIMENSION_3"),
+        (lambda: b"", "no NERSC"),
+    ],
+)
+def test_damage_is_named(damaged, said):
+    with pytest.raises(StorageError, match=re.escape("a [file].txt") + ".*" + said):
+        read(damaged())
+
+
+def fuzz(raw, edits, cut):
+    damaged = bytearray(raw)
+    for at, value in edits:
+        damaged[at % min(len(raw), 2600)] = value
+    try:
+        stored = read(bytes(damaged[: len(raw) - cut % len(raw)]))
+    except StorageError as error:
+        assert "a [file].txt" in str(error)
+    else:
+        assert np.isfinite(stored.plaqs) and stored.links.size == read(raw).links.size
+
+
+edits = st.lists(
+    st.tuples(st.integers(0, 99) | st.integers(0, 2600), st.integers(0, 255)), max_size=4
+)
+cuts = st.just(0) | st.integers(0, 10**6)
+
+
+@pytest.mark.parametrize("suffix", [".nersc", ".ildg", ".h5"])
+@settings(max_examples=150)
+@given(edits, cuts)
+def test_fuzzed_files_are_read_or_cleanly_refused(suffix, edits, cut):
+    fuzz(written(suffix, LINKS[:, :2, :, :1, :2]), edits, cut)
+
+
+@needs_gauge_files
+@pytest.mark.parametrize(
+    "name", ["milc-l4444.milc", "beta6-l4444.openqcd", "latticeqcdjl-l4444.ildg"]
+)
+@settings(max_examples=100)
+@given(edits, cuts)
+def test_fuzzed_real_files_are_read_or_cleanly_refused(name, edits, cut):
+    fuzz((GAUGE_FILES / name).read_bytes(), edits, cut)
+
+
+@needs_gauge_files
+def test_real_twins_agree_and_real_files_notice_a_flipped_bit():
+    for stem, suffix in (("milc-l4444", "milc"), ("toolbox-l8t4", "nersc")):
+        first, second = (read_gauge(GAUGE_FILES / f"{stem}.{s}").links for s in (suffix, "ildg"))
+        assert_allclose(first, second, rtol=0, atol=1e-15)
+    for name in json.loads((GAUGE_FILES / "expected.json").read_text()):
+        with pytest.raises(StorageError):
+            read(flipped((GAUGE_FILES / name).read_bytes(), 20003, 4))
+
+
+def test_reading_the_most_compact_format_takes_under_three_times_its_size():
+    links = np.tile(su3_point(1, (2, 2, 2, 2))[0][0], (1, 8, 4, 4, 4, 1, 1))
+    size = Path("large").write_bytes(nersc(links, ">c8", rows=2, PLAQUETTE=None))
+    tracemalloc.start()
+    read_gauge("large")
+    peak = tracemalloc.get_traced_memory()[1]
+    tracemalloc.stop()
+    assert peak < 3 * size
