@@ -6,6 +6,7 @@ defaults:
   - network: equivariant
   - conv: none
   - mode: default
+  - sweep: null
   - override hydra/job_logging: none
   - override hydra/hydra_logging: none
 
@@ -29,7 +30,11 @@ rng: native
 start: null
 c1: 0.0
 nchains: 128
+gradient_accumulation_steps: 1
+stages: []
+callbacks: []
 
+profile: false
 print_config: false
 ignore_warnings: false
 debug_mode: false
@@ -43,10 +48,14 @@ steps:
   test: 4000
   log: 1
   print: 500
+  window: null
 
 annealing_schedule:
   beta_init: 4.0
   beta_final: 6.0
+  betas: null
+  dynamic: false
+  patience: 1
 
 dynamics:
   group: U1
@@ -79,6 +88,7 @@ save_gauge:
 
 network:
   kind: equivariant
+  custom: null
   basis_size: 8
   units: [16, 16]
   activation_fn: relu
@@ -98,12 +108,30 @@ loss:
   dh_weight: 0.1
   use_mixed_loss: false
   use_log_loss: null
+  terms: []
 
 learning_rate:
   lr_init: 0.008
+  lr_final: null
   warmup: 0
   schedule: cosine
   clip_norm: 1.0
+  monitor: loss
+  mode: auto
+  patience: 3
+  cooldown: 0
+  factor: 0.5
+  min_delta: 0.0
+  min_lr: 0.0
+  verbose: false
+
+optimizer:
+  name: adam
+  weight_decay: 0.0
+  momentum: 0.0
+  groups: []
+  reference_batch: null
+  collapse_acceptance: 0.02
 
 # l2hmc keeps its own run folder, so Hydra writes nothing.
 hydra:
@@ -123,6 +151,8 @@ hydra:
         l2hmc [key=value ...]       one run; the same outdir= again resumes it
         l2hmc --config FILE ...     with the settings of a YAML file
         l2hmc -m key=a,b ...        a sweep
+        l2hmc check ...             test that a configuration is exact
+        l2hmc plan [budget=N] ...   count its steps, and predict its time and memory
         l2hmc measure FILE...       verify and measure gauge files
         l2hmc convert IN OUT        rewrite a gauge file
 

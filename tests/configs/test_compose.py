@@ -62,6 +62,11 @@ def test_ordinary_spellings(typed, meant):
         ("conv=default", "no effect.*network=dense"),
         ("conv.filters=[4]", "one entry each"),
         ("loss.charge_weight=0", "rewards no movement"),
+        ("learning_rate.patience=9", "without learning_rate.schedule=plateau"),
+        ("learning_rate.warmup=99999", "outlasts"),
+        ("optimizer.momentum=0.9", "without optimizer.name=sgd"),
+        ("optimizer.groups=[{match:a,lr:1}]", "lr_scale"),
+        ("callbacks=[{path:a}]", "needs a _target_"),
         ("name=${nothing}", "nothing"),
     ],
 )

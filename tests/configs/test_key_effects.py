@@ -15,6 +15,7 @@ from l2hmc.experiment.chains import Stepper
 from support import DENSE, SMALL
 
 CONVOLVED = (DENSE, "conv=default")
+PLATEAU = ("learning_rate.schedule=plateau", "learning_rate.patience=0", "steps.nepoch=6")
 # A changed key, and the settings under which it matters.
 CHANGES = {
     "precision=float32": (),
@@ -66,9 +67,25 @@ CHANGES = {
     "learning_rate.warmup=6": (),
     "learning_rate.schedule=linear": (),
     "learning_rate.clip_norm=0.01": (),
+    "learning_rate.lr_final=0.004": (),
+    "optimizer.name=sgd": (),
+    "optimizer.weight_decay=5": (),
+    "optimizer.momentum=0.9": ("optimizer.name=sgd",),
+    "optimizer.groups=[{match:log_*,lr_scale:0.1}]": (),
+    "optimizer.reference_batch=2": (),
+    "gradient_accumulation_steps=2": (),
+    "annealing_schedule.betas=[1,1.2,2]": ("steps.nera=3",),
+    "annealing_schedule.dynamic=true": ("steps.nera=5",),
+    "annealing_schedule.patience=0": ("steps.nera=12", "annealing_schedule.dynamic=true"),
+    "steps.window=3": PLATEAU,
+    "learning_rate.monitor=acc": PLATEAU,
+    "learning_rate.mode=max": PLATEAU,
 }
 # These change no sampled number, and have tests of their own, here or beside their code.
 TESTED_ELSEWHERE = {
+    *("stages", "callbacks", "network.custom", "loss.terms", "profile"),
+    *(f"learning_rate.{key}" for key in ("patience", "cooldown", "factor", "min_delta", "min_lr")),
+    *("learning_rate.verbose", "optimizer.collapse_acceptance"),
     *("format", "name", "outdir", "load", "save", "restore", "checkpoint_seconds", "framework"),
     *("compile", "threads", "device", "print_config", "ignore_warnings", "debug_mode", "width"),
     *("steps.print", "hmc.tune_seconds", "dynamics.group"),

@@ -74,7 +74,7 @@ def model_pilot(moves=1000):
 def test_tuner_finds_the_optimum_from_a_wild_first_step(first_step):
     found = tune(model_pilot(), first_step, 1.0)
     assert found.integrator == "omf2"
-    assert found.eps == pytest.approx(0.3, rel=0.05)
+    assert found.eps == pytest.approx(0.275, rel=0.06)  # the optimum with the fixed cost
     assert found.eps * found.nleapfrog == pytest.approx(4, rel=0.1)
 
 
@@ -102,3 +102,15 @@ def test_real_tuning_is_sensible_and_recorded(make):
     assert 0.5 < hmc["acceptance"] < 0.99
     assert hmc["settings"]["tuned"] == ["integrator", "eps", "nleapfrog"]
     assert hmc["settings"]["eps"] > 0.2
+
+
+def test_a_high_fixed_cost_buys_a_higher_acceptance():
+    cheap = model_pilot()
+
+    def costly(settings, seconds):
+        return cheap(settings, seconds)._replace(seconds=100 + settings.force_evals)
+
+    assert (
+        cheap(tune(costly, 0.1, 1.0), 0).acceptance
+        > cheap(tune(cheap, 0.1, 1.0), 0).acceptance + 0.05
+    )

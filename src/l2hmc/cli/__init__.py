@@ -6,7 +6,7 @@ from importlib import import_module
 
 from l2hmc.errors import L2hmcError
 
-_COMMANDS = ("measure", "convert")
+_COMMANDS = ("check", "plan", "measure", "convert")
 
 
 def main() -> None:

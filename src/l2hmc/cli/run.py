@@ -3,7 +3,9 @@
 import os
 import sys
 from collections.abc import Callable
+from contextlib import suppress
 from pathlib import Path
+from tempfile import TemporaryDirectory
 from typing import Any
 
 import hydra
@@ -12,10 +14,16 @@ from hydra.core.hydra_config import HydraConfig
 from omegaconf import DictConfig
 
 from l2hmc.configs import get_experiment
-from l2hmc.configs.compose import clean_override, explained_errors, from_composed, read_overrides
+from l2hmc.configs.compose import (
+    clean_override,
+    explained_errors,
+    from_composed,
+    read_overrides,
+    read_yaml_text,
+)
 from l2hmc.configs.schema import Config
 from l2hmc.configs.validate import replace, shipped
-from l2hmc.errors import L2hmcError
+from l2hmc.errors import ConfigError, L2hmcError
 
 
 def main(arguments: list[str]) -> None:
@@ -38,8 +46,13 @@ def composed_config(
     overrides = [word for word in overrides if word.split("=")[0] not in retyped] + typed
     ours = {"--config", *parsed.config, *(f"--config={file}" for file in parsed.config)}
     flags = [word for word in arguments if word not in ours and word not in parsed.overrides]
-    if parsed.config_path:  # Hydra would look for it beside this file
-        flags += ["--config-path", str(Path(parsed.config_path).absolute())]
+    scratch = TemporaryDirectory()
+    for flag, folder in (
+        ("--config-path", parsed.config_path),
+        ("--config-dir", parsed.config_dir),
+    ):
+        if folder:
+            flags += [flag, str(_clean_copy(Path(folder), Path(scratch.name, flag)))]
 
     if parsed.multirun:  # Hydra's own record of the sweep goes beside the runs
         outdirs = [word.partition("=")[2] for word in overrides if word.startswith("outdir=")]
@@ -53,9 +66,22 @@ def composed_config(
         found.append(composed)
 
     task = sweep if sweep and parsed.multirun else keep
-    with explained_errors():
+    with scratch, explained_errors():
         hydra.main(str(shipped("conf")), "config", version_base="1.3")(task)()
     return from_composed(found[0]) if found else None
+
+
+def _clean_copy(folder: Path, copy: Path) -> Path:
+    """Behind a byte-order mark, Hydra silently overlooks a file's `# @package` line."""
+    if not folder.is_dir():
+        raise ConfigError(f"there is no config folder {folder}")
+    copy.mkdir()
+    for path in [*folder.glob("*.yaml"), *folder.glob("*/*.yaml"), *folder.glob("*/*/*.yaml")]:
+        with suppress(OSError, ValueError):  # if the run needs this one, Hydra will say so
+            text, target = read_yaml_text(path), copy / path.relative_to(folder)
+            target.parent.mkdir(parents=True, exist_ok=True)
+            target.write_text(text, encoding="utf-8")
+    return copy
 
 
 def _sweep_job(composed: DictConfig) -> float:
@@ -63,6 +89,7 @@ def _sweep_job(composed: DictConfig) -> float:
     config, sweep = from_composed(composed), HydraConfig.get().sweep
     outdir = Path(config.outdir or sweep.dir, str(sweep.subdir))
     summary = _run(replace(config, {"outdir": str(outdir)}))
+    summary = [summary, *summary.get("stages", {}).values()][-1]
     sampler = summary["samplers"].get("eval") or summary["samplers"].get("hmc") or {}
     rate = sampler.get(f"ess_{summary['compared_on']}_per_second")
     return rate["mean"] if rate else 0.0

@@ -42,19 +42,24 @@ def dict_to_list_of_overrides(settings: Mapping[str, Any]) -> list[str]:
     return [f"{key}={_literal(value)}" for key, value in flatten(settings).items()]
 
 
+def read_yaml_text(path: Path) -> str:
+    """Whatever encoding, line ends and indentation an editor gave it."""
+    with path.open("rb") as file:
+        raw = file.read(_MAX_FILE_BYTES + 1)
+    if len(raw) > _MAX_FILE_BYTES:
+        raise ValueError(f"it is larger than {_MAX_FILE_BYTES} bytes")
+    utf16 = raw.startswith((codecs.BOM_UTF16_LE, codecs.BOM_UTF16_BE))
+    try:
+        text = raw.decode("utf-16" if utf16 else "utf-8-sig")
+    except UnicodeDecodeError:
+        text = raw.decode("cp1252")
+    return text.replace("\r\n", "\n").replace("\N{NO-BREAK SPACE}", " ").expandtabs(2)
+
+
 def read_overrides(path: Path) -> list[str]:
     """The settings of a YAML file, such as a run's config.yaml."""
     try:
-        with path.open("rb") as file:
-            raw = file.read(_MAX_FILE_BYTES + 1)
-        if len(raw) > _MAX_FILE_BYTES:
-            raise ValueError(f"it is larger than {_MAX_FILE_BYTES} bytes")
-        utf16 = raw.startswith((codecs.BOM_UTF16_LE, codecs.BOM_UTF16_BE))
-        try:
-            text = raw.decode("utf-16" if utf16 else "utf-8-sig")
-        except UnicodeDecodeError:
-            text = raw.decode("cp1252")
-        text = text.replace("\N{NO-BREAK SPACE}", " ").expandtabs(2)
+        text = read_yaml_text(path)
         if sum(isinstance(event, yaml.AliasEvent) for event in yaml.parse(text)) > _MAX_ALIASES:
             raise ValueError(f"it has more than {_MAX_ALIASES} aliases")
         settings = OmegaConf.to_container(OmegaConf.create(text))

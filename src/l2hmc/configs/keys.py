@@ -29,6 +29,8 @@ OPERATIONAL = (
     "kernels",
     "threads",
     "device",
+    "profile",
+    "callbacks",
     "print_config",
     "ignore_warnings",
     "debug_mode",
@@ -47,7 +49,7 @@ def among(key: str, groups: Iterable[str]) -> bool:
 def flatten(tree: Mapping[str, Any], prefix: str = "") -> dict[str, Any]:
     flat = {}
     for name, value in tree.items():
-        if isinstance(value, Mapping) and value:
+        if isinstance(value, Mapping) and value and "_target_" not in value:
             flat.update(flatten(value, f"{prefix}{name}."))
         else:
             flat[f"{prefix}{name}"] = value

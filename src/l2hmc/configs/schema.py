@@ -1,11 +1,10 @@
 """The typed configuration. Its defaults are in conf/config.yaml."""
 
-from typing import Annotated, Literal, NamedTuple, Self
+from typing import Annotated, Any, Literal, NamedTuple, Self
 
 from pydantic import Field, field_validator, model_validator
 
 from l2hmc.configs.fields import (
-    Beta,
     Count,
     Fraction,
     Integer,
@@ -21,6 +20,7 @@ from l2hmc.configs.fields import (
     fold,
     one_of,
 )
+from l2hmc.configs.training import Annealing, Block, Blocks, LearningRate, Loss, Optimizer
 
 
 class GroupFacts(NamedTuple):
@@ -51,6 +51,7 @@ class Steps(Section):
     test: Count
     log: PositiveCount
     print: PositiveCount
+    window: Annotated[PositiveCount | None, Nullable]
 
     @field_validator("extend_last_era", mode="before")
     @classmethod
@@ -61,11 +62,6 @@ class Steps(Section):
     def training(self) -> int:
         """The optimizer steps of the whole run."""
         return (self.nera - 1 + self.extend_last_era) * self.nepoch if self.nera else 0
-
-
-class Annealing(Section):
-    beta_init: Beta
-    beta_final: Beta
 
 
 class Dynamics(Section):
@@ -112,12 +108,26 @@ class SaveGauge(Section):
 
 
 class Network(Section):
-    kind: Annotated[str, one_of("equivariant", "dense")]
+    kind: Annotated[str, one_of("equivariant", "dense", "custom")]
+    custom: Block | None
     basis_size: Annotated[Integer, Field(ge=1, le=12)]
     units: Annotated[Sizes, Field(min_length=1)]
     activation_fn: Annotated[str, one_of("relu", "leaky_relu", "elu", "tanh", "gelu", swish="silu")]
     dropout_prob: Fraction
     use_batch_norm: bool
+
+    @model_validator(mode="before")
+    @classmethod
+    def _name_custom(cls, tree: Any) -> Any:
+        if not isinstance(tree, dict) or not (tree.get("custom") or tree.get("kind") == "custom"):
+            return tree
+        if not tree.get("custom"):
+            raise ValueError("network.kind=custom needs network.custom, a block with a _target_")
+        return tree | {"kind": "custom"}
+
+    @property
+    def tied_to_volume(self) -> bool:
+        return self.kind != "equivariant"
 
 
 class Conv(Section):
@@ -146,35 +156,6 @@ class NetWeights(Section):
     v: HeadWeights
 
 
-class Loss(Section):
-    charge: Annotated[str, one_of("smooth", sin="sinQ")]
-    charge_weight: NonNegative
-    plaq_weight: NonNegative
-    rmse_weight: NonNegative
-    aux_weight: NonNegative
-    dh_weight: NonNegative
-    use_mixed_loss: bool
-    use_log_loss: Annotated[bool | None, Nullable]
-
-    @model_validator(mode="after")
-    def _check_terms(self) -> Self:
-        if not (self.charge_weight or self.plaq_weight or self.rmse_weight):
-            raise ValueError(
-                "loss.charge_weight, loss.plaq_weight and loss.rmse_weight are all 0, so the loss "
-                "rewards no movement: make one positive, or set steps.nera=0"
-            )
-        if self.use_mixed_loss and self.use_log_loss:
-            raise ValueError("loss.use_mixed_loss and loss.use_log_loss exclude each other")
-        return self
-
-
-class LearningRate(Section):
-    lr_init: Positive
-    warmup: Count
-    schedule: Annotated[str, one_of("constant", "linear", "cosine")]
-    clip_norm: Annotated[NonNegative | None, Nullable]
-
-
 class Config(Section):
     format: Literal[1]
     name: Text | None
@@ -185,7 +166,15 @@ class Config(Section):
     checkpoint_seconds: NonNegative
 
     framework: Annotated[str, one_of(pytorch="torch pt p", tensorflow="tf tflow t")]
-    precision: Annotated[str, one_of(float64="fp64 64 double", float32="fp32 32 single")]
+    precision: Annotated[
+        str,
+        one_of(
+            float64="fp64 64 double",
+            float32="fp32 32 single",
+            float16="fp16 16 half",
+            bfloat16="bf16 b16 bhalf",
+        ),
+    ]
     compile: bool
     kernels: bool
     threads: Annotated[Annotated[Integer, Field(ge=1, le=4096)] | None, Nullable]
@@ -197,6 +186,11 @@ class Config(Section):
     c1: Annotated[Real, Field(ge=-10, lt=0.125)]
     nchains: Annotated[PositiveCount | None, Nullable]
 
+    gradient_accumulation_steps: StepCount
+    stages: Annotated[tuple[dict[str, Any], ...], Field(max_length=99)]
+    callbacks: Blocks
+
+    profile: bool
     print_config: bool
     ignore_warnings: bool
     debug_mode: bool
@@ -213,6 +207,7 @@ class Config(Section):
     net_weights: NetWeights
     loss: Loss
     learning_rate: LearningRate
+    optimizer: Optimizer
 
     @model_validator(mode="before")
     @classmethod
@@ -250,3 +245,16 @@ class Config(Section):
     @property
     def eval_chains(self) -> int:
         return self.nchains or self.dynamics.nchains
+
+    @property
+    def global_batch(self) -> int:
+        return self.dynamics.nchains * self.gradient_accumulation_steps
+
+    @property
+    def half(self) -> str | None:
+        """The type of the networks' products, if it is not that of the fields."""
+        return self.precision if self.precision.endswith("16") else None
+
+    @property
+    def dtype(self) -> str:
+        return "float32" if self.half else self.precision

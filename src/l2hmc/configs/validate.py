@@ -22,6 +22,21 @@ _DENSE_ONLY = (
     "network.dropout_prob",
     "network.use_batch_norm",
     "conv",
+)
+_PLATEAU_ONLY = tuple(
+    f"learning_rate.{key}"
+    for key in (
+        "monitor",
+        "mode",
+        "patience",
+        "cooldown",
+        "factor",
+        "min_delta",
+        "min_lr",
+        "verbose",
+    )
+)
+_LAYERS_ONLY = (
     "dynamics.use_ncp",
     "dynamics.use_split_xnets",
     "net_weights.x",
@@ -54,6 +69,7 @@ def unknown_key(key: str) -> str:
 def validate(tree: Mapping[str, Any]) -> Config:
     """Keys that `tree` lacks take their defaults, so configs of earlier releases stay valid."""
     given = flatten(tree)
+    given = _with_ladder(given)
     missing = {key: value for key, value in defaults().items() if not among(key, given)}
     try:
         config = Config.model_validate(unflatten(missing | given))
@@ -61,7 +77,7 @@ def validate(tree: Mapping[str, Any]) -> Config:
         raise ConfigError("\n".join(map(_describe, error.errors()))) from None
     except (TypeError, AttributeError):
         raise ConfigError("a key is given both as a value and as a group of keys") from None
-    if idle := list(_keys_without_effect(config)):
+    if idle := [*_keys_without_effect(config), *_contradictions(config)]:
         raise ConfigError("\n".join(idle))
     return config
 
@@ -84,6 +100,8 @@ def replace(config: Config, changes: Mapping[str, Any]) -> Config:
 def _describe(problem: Mapping[str, Any]) -> str:
     key = ".".join(part for part in problem["loc"] if isinstance(part, str))
     reason = problem["msg"].removeprefix("Value error, ")
+    if problem["type"] == "extra_forbidden" and any(isinstance(p, int) for p in problem["loc"]):
+        return f"unknown key {key}: a group has match, lr_scale and weight_decay"
     if problem["type"] == "extra_forbidden":
         return unknown_key(key)
     if problem["type"] == "model_type":
@@ -94,15 +112,72 @@ def _describe(problem: Mapping[str, Any]) -> str:
 
 
 def _keys_without_effect(config: Config) -> Iterator[str]:
-    dense, group = config.network.kind == "dense", config.dynamics.group
-    idle, other = (("network.basis_size",), "equivariant") if dense else (_DENSE_ONLY, "dense")
+    kind, group, schedule = (
+        config.network.kind,
+        config.dynamics.group,
+        config.learning_rate.schedule,
+    )
+    decays = schedule not in ("constant", "plateau")
+    # Keys, whether they have an effect here, and what would give them one.
+    conditions = [
+        (GROUPS[group].idle_keys, False, f"on dynamics.group={group}: leave it out"),
+        (("network.basis_size",), kind == "equivariant", "here: set network=equivariant"),
+        (_DENSE_ONLY, kind == "dense", f"on network={kind}: leave it out, or set network=dense"),
+        (
+            _LAYERS_ONLY,
+            kind != "equivariant",
+            f"on network={kind}: leave it out, or set network=dense",
+        ),
+        (_PLATEAU_ONLY, schedule == "plateau", "without learning_rate.schedule=plateau"),
+        (("learning_rate.lr_final",), decays, f"with learning_rate.schedule={schedule}"),
+        (("optimizer.momentum",), config.optimizer.name == "sgd", "without optimizer.name=sgd"),
+        (
+            ("annealing_schedule.patience",),
+            config.annealing_schedule.dynamic,
+            "without annealing_schedule.dynamic=true",
+        ),
+    ]
     for key, value in flat_values(config).items():
         if value == defaults().get(key) or (key.startswith("net_weights") and value == 0):
             continue
-        if among(key, GROUPS[group].idle_keys):
-            yield f"{key}={show(value)} has no effect on dynamics.group={group}: leave it out"
-        elif among(key, idle):
-            yield (
-                f"{key}={show(value)} has no effect on network={config.network.kind}: "
-                f"leave it out, or set network={other}"
-            )
+        mends = [mend for keys, active, mend in conditions if not active and among(key, keys)]
+        if mends:
+            yield f"{key}={show(value)} has no effect {mends[0]}"
+
+
+def _with_ladder(given: dict[str, Any]) -> dict[str, Any]:
+    """A list of betas sets the eras and the ends, where those are still at their defaults."""
+    betas = given.get("annealing_schedule.betas")
+    if not (isinstance(betas, list | tuple) and betas):
+        return given
+    implied = {
+        "steps.nera": len(betas),
+        "annealing_schedule.beta_init": betas[0],
+        "annealing_schedule.beta_final": betas[-1],
+    }
+    return given | {
+        k: a for k, a in implied.items() if given.get(k, defaults()[k]) == defaults()[k]
+    }
+
+
+def _contradictions(config: Config) -> Iterator[str]:
+    annealing, steps = config.annealing_schedule, config.steps
+    ladder = (steps.nera, annealing.beta_init, annealing.beta_final)
+    if (betas := annealing.betas) and steps.nera and ladder != (len(betas), betas[0], betas[-1]):
+        yield (
+            f"annealing_schedule.betas={show(betas)} needs steps.nera={len(betas)}, "
+            f"annealing_schedule.beta_init={betas[0]} and annealing_schedule.beta_final={betas[-1]}"
+        )
+    if not steps.nera or config.stages:
+        return
+    if annealing.dynamic and min(steps.nera, steps.nepoch) < 2:
+        yield "annealing_schedule.dynamic=true needs steps.nera and steps.nepoch of 2 or more"
+    if config.learning_rate.warmup > steps.training:
+        yield (
+            f"learning_rate.warmup={config.learning_rate.warmup} outlasts the "
+            f"{steps.training} optimizer steps: shorten it, or raise steps.nepoch"
+        )
+    if steps.window and steps.window > steps.nepoch:
+        yield f"steps.window={steps.window} outlasts an era: use at most {steps.nepoch}"
+    if config.half and config.network.kind == "custom":
+        yield f"precision={config.precision} does not reach inside network.custom: use float32"

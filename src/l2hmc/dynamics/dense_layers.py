@@ -2,6 +2,7 @@
 
 import math
 from functools import partial
+from typing import Any
 
 import numpy as np
 
@@ -10,9 +11,12 @@ from l2hmc.dynamics.learned import Layers, with_step_sizes
 from l2hmc.dynamics.metropolis import Proposal, hamiltonian
 from l2hmc.dynamics.randomness import Noise
 from l2hmc.lattice.protocol import Lattice
+from l2hmc.network.custom import CustomNetwork
 from l2hmc.network.dense import DenseNetwork
 from l2hmc.network.weights import Weights
 from l2hmc.ops import Array, Arrays, Carry
+
+Network = DenseNetwork | CustomNetwork
 
 _PER_LAYER = ("log_xeps", "log_veps", "mask")
 
@@ -23,21 +27,20 @@ class DenseLayers(Layers):
     The networks' arrays have a leading layer axis, unless all layers share them.
     """
 
-    def __init__(self, lattice: Lattice, config: Config) -> None:
+    def __init__(self, lattice: Lattice, config: Config, custom: Any = None) -> None:
         self._lattice, self._ops = lattice, lattice.ops
         self._dynamics, self._config = config.dynamics, config.network
         self._scales_links = config.dynamics.use_ncp and lattice.scalable
 
-        def network(name: str, weights: HeadWeights, heads: str) -> DenseNetwork:
-            return DenseNetwork(
-                lattice.ops,
-                name,
-                config.network,
-                config.conv,
-                feature_shape=(lattice.link_channels, *lattice.shape),
-                size=math.prod(lattice.momentum_shape),
-                heads={head: getattr(weights, head) for head in heads},
+        def network(name: str, weights: HeadWeights, heads: str) -> Network:
+            features, size = (
+                (lattice.link_channels, *lattice.shape),
+                math.prod(lattice.momentum_shape),
             )
+            sizes = (features, size, {head: getattr(weights, head) for head in heads})
+            if custom:
+                return CustomNetwork(lattice.ops, name, custom, *sizes)
+            return DenseNetwork(lattice.ops, name, config.network, config.conv, *sizes, config.half)
 
         self._vnet = network("vnet", config.net_weights.v, "stq")
         xnets = [
@@ -126,7 +129,7 @@ class DenseLayers(Layers):
             trace = {"energy": hamiltonian(lattice, x, v, weights["beta"]), "logdet": logdet}
         return (x, v, force, logdet), trace
 
-    def _heads(self, net: DenseNetwork, weights: Arrays, features: Array, vector: Array) -> Arrays:
+    def _heads(self, net: Network, weights: Arrays, features: Array, vector: Array) -> Arrays:
         keep = weights.get(f"{net.name}.keep")
         outputs = net.apply(weights, features, self._lattice.flatten(vector), keep)
         return {head: self._lattice.unflatten(output) for head, output in outputs.items()}

@@ -30,6 +30,7 @@ class EquivariantLayers(Layers):
             kicks=config.dynamics.nleapfrog + 1,
             basis_size=config.network.basis_size,
             separate=config.dynamics.use_separate_networks,
+            half=config.half,
             merged=config.dynamics.merge_directions,
         )
 

@@ -1,7 +1,7 @@
 """Random numbers keyed by seed, stage, step and purpose: resuming needs no generator state."""
 
 import hashlib
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 import numpy as np
 
@@ -16,9 +16,18 @@ class Noise:
     lattice: Lattice
     portable: bool
     path: tuple[int | str, ...]
+    first_chain: int = 0  # in the whole batch
 
     def at(self, *branch: int | str) -> "Noise":
-        return Noise(self.lattice, self.portable, self.path + branch)
+        return replace(self, path=self.path + branch)
+
+    def from_chain(self, first: int) -> "Noise":
+        return replace(self, first_chain=first)
+
+    def _native_key(self, purpose: str) -> int:
+        return (
+            self._key(purpose, "from", self.first_chain) if self.first_chain else self._key(purpose)
+        )
 
     def _key(self, *branch: int | str) -> int:
         label = "/".join(map(str, self.path + branch)).encode()
@@ -29,11 +38,11 @@ class Noise:
         return np.random.default_rng(self._key(*branch))
 
     def _per_chain(self, purpose: str, nchains: int) -> list[np.random.Generator]:
-        return [self.generator(purpose, chain) for chain in range(nchains)]
+        return [self.generator(purpose, self.first_chain + chain) for chain in range(nchains)]
 
     def momenta(self, nchains: int) -> Array:
         if not self.portable:
-            return self.lattice.draw_momenta(self._key("momenta"), nchains)
+            return self.lattice.draw_momenta(self._native_key("momenta"), nchains)
         shape = self.lattice.momentum_shape
         drawn = [rng.standard_normal(shape) for rng in self._per_chain("momenta", nchains)]
         return self.lattice.momenta_from_numpy(np.stack(drawn))
@@ -41,7 +50,7 @@ class Noise:
     def uniform(self, purpose: str, nchains: int, shape: tuple[int, ...] = ()) -> Array:
         """float64 numbers in [0, 1), [*shape, chain]."""
         if not self.portable:
-            return self.lattice.ops.uniform(self._key(purpose), (*shape, nchains))
+            return self.lattice.ops.uniform(self._native_key(purpose), (*shape, nchains))
         drawn = [rng.random(shape) for rng in self._per_chain(purpose, nchains)]
         return self.lattice.ops.asarray(np.stack(drawn, axis=-1), "float64")
 

@@ -2,7 +2,7 @@
 
 Charge changes are rare, so they are too noisy to steer every choice. At one trajectory length
 they are in proportion to the accepted molecular-dynamics time, which is cheap to measure: that
-picks the step size and the integrator. Only the length is picked on the charge and the clock.
+picks the step size and the integrator. Only the length is picked on the charge itself.
 """
 
 import math
@@ -43,25 +43,31 @@ def tune(
     """Settings that are given stay as they are. `first_step` is a guess for leapfrog."""
     if integrator and eps and nleapfrog:
         return HmcSettings(integrator, eps, nleapfrog)
-    candidates: dict[HmcSettings, float] = {}
+    scores: dict[HmcSettings, float] = {}
+    best_steps = {}
     for name in [integrator] if integrator else INTEGRATORS:
         search = _StepSearch(pilot, name, _PROBE_LENGTH, nleapfrog)
         if eps:
             search.acceptance(eps)
         else:
             search.scan(first_step * len(INTEGRATORS[name].drifts) ** 0.75)
-        candidates |= search.scores
-    best = max(candidates, key=candidates.__getitem__)
+        scores |= search.scores
+        best_steps[name] = max(search.scores, key=search.scores.__getitem__).eps
+    best = max(scores, key=scores.__getitem__)
     if nleapfrog:
         return best
-    best = _tune_length(pilot, best, seconds)
+    best, overhead = _tune_length(pilot, best, seconds)
     if eps:
         return best
-    # The acceptance depends a little on the length, so the step size is settled last.
-    search = _StepSearch(pilot, best.integrator, best.eps * best.nleapfrog)
-    for power in range(-3, 3):
-        search.acceptance(best.eps * _GRID_RATIO**power)
-    return max(search.scores, key=search.scores.__getitem__)
+
+    # A trajectory's fixed cost, such as a flow, makes a higher acceptance worth its price.
+    scores = {}
+    for name, step in best_steps.items():
+        search = _StepSearch(pilot, name, best.eps * best.nleapfrog, overhead=overhead)
+        for power in (1, 0, -1, -2, -3, -5):
+            search.acceptance(step * _GRID_RATIO**power)
+        scores |= search.scores
+    return max(scores, key=scores.__getitem__)
 
 
 def _steps_for(length: float, eps: float) -> int:
@@ -72,9 +78,14 @@ class _StepSearch:
     """Scores step sizes by the accepted time that each force evaluation buys."""
 
     def __init__(
-        self, pilot: Pilot, integrator: str, length: float, nleapfrog: int | None = None
+        self,
+        pilot: Pilot,
+        integrator: str,
+        length: float,
+        nleapfrog: int | None = None,
+        overhead: float = 0.0,
     ) -> None:
-        self._pilot, self._integrator = pilot, integrator
+        self._pilot, self._integrator, self._overhead = pilot, integrator, overhead
         self._length, self._nleapfrog = length, nleapfrog
         self.scores: dict[HmcSettings, float] = {}
 
@@ -83,7 +94,9 @@ class _StepSearch:
         settings = HmcSettings(self._integrator, eps, steps)
         acceptance = self._pilot(settings, 0.0).acceptance
         acceptance = acceptance if math.isfinite(acceptance) else 0.0
-        self.scores[settings] = acceptance * eps / len(INTEGRATORS[self._integrator].drifts)
+        # Rounding the steps changes the length a little, which must not count as a gain.
+        forces = len(INTEGRATORS[self._integrator].drifts) / eps
+        self.scores[settings] = acceptance / (forces + self._overhead / self._length)
         return acceptance
 
     def scan(self, eps: float) -> None:
@@ -107,7 +120,8 @@ class _StepSearch:
                 return
 
 
-def _tune_length(pilot: Pilot, base: HmcSettings, seconds: float) -> HmcSettings:
+def _tune_length(pilot: Pilot, base: HmcSettings, seconds: float) -> tuple[HmcSettings, float]:
+    """The best length, and a trajectory's fixed cost in force evaluations."""
     counts = sorted({_steps_for(length, base.eps) for length in _LENGTHS})
     options = [base._replace(nleapfrog=count) for count in counts]
     trials = {option: pilot(option, seconds / len(options)) for option in options}
@@ -119,4 +133,9 @@ def _tune_length(pilot: Pilot, base: HmcSettings, seconds: float) -> HmcSettings
         gained = trial.movement if seen else trial.acceptance * option.nleapfrog
         return gained / trial.seconds if math.isfinite(gained) else 0.0
 
-    return max(options, key=rate)
+    short, long = options[0], options[-1]
+    extra = trials[long].seconds - trials[short].seconds
+    overhead = (
+        trials[short].seconds * (long.force_evals - short.force_evals) / extra if extra > 0 else 0
+    )
+    return max(options, key=rate), max(overhead - short.force_evals, 0.0)

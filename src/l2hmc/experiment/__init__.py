@@ -21,4 +21,6 @@ def create_experiment(config: Config) -> "BaseExperiment":
     module, mend = _FRAMEWORKS[config.framework]
     if find_spec(module) is None:
         raise ConfigError(f"framework={config.framework}: {module} is not installed: {mend}")
+    if config.stages:
+        return import_module("l2hmc.experiment.staged").StagedExperiment(config, create_experiment)
     return import_module(f"l2hmc.experiment.{config.framework}.experiment").Experiment(config)

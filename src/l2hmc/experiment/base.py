@@ -1,9 +1,11 @@
 """The experiment that both twins share."""
 
 import logging
+import time
 from abc import ABC, abstractmethod
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from contextlib import AbstractContextManager, ExitStack, contextmanager, nullcontext
+from pathlib import Path
 from typing import Any
 
 import numpy as np
@@ -16,6 +18,7 @@ from l2hmc.dynamics.hmc import HmcSettings
 from l2hmc.errors import ConfigError
 from l2hmc.experiment.chains import Propose
 from l2hmc.experiment.display import Display
+from l2hmc.experiment.extensions import Extension
 from l2hmc.experiment.ledger import Ledger
 from l2hmc.experiment.loop import Loop
 from l2hmc.experiment.model import LearnerClass
@@ -24,13 +27,18 @@ from l2hmc.experiment.pilot import choose_hmc
 from l2hmc.experiment.resources import check_memory
 from l2hmc.experiment.results import title, write_results
 from l2hmc.experiment.signals import deferred_signals
-from l2hmc.experiment.stages import Sampling, Training
+from l2hmc.experiment.stages import Sampling, Stage
 from l2hmc.experiment.trainer import Trainer, checked_array, checked_beta
+from l2hmc.experiment.training_stage import Training
 from l2hmc.kernels.runner import available_cores
 from l2hmc.ops import Ops
+from l2hmc.storage.files import explained
 from l2hmc.storage.history import as_dataset, open_history
 
 _log = logging.getLogger(__name__)
+
+_HOOKS = ("on_start", "before_step", "after_step", "on_end")
+_PROFILED_STEPS = 3
 
 
 class BaseExperiment(ABC):
@@ -52,10 +60,18 @@ class BaseExperiment(ABC):
             if not self._ledger.chains:  # a start that cannot be read should fail now, not later
                 self.trainer.noise.links(self.config.start, 0.0, 1)
         self._display = Display(self.config)
+        self._callbacks = {
+            f"{index} {block['_target_']}": Extension("callbacks", block, *_HOOKS)
+            for index, block in enumerate(self.config.callbacks)
+        }
 
     @abstractmethod
     def _start_framework(self, threads: int) -> Ops:
         """Sets the threads and picks the device."""
+
+    @abstractmethod
+    def _trace(self, folder: Path, work: Callable[[], None]) -> dict[str, float]:
+        """Writes the framework's own trace of `work`, and returns each operation's seconds."""
 
     def _placement(self) -> AbstractContextManager:
         """The scope in which new arrays land on the chosen device."""
@@ -157,15 +173,32 @@ class BaseExperiment(ABC):
                 stack.enter_context(self._folder.locked())
                 self._ledger.open()
             stack.enter_context(self._display.logging_to(self._folder.log if recorded else None))
-            yield Loop(self.trainer.stepper, self._display, check_signals)
+            yield Loop(self.trainer, self._ledger, self._display, check_signals, self._profile)
 
     def _train(self, loop: Loop) -> None:
-        loop.recorded(Training(self.trainer), self._ledger, self.config.checkpoint_seconds)
+        loop.recorded(Training(self.trainer, self._ledger.stages["train"].notes), self._callbacks)
+
+    def _profile(self, stage: Stage, step: Callable[[], None]) -> None:
+        """Of steps that change nothing, so that the run's own are neither slowed nor altered."""
+        folder, times = self.outdir / "profile" / stage.name, []
+
+        def work() -> None:
+            for _ in range(_PROFILED_STEPS):
+                started = time.perf_counter()
+                step()
+                times.append(time.perf_counter() - started)
+
+        with explained("write", folder):
+            folder.mkdir(parents=True, exist_ok=True)
+            seconds = self._trace(folder, work)
+        _log.info("%s: %.3g ms a step, traced in %s", stage.name, 1e3 * np.mean(times), folder)
+        for name in sorted(seconds, key=seconds.__getitem__, reverse=True)[:8]:
+            _log.info("  %5.1f%%  %s", 100 * seconds[name] / sum(times), name[:80])
 
     def _measure(self, loop: Loop, name: str) -> None:
         self._ledger.retire_stale_evaluation()
         stage = self._sampling(loop, name, self.config, self._ledger.stages[name].notes)
-        loop.recorded(stage, self._ledger, self.config.checkpoint_seconds)
+        loop.recorded(stage, self._callbacks)
 
     def _sampling(
         self,

@@ -13,15 +13,18 @@ Objective = Callable[[Arrays, Any], tuple[Array, Any]]
 
 
 class Learner(Protocol):
-    """Trainable parameters with the framework's own Adam."""
+    """Trainable parameters with the framework's own optimizer."""
 
     def params(self) -> Arrays:
         """The present values, outside any gradient tape."""
 
     def moments(self) -> dict[str, Arrays]:
-        """Adam's "first" and "second" moments."""
+        """Those of the "first" and "second" moments that the optimizer keeps."""
 
     def restore(self, params: Arrays, moments: dict[str, Arrays], updates: int) -> None: ...
+
+    def evaluate(self, inputs: Any) -> Any:
+        """The objective's other result, without a gradient."""
 
     def gradients(self, inputs: Any) -> tuple[Arrays, Any]:
         """The gradients of the objective's loss, and its other result."""

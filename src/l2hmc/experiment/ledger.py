@@ -55,7 +55,7 @@ class Ledger:
         if self._config.save:
             progress = {
                 "revision": revision,
-                "updates": model.updates,
+                **model.counters(),
                 "calls": self._trainer.calls,
                 "stages": {name: asdict(progress) for name, progress in self.stages.items()},
             }

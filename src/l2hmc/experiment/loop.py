@@ -1,16 +1,19 @@
-"""The one loop, which every stage runs through."""
+"""The one loop, which every stage runs through, and the callbacks that it always has."""
 
 import logging
 import time
-from collections.abc import Callable
+from collections.abc import Callable, Iterator, Mapping, Sequence
+from contextlib import contextmanager
+from typing import Any
 
 import numpy as np
 
+from l2hmc.callbacks import Callback, StageInfo
 from l2hmc.errors import Interrupted
-from l2hmc.experiment.chains import Chains, Stepper
 from l2hmc.experiment.display import Display
 from l2hmc.experiment.ledger import Ledger
-from l2hmc.experiment.stages import Stage
+from l2hmc.experiment.stages import Progress, Stage
+from l2hmc.experiment.trainer import Trainer
 from l2hmc.storage.history import HistoryWriter, Row
 
 _log = logging.getLogger(__name__)
@@ -19,77 +22,151 @@ _log = logging.getLogger(__name__)
 _MAX_SAVING_SHARE = 0.05
 
 
+class Timing(Callback):
+    """Comes first after a step and last before it, so that it times the step alone."""
+
+    def __init__(self, progress: Progress, first_timed: int) -> None:
+        self._progress, self._first_timed = progress, first_timed
+
+    def before_step(self, stage: StageInfo) -> None:
+        self._started = time.perf_counter()
+
+    def after_step(self, stage: StageInfo, row: Row | None) -> None:
+        if stage.step > self._first_timed:
+            self._progress.seconds += time.perf_counter() - self._started
+
+
+class AfterStep(Callback):
+    def __init__(self, action: Callable[[int, Row | None], None]) -> None:
+        self._action = action
+
+    def after_step(self, stage: StageInfo, row: Row | None) -> None:
+        self._action(stage.step, row)
+
+
+class Checkpoints(Callback):
+    def __init__(self, ledger: Ledger, history: HistoryWriter, keep: Callable[[], None]) -> None:
+        self._ledger, self._history, self._keep = ledger, history, keep
+
+    def on_start(self, stage: StageInfo) -> None:
+        self._ledger.unsaved = True
+        self._due = time.monotonic() + stage.config.checkpoint_seconds
+
+    def after_step(self, stage: StageInfo, row: Row | None) -> None:
+        if row:
+            self._history.append(row)
+        if stage.step < stage.total and (self._history.full or time.monotonic() >= self._due):
+            self._save(stage)
+
+    def on_end(self, stage: StageInfo) -> None:
+        self._save(stage)
+        self._ledger.unsaved = False
+
+    def _save(self, stage: StageInfo) -> None:
+        """Rows first: a checkpoint never counts a row that is not on disk."""
+        started, progress = time.monotonic(), self._ledger.stages[stage.name]
+        self._history.flush()
+        progress.step, progress.rows = stage.step, self._history.rows
+        self._keep()
+        self._ledger.save()
+        now, interval = time.monotonic(), stage.config.checkpoint_seconds
+        self._due = now + (interval and max(interval, (now - started) / _MAX_SAVING_SHARE))
+
+
 class Loop:
     def __init__(
-        self, stepper: Stepper, display: Display, check_signals: Callable[[], None]
+        self,
+        trainer: Trainer,
+        ledger: Ledger,
+        display: Display,
+        check_signals: Callable[[], None],
+        profile: Callable[[Stage, Callable[[], None]], None],
     ) -> None:
-        self._stepper, self._display, self.check_signals = stepper, display, check_signals
+        self._trainer, self._ledger, self._display = trainer, ledger, display
+        self.check_signals, self._profile = check_signals, profile
 
     def in_memory(self, stage: Stage) -> list[Row]:
-        chains = self._stepper.observe(stage.start())
+        self._chains = self._trainer.stepper.observe(stage.start())
         rows: list[Row] = []
-        with self._display.progress(stage.name, 0, stage.total) as report:
-            for index in range(stage.total):
-                self.check_signals()
-                chains, row = stage.step(chains, index)
-                rows += [row] if row else []
-                report(index + 1, row)
+        self._drive(stage, 0, [AfterStep(lambda _, row: rows.extend([row] if row else []))])
         return rows
 
-    def recorded(self, stage: Stage, ledger: Ledger, checkpoint_seconds: float) -> None:
+    def recorded(self, stage: Stage, extensions: Mapping[str, Any]) -> None:
         """Goes on from the ledger's progress, and leaves it saved."""
-        progress, lattice = ledger.stages[stage.name], self._stepper.lattice
+        ledger, lattice = self._ledger, self._trainer.lattice
+        progress = ledger.stages[stage.name]
         if progress.step >= stage.total:
             return
-        if progress.step:
-            _log.info("%s: resuming at step %d of %d", stage.name, progress.step, stage.total)
-        history = HistoryWriter(ledger.folder.history(stage.name), progress.rows, stage.attrs)
-
-        def save(chains: Chains) -> float:
-            """Rows first: a checkpoint never counts a row that is not on disk."""
-            started = time.monotonic()
-            history.flush()
-            progress.rows = history.rows
-            ledger.chains[stage.name] = lattice.links_to_numpy(chains.x)
-            progress.notes["intQ"] = chains.observed["intQ"].tolist()
-            ledger.save()
-            now = time.monotonic()
-            pause = max(checkpoint_seconds, (now - started) / _MAX_SAVING_SHARE)
-            return now + pause * bool(checkpoint_seconds)
-
-        started = time.perf_counter()
-        x = lattice.links_from_numpy(ledger.chains[stage.name]) if progress.step else stage.start()
-        chains = self._stepper.observe(x)
-        if progress.step:  # the last flowed charge may be older than these links
-            chains.observed["intQ"] = np.array(
-                progress.notes["intQ"], chains.observed["intQ"].dtype
+        for label, extension in extensions.items():
+            extension.target.state = progress.notes.setdefault("callbacks", {}).setdefault(
+                label, {}
             )
-        stage.warm_up(chains)
-        setup = time.perf_counter() - started
-        progress.notes["setup_seconds"] = progress.notes.get("setup_seconds", 0.0) + setup
 
-        ledger.unsaved, due = True, time.monotonic() + checkpoint_seconds
+        def keep_chains() -> None:
+            ledger.chains[stage.name] = lattice.links_to_numpy(self._chains.x)
+            progress.notes["intQ"] = self._chains.observed["intQ"].tolist()
+
+        def export(done: int, _row: Row | None) -> None:
+            stage.export(self._chains, done - 1, ledger.folder)
+
+        with self._history(stage, progress) as history:
+            self._take_up(stage, progress)
+            callbacks = [
+                Timing(progress, stage.first_timed),
+                AfterStep(export),
+                *extensions.values(),
+            ]
+            self._drive(
+                stage, progress.step, [*callbacks, Checkpoints(ledger, history, keep_chains)]
+            )
+
+    @contextmanager
+    def _history(self, stage: Stage, progress: Progress) -> Iterator[HistoryWriter]:
+        history = HistoryWriter(self._ledger.folder.history(stage.name), progress.rows, stage.attrs)
         try:
-            with self._display.progress(stage.name, progress.step, stage.total) as report:
-                while progress.step < stage.total:
-                    try:
-                        self.check_signals()
-                    except Interrupted:
-                        save(chains)
-                        ledger.unsaved = False
-                        _log.info("%s: stopped after step %d", stage.name, progress.step)
-                        raise
-                    started = time.perf_counter()
-                    chains, row = stage.step(chains, progress.step)
-                    if progress.step >= stage.first_timed:
-                        progress.seconds += time.perf_counter() - started
-                    stage.export(chains, progress.step, ledger.folder)
-                    progress.step += 1
-                    if row:
-                        history.append(row)
-                    if progress.step == stage.total or history.full or time.monotonic() >= due:
-                        due = save(chains)
-                    report(progress.step, row)
-            ledger.unsaved = False
+            yield history
         finally:
             history.close()
+
+    def _take_up(self, stage: Stage, progress: Progress) -> None:
+        started, trainer = time.perf_counter(), self._trainer
+        if progress.step:
+            _log.info("%s: resuming at step %d of %d", stage.name, progress.step, stage.total)
+            x = trainer.lattice.links_from_numpy(self._ledger.chains[stage.name])
+            self._chains = trainer.stepper.observe(x)
+            observed = self._chains.observed  # the last flowed charge may be older than these links
+            observed["intQ"] = np.array(progress.notes["intQ"], observed["intQ"].dtype)
+        else:
+            self._chains = trainer.stepper.observe(stage.start())
+        stage.warm_up(self._chains)
+        setup = time.perf_counter() - started
+        progress.notes["setup_seconds"] = progress.notes.get("setup_seconds", 0.0) + setup
+        if trainer.config.profile:
+            self._profile(stage, lambda: stage.warm_up(self._chains))
+
+    def _drive(self, stage: Stage, done: int, callbacks: Sequence[Callback]) -> None:
+        info = StageInfo(
+            stage.name, done, stage.total, self._ledger.folder.path, self._trainer.config
+        )
+        stop = None
+        with self._display.progress(stage.name, done, stage.total) as report:
+            callbacks = [*callbacks, AfterStep(report)]
+            for callback in callbacks:
+                callback.on_start(info)
+            while info.step < info.total:
+                try:
+                    self.check_signals()
+                except Interrupted as signal:
+                    stop = signal
+                    break
+                for callback in reversed(callbacks):
+                    callback.before_step(info)
+                self._chains, row = stage.step(self._chains, info.step)
+                info.step += 1
+                for callback in callbacks:
+                    callback.after_step(info, row)
+            for callback in callbacks:
+                callback.on_end(info)
+        if stop:
+            _log.info("%s: stopped after step %d", stage.name, info.step)
+            raise stop

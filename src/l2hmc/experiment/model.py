@@ -1,33 +1,33 @@
-"""The learned sampler's weights, and one training step of them."""
+"""The learned sampler's weights, and one optimizer step on them."""
 
 import math
-from collections.abc import Callable
-from typing import Any, NamedTuple
+from collections.abc import Callable, Sequence
+from typing import Any
 
 import numpy as np
 
 from l2hmc.configs.schema import Config
 from l2hmc.dynamics.learned import LearnedSampler
-from l2hmc.dynamics.metropolis import accept, energy_change
 from l2hmc.dynamics.randomness import Noise
-from l2hmc.errors import StorageError
-from l2hmc.experiment.learner import Learner, Objective
-from l2hmc.ops import Array, Arrays, Ops
+from l2hmc.errors import ConfigError, StorageError
+from l2hmc.experiment.learner import Learner
+from l2hmc.experiment.objective import Objective, Outcome
+from l2hmc.ops import Array, Arrays
 from l2hmc.storage.checkpoint import Checkpoint
-from l2hmc.training.loss import loss_terms, total_loss
+from l2hmc.training.groups import treatments
 
-LearnerClass = Callable[[Ops, Arrays, Objective], Learner]
+LearnerClass = Callable[..., Learner]
 
 _STATISTICS_MOMENTUM = 0.95
+# float16 gradients underflow unless the loss is scaled up. An overflow halves the scale.
+_FIRST_LOSS_SCALE = 2.0**10
+_STEPS_BETWEEN_DOUBLINGS = 500
 
 
-class Outcome(NamedTuple):
-    """Of a training trajectory."""
-
-    x: Array
-    record: Arrays
-    losses: Arrays
-    moments: Arrays
+def _mean(trees: Sequence[Any]) -> Any:
+    if isinstance(trees[0], dict):
+        return {name: _mean([tree[name] for tree in trees]) for name in trees[0]}
+    return sum(trees[1:], trees[0]) / len(trees) if len(trees) > 1 else trees[0]
 
 
 class Model:
@@ -36,10 +36,17 @@ class Model:
     ) -> None:
         self._config, self._sampler = config, sampler
         self._lattice, self._ops = sampler.lattice, sampler.lattice.ops
+        self.objective = Objective(sampler, config.loss, config.gradient_accumulation_steps)
         params, buffers = sampler.layers.init(noise.generator("weights"))
         self._buffers = self._native(buffers)
-        self._learner = learner_class(self._ops, self._native(params), self._objective)
+        groups = treatments(config.optimizer, params, config.global_batch)
+        self._learner = learner_class(
+            self._ops, self._native(params), self.objective, config.optimizer, groups
+        )
         self.updates = 0  # optimizer steps taken
+        self.skipped = 0  # and those left out, because their gradient was not finite
+        self.loss_scale = _FIRST_LOSS_SCALE if config.precision == "float16" else 1.0
+        self.best: dict[str, np.ndarray] = {}  # a `snapshot`
 
     def _native(self, arrays: dict[str, np.ndarray]) -> Arrays:
         return {name: self._ops.asarray(a, self._lattice.dtype) for name, a in arrays.items()}
@@ -47,8 +54,7 @@ class Model:
     def weights(self) -> Arrays:
         return self._learner.params() | self._buffers
 
-    def arrays(self) -> dict[str, np.ndarray]:
-        """Everything that a checkpoint keeps of the model."""
+    def snapshot(self) -> dict[str, np.ndarray]:
         groups = {"params": self._learner.params(), "buffers": self._buffers}
         groups |= {f"optimizer/{kind}": a for kind, a in self._learner.moments().items()}
         return {
@@ -57,58 +63,86 @@ class Model:
             for name, a in arrays.items()
         }
 
+    def arrays(self) -> dict[str, np.ndarray]:
+        """With `counters`, everything that a checkpoint keeps of the model."""
+        return self.snapshot() | {f"best/{name}": a for name, a in self.best.items()}
+
+    def counters(self) -> dict[str, Any]:
+        return {"updates": self.updates, "skipped": self.skipped, "loss_scale": self.loss_scale}
+
     def restore(self, checkpoint: Checkpoint, with_optimizer: bool) -> None:
         def group(name: str, like: Arrays) -> Arrays:
             stored = checkpoint.group(name)
             if {k: a.shape for k, a in stored.items()} != {k: a.shape for k, a in like.items()}:
-                raise StorageError(f"the checkpoint's {name} do not fit its own configuration")
+                raise StorageError(f"the checkpoint's {name} do not fit the configured network")
             return self._native(stored)
 
         moments = self._learner.moments()
         if with_optimizer:
             moments = {kind: group(f"optimizer/{kind}", like) for kind, like in moments.items()}
-            self.updates = checkpoint.progress["updates"]
+            self.updates, self.skipped = (checkpoint.progress[k] for k in ("updates", "skipped"))
+            self.loss_scale, self.best = checkpoint.progress["loss_scale"], checkpoint.group("best")
         self._learner.restore(group("params", self._learner.params()), moments, self.updates)
         self._buffers = group("buffers", self._buffers)
 
+    def return_to_best(self) -> None:
+        arrays = self.arrays() | self.best
+        self.restore(Checkpoint({}, self.counters(), arrays), with_optimizer=True)
+
     def gradients(self, x: Array, beta: float, noise: Noise) -> tuple[Arrays, Outcome]:
+        """Of the whole batch, taken one micro-batch at a time."""
+        ops, lattice, parts = self._ops, self._lattice, self._config.gradient_accumulation_steps
+        size, left_over = divmod(lattice.nchains(x), parts)
+        if left_over:
+            raise ConfigError(
+                f"{lattice.nchains(x)} chains do not make {parts} equal micro-batches"
+            )
+
+        def inputs(part: int, others: dict[str, Arrays]) -> dict[str, Any]:
+            chains = np.arange(part * size, (part + 1) * size)
+            links = ops.take(x, chains, lattice.chain_axis) if parts > 1 else x
+            return self._inputs(links, beta, noise.from_chain(part * size)) | {"others": others}
+
+        others: list[dict[str, Arrays]] = [{}] * parts
+        if parts > 1 and self._config.loss.logarithmic:
+            terms = [self._learner.evaluate(inputs(part, {})).terms for part in range(parts)]
+            means = _mean(terms)
+            others = [
+                {s: {n: a - own[s][n] / parts for n, a in means[s].items()} for s in means}
+                for own in terms
+            ]
+        total: Arrays = {}
+        outcomes = []
+        for part in range(parts):
+            gradients, outcome = self._learner.gradients(inputs(part, others[part]))
+            total = {n: total[n] + g for n, g in gradients.items()} if total else gradients
+            outcomes.append(outcome)
+        if self.loss_scale != 1:
+            total = {name: g / self.loss_scale for name, g in total.items()}
+        if parts == 1:
+            return total, outcomes[0]
+        links, records, terms, moments = zip(*outcomes, strict=True)  # type: ignore[assignment]
+        record = {name: ops.concat([r[name] for r in records], -1) for name in records[0]}
+        joined = ops.concat(links, lattice.chain_axis)
+        return total, Outcome(joined, record, _mean(terms), _mean(moments))
+
+    def _inputs(self, x: Array, beta: float, noise: Noise) -> dict[str, Any]:
         count = self._lattice.nchains(x)
 
         def batch(x: Array, noise: Noise) -> dict[str, Any]:
             draws = self._sampler.draw(noise, count, training=True)
             return {"x": x, "v": noise.momenta(count), "draws": draws}
 
-        inputs = {
-            "main": batch(x, noise),
+        batches = {"main": batch(x, noise)}
+        if self._config.loss.aux_weight:
+            batches["aux"] = batch(noise.links("hot", beta, count), noise.at("aux"))
+        return {
+            "batches": batches,
             "uniform": noise.uniform("accept", count),
             "beta": self._ops.asarray(beta, "float64"),
+            "scale": self._ops.asarray(self.loss_scale, "float64"),
             "buffers": self._buffers,
         }
-        if self._config.loss.aux_weight:
-            inputs["aux"] = batch(noise.links("hot", beta, count), noise.at("aux"))
-        return self._learner.gradients(inputs)
-
-    def _objective(self, params: Arrays, inputs: dict[str, Any]) -> tuple[Array, Outcome]:
-        lattice, config, beta = self._lattice, self._config.loss, inputs["beta"]
-        weights = params | inputs["buffers"]
-        plans = self._sampler.plans(weights)
-
-        def attempt(x: Array, v: Array, draws: Arrays) -> tuple[Any, Array, Arrays]:
-            proposal = self._sampler.propose(plans, x, v, beta, draws)
-            dH = energy_change(lattice, x, v, proposal, beta)
-            return proposal, dH, loss_terms(lattice, config, x, proposal.x, dH)
-
-        main = inputs["main"]
-        proposal, dH, losses = attempt(**main)
-        loss = total_loss(self._ops, config, losses)
-        if "aux" in inputs:
-            aux_terms = attempt(**inputs["aux"])[2]
-            losses["loss_aux"] = config.aux_weight * total_loss(self._ops, config, aux_terms)
-            loss = loss + losses["loss_aux"]
-        x, record = accept(lattice, main["x"], proposal, dH, inputs["uniform"])
-        fixed = {name: self._ops.stop_gradient(a) for name, a in weights.items()}
-        moments = self._sampler.layers.moments(fixed, main["x"], main["v"], beta)
-        return loss, Outcome(x, record, losses | {"loss": loss}, moments)
 
     def update(self, gradients: Arrays, moments: Arrays, lr: float) -> float:
         """Returns the gradient's norm. A step whose norm is not finite is skipped."""
@@ -116,11 +150,15 @@ class Model:
         squares = [ops.sum(ops.astype(g, "float64") ** 2) for g in gradients.values()]
         norm = math.sqrt(ops.to_numpy(ops.sum(ops.stack(squares))))
         if not math.isfinite(norm):
+            self.skipped += 1
+            self.loss_scale = max(self.loss_scale / 2, 1.0)
             return norm
         if limit and norm > limit:
             gradients = {name: g * (limit / norm) for name, g in gradients.items()}
         self._learner.apply(gradients, lr, self.updates)
         self.updates += 1
+        if self._config.precision == "float16" and self.updates % _STEPS_BETWEEN_DOUBLINGS == 0:
+            self.loss_scale *= 2
         self._track(moments)
         return norm
 

@@ -24,9 +24,13 @@ class Origin(NamedTuple):
     loaded: Checkpoint | None  # the weights that `load=` names, unless the run is under way
 
 
-def resolve(config: Config) -> Origin:
+def folder_for(config: Config) -> RunFolder:
     path = Path(config.outdir).expanduser() if config.outdir else _default_outdir(config)
-    folder = RunFolder(path.absolute())
+    return RunFolder(path.absolute())
+
+
+def resolve(config: Config) -> Origin:
+    folder = folder_for(config)
     changes: dict[str, object] = {"outdir": str(folder.path)}
     source = loaded = None
     if own := own_checkpoint(config, folder):
@@ -39,6 +43,11 @@ def resolve(config: Config) -> Origin:
             source = validate(loaded.config)
             _check_fit(config, source)
     if source and config.load:
+        # A checkpoint is data: it never decides which code is imported.
+        if source.network.custom != config.network.custom:
+            raise ConfigError(
+                f"load={config.load} needs network.custom={show(source.network.custom)}"
+            )
         changes |= {k: value for k, value in flat_values(source).items() if among(k, ARCHITECTURE)}
     config = replace(config, changes)
     if own:
@@ -94,7 +103,7 @@ def _find(load: str) -> Path:
 
 
 def _check_fit(config: Config, source: Config) -> None:
-    keys = ["group"] + ["latvolume"] * (source.network.kind == "dense")
+    keys = ["group"] + ["latvolume"] * source.network.tied_to_volume
     for key in keys:
         if (needed := getattr(source.dynamics, key)) != getattr(config.dynamics, key):
             raise ConfigError(

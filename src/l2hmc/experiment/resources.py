@@ -12,7 +12,7 @@ from l2hmc.storage.memory import memory_limit
 
 # Copies of the links that are alive at once: in a trajectory, and kept a layer for its gradient.
 _SAMPLING_COPIES = 24
-_TRAINING_COPIES = {"equivariant": 10, "dense": 80}
+_TRAINING_COPIES = {"equivariant": 10, "dense": 80, "custom": 80}
 _PORTABLE_COPIES = 60  # more, for the gathered neighbours of the portable SU(3) path
 _PARAMETER_COPIES = 10
 
@@ -20,7 +20,7 @@ _PARAMETER_COPIES = 10
 def needed_bytes(config: Config) -> int:
     """A rough peak of the run's arrays, found without making any."""
     lattice = build_lattice(NumpyOps(), config)
-    itemsize = np.dtype(config.precision).itemsize
+    itemsize = np.dtype(config.dtype).itemsize
     chain = lattice.link_reals * itemsize
     needed = _SAMPLING_COPIES * chain * config.eval_chains if config.steps.test else 0
     if config.steps.nera:
@@ -35,8 +35,10 @@ def needed_bytes(config: Config) -> int:
             taps = channels * size ** len(lattice.shape) + filters
             per_layer += math.ceil(16 * sites * taps / lattice.link_channels)
             channels, sites = filters, sites / pool ** len(lattice.shape)
-        copies = _SAMPLING_COPIES + layers * per_layer
+        copies = _SAMPLING_COPIES * config.gradient_accumulation_steps + layers * per_layer
         needed = max(needed, copies * chain * config.dynamics.nchains)
+    if needed > memory_limit():  # counting the parameters of a user's network makes them
+        return needed
     return needed + _PARAMETER_COPIES * itemsize * build_layers(lattice, config).parameter_count()
 
 

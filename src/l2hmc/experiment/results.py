@@ -45,7 +45,7 @@ def write_results(trainer: Trainer, ledger: Ledger) -> dict[str, Any]:
             warnings += analysis.warnings_for(
                 analysis.LABELS[name], histories[name], sampler, exact, slow
             )
-        if (skipped := training.step - trainer.model.updates) > 0:
+        if skipped := trainer.model.skipped:
             warnings.append(
                 f"training skipped {skipped} of {training.step} steps, whose gradients were not "
                 "finite. Lower dynamics.eps or learning_rate.lr_init."
@@ -55,6 +55,7 @@ def write_results(trainer: Trainer, ledger: Ledger) -> dict[str, Any]:
             "name": config.name,
             "beta": beta,
             "train_seconds": training.seconds + training.notes.get("setup_seconds", 0.0),
+            "skipped_steps": skipped,
             "exact": exact,
             "samplers": samplers,
             "compared_on": slow,

@@ -11,7 +11,6 @@ from l2hmc.experiment.ensemble import save_configurations
 from l2hmc.experiment.trainer import Trainer
 from l2hmc.ops import Array
 from l2hmc.storage.folder import RunFolder
-from l2hmc.training.schedules import beta_of_era, era_and_epoch, learning_rate
 
 
 @dataclass
@@ -58,36 +57,6 @@ def history_attrs(trainer: Trainer) -> dict[str, Any]:
     return attrs if times is None else attrs | {"flow_time": times, "flow_every": config.flow.every}
 
 
-class Training(Stage):
-    name = "train"
-    first_timed = 0
-
-    def __init__(self, trainer: Trainer) -> None:
-        self._trainer, self._config = trainer, trainer.config
-        self._noise = trainer.noise.at(self.name)
-        self.total, self.attrs = self._config.steps.training, history_attrs(trainer)
-
-    def _beta(self, era: int) -> float:
-        return beta_of_era(self._config.annealing_schedule, self._config.steps.nera, era)
-
-    def start(self) -> Array:
-        count = self._config.dynamics.nchains
-        return settled_start(self._trainer, self._beta(0), count, self._noise)
-
-    def warm_up(self, chains: Chains) -> None:
-        self._trainer.model.gradients(chains.x, self._beta(0), self._noise)
-
-    def step(self, chains: Chains, index: int) -> tuple[Chains, Metrics | None]:
-        era, epoch = era_and_epoch(self._config.steps, index)
-        lr = learning_rate(self._config.learning_rate, index, self.total)
-        flow = index % (self._config.steps.log * self._config.flow.every) == 0
-        noise = self._noise.at(index)
-        chains, metrics = self._trainer.learn(chains, self._beta(era), noise, lr, flow)
-        if index % self._config.steps.log:
-            return chains, None
-        return chains, metrics | {"era": era, "epoch": epoch, "step": index}
-
-
 class Sampling(Stage):
     """Thermalisation, then measurement, with nothing adapting."""
 
@@ -109,7 +78,7 @@ class Sampling(Stage):
         self.name, self.total = name, self.first_timed + draws
         self.attrs = history_attrs(trainer) | {"beta": beta}
         unsettled = trainer.config.needs_settling
-        self._settling = min(SETTLING_TRAJECTORIES, self.first_timed // 2) if unsettled else 0
+        self.settling = min(SETTLING_TRAJECTORIES, self.first_timed // 2) if unsettled else 0
 
     def start(self) -> Array:
         if self._x is not None:
@@ -121,7 +90,7 @@ class Sampling(Stage):
 
     def step(self, chains: Chains, index: int) -> tuple[Chains, Metrics | None]:
         stepper, noise = self._trainer.stepper, self._noise.at(index)
-        if index < self._settling:
+        if index < self.settling:
             x = stepper.settle(chains.x, self._beta, noise)
             return stepper.advance(chains, x, {}, flow=False)[0], None
         # The last flow of the thermalisation gives the first draw its dQint.

@@ -105,10 +105,14 @@ class Trainer:
     ) -> tuple[Chains, Metrics]:
         gradients, outcome = self.model.gradients(chains.x, beta, noise)
         norm = self.model.update(gradients, outcome.moments, lr)
-        chains, metrics = self.stepper.advance(
-            chains, outcome.x, outcome.record | outcome.losses, flow
-        )
-        return chains, metrics | {"beta": beta, "lr": lr, "grad_norm": norm}
+        record = outcome.record | self.model.objective.losses(outcome.terms)
+        chains, metrics = self.stepper.advance(chains, outcome.x, record, flow)
+        return chains, metrics | {
+            "beta": beta,
+            "lr": lr,
+            "grad_norm": norm,
+            "skipped": self.model.skipped,
+        }
 
     def _by_hand(self, state: State) -> tuple[Chains, float, Noise]:
         x, beta = state

@@ -2,8 +2,9 @@
 
 import ctypes
 import os
+import threading
 from collections.abc import Callable, Sequence
-from concurrent.futures import ThreadPoolExecutor
+from concurrent.futures import ThreadPoolExecutor, wait
 from functools import cache
 from typing import NamedTuple
 
@@ -14,7 +15,8 @@ from l2hmc.kernels.jit import compile_kernel
 from l2hmc.kernels.stencil import Pattern
 
 # Less work than this, in table rows a thread, is done before another thread wakes up.
-_ROWS_WORTH_A_THREAD = 2500
+_ROWS_WORTH_A_THREAD = 1200
+_local = threading.local()
 
 _RUN = f"""
 define void @kernel(ptr %calls, i64 %count) {{
@@ -95,14 +97,19 @@ def run(calls: Sequence[Call], chains: int, threads: int) -> None:
         programs = [np.concatenate(parts) for parts in zip(programs, shared, strict=True)]
 
     execute = _runner()
-    if threads == 1:
+    helpers = [_pool(threads - 1).submit(execute, p.ctypes.data, len(p)) for p in programs[1:]]
+    try:
         execute(programs[0].ctypes.data, len(programs[0]))
-        return
-    # A pool of its own: barriers need all their threads at once, whoever else is running.
-    with ThreadPoolExecutor(threads - 1) as pool:
-        for program in programs[1:]:
-            pool.submit(execute, program.ctypes.data, len(program))
-        execute(programs[0].ctypes.data, len(programs[0]))
+    finally:  # even after Ctrl-C: the helpers are writing to the caller's arrays
+        wait(helpers)
+
+
+def _pool(size: int) -> ThreadPoolExecutor:
+    """One for each calling thread and process, since barriers need all their threads at once."""
+    pools, key = vars(_local).setdefault("pools", {}), (size, os.getpid())
+    if key not in pools:
+        pools[key] = ThreadPoolExecutor(size)
+    return pools[key]
 
 
 def _by_slices(
@@ -115,7 +122,7 @@ def _by_slices(
         rows = len(table) // call.pattern.slices
         for count in call.pattern.phases:
             arrivals += threads
-            wait = [barrier, counter.ctypes.data, arrivals, yielding] + [0] * (CALL_WORDS - 4)
+            meet = [barrier, counter.ctypes.data, arrivals, yielding] + [0] * (CALL_WORDS - 4)
             for thread, program in enumerate(programs):
                 start, stop = (t * count * len(chains) // threads for t in (thread, thread + 1))
                 for chain, (kernel, address, _, *fields) in enumerate(chains):
@@ -123,6 +130,6 @@ def _by_slices(
                     if low < high:
                         address += (first + low) * rows * table.strides[0]
                         program.append([kernel, address, (high - low) * rows, *fields])
-                program.append(wait)
+                program.append(meet)
             first += count
     return [np.array(program, np.int64) for program in programs]

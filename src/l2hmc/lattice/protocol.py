@@ -22,6 +22,7 @@ class Lattice(Protocol):
     momentum_shape: tuple[int, ...]
     link_reals: int  # how many real numbers those are
     link_dtype_kinds: str  # of NumPy arrays that may hold them
+    chain_axis: int
     link_channels: int  # of `link_features`
     scalable: bool  # whether `scale` exists
     # Ways to make one chain's links from a generator and beta, by their name in `start=`.
@@ -98,3 +99,9 @@ class Lattice(Protocol):
 
     def exact(self, beta: float) -> dict:
         """Known `plaqs`, `Q2` and `Q_distribution`, as JSON; empty where none are known."""
+
+    def gauge_transformed(self, rng: np.random.Generator, x: np.ndarray) -> np.ndarray:
+        """Public links in a random other gauge."""
+
+    def displacement(self, x: np.ndarray, y: np.ndarray) -> np.ndarray:
+        """The small step w of `drift` that takes the public links x to y."""

@@ -28,6 +28,7 @@ class SU3Lattice(Lattice):
     With `threads`, the fused kernels run on that many; with None, the portable path runs.
     """
 
+    chain_axis = 0
     link_channels = 72
     link_dtype_kinds = "cfiu"
     scalable = False
@@ -273,3 +274,11 @@ class SU3Lattice(Lattice):
 
     def exact(self, beta: float) -> dict:
         return {}
+
+    def gauge_transformed(self, rng: np.random.Generator, x: np.ndarray) -> np.ndarray:
+        turn = su3.haar(rng, self.shape)
+        return turn @ x @ np.stack([np.roll(turn, -1, mu) for mu in range(4)]).conj().mT
+
+    def displacement(self, x: np.ndarray, y: np.ndarray) -> np.ndarray:
+        parts = (y @ x.conj().mT).view(self.dtype).reshape(*y.shape[:-2], 18)
+        return np.stack(su3.algebra_part(list(np.moveaxis(parts, -1, 0))), -1)

@@ -16,6 +16,7 @@ _SMOOTH_CHARGE_RADIUS = 0.8
 class U1Lattice(Lattice):
     """Fields are [2, T, X, chain]: with the chains innermost, every shift is a vector load."""
 
+    chain_axis = -1
     link_channels = 4
     link_dtype_kinds = "fiu"
     scalable = True
@@ -142,3 +143,9 @@ class U1Lattice(Lattice):
             "Q2": float(weights @ charges**2),
             "Q_distribution": {"Q": charges[likely].tolist(), "p": weights[likely].tolist()},
         }
+
+    def gauge_transformed(self, rng: np.random.Generator, x: np.ndarray) -> np.ndarray:
+        return x + u1_exact.pure_gauge(rng, self.shape)
+
+    def displacement(self, x: np.ndarray, y: np.ndarray) -> np.ndarray:
+        return y - x

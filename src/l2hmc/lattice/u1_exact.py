@@ -53,6 +53,10 @@ def draw(rng: np.random.Generator, beta: float, shape: tuple[int, ...]) -> np.nd
     holonomy = rng.uniform(-np.pi, np.pi, 2)
     links[0, 0] += holonomy[0]
     links[1, :, 0] += holonomy[1]
+    return np.angle(np.exp(1j * (links + pure_gauge(rng, shape))))
+
+
+def pure_gauge(rng: np.random.Generator, shape: tuple[int, ...]) -> np.ndarray:
+    """What a random gauge transformation adds to the links."""
     gauge = rng.uniform(-np.pi, np.pi, shape)
-    links += np.stack([gauge - np.roll(gauge, -1, axis) for axis in (0, 1)])
-    return np.angle(np.exp(1j * links))
+    return np.stack([gauge - np.roll(gauge, -1, axis) for axis in (0, 1)])

@@ -1,13 +1,16 @@
 """Periodic convolution and pooling of fields [channel, *lattice, chain], in any dimension."""
 
+from l2hmc.network.precision import matmul
 from l2hmc.ops import Array, Ops
 
 
-def convolve(ops: Ops, field: Array, kernel: Array, bias: Array, size: int) -> Array:
+def convolve(
+    ops: Ops, field: Array, kernel: Array, bias: Array, size: int, half: str | None = None
+) -> Array:
     """`kernel` is [filter, channel * size^dimensions], and `bias` [filter, 1]."""
     for axis in range(1, len(field.shape) - 1):
         field = ops.concat([ops.roll(field, size // 2 - tap, axis) for tap in range(size)])
-    mixed = kernel @ ops.reshape(field, (field.shape[0], -1)) + bias
+    mixed = matmul(ops, kernel, ops.reshape(field, (field.shape[0], -1)), half) + bias
     return ops.reshape(mixed, (kernel.shape[0], *field.shape[1:]))
 
 

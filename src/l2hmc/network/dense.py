@@ -10,6 +10,7 @@ import numpy as np
 from l2hmc.configs.schema import Conv, Network
 from l2hmc.network.activations import ACTIVATIONS
 from l2hmc.network.conv import convolve, max_pool, pooled_extent
+from l2hmc.network.precision import matmul
 from l2hmc.ops import Array, Arrays, Ops
 
 # Small first outputs start the sampler close to HMC.
@@ -29,8 +30,9 @@ class DenseNetwork:
         feature_shape: tuple[int, ...],
         size: int,
         heads: dict[str, float],
+        half: str | None,
     ) -> None:
-        self.name = name
+        self.name, self._half = name, half
         self._ops, self._config, self._size, self._heads = ops, config, size, heads
         self._feature_shape = feature_shape
         self._convolutions = list(zip(conv.filters, conv.sizes, conv.pool, strict=True))
@@ -70,14 +72,15 @@ class DenseNetwork:
         )
 
     def _affine(self, weights: Arrays, part: str, inputs: Array) -> Array:
-        return weights[f"{self.name}.{part}.kernel"] @ inputs + weights[f"{self.name}.{part}.bias"]
+        kernel, bias = (weights[f"{self.name}.{part}.{kind}"] for kind in ("kernel", "bias"))
+        return matmul(self._ops, kernel, inputs, self._half) + bias
 
     def _hidden(self, weights: Arrays, features: Array, vector: Array) -> Array:
         ops = self._ops
         for index, (_, size, pool) in enumerate(self._convolutions):
             part = f"{self.name}.conv{index}"
             field = convolve(
-                ops, features, weights[f"{part}.kernel"], weights[f"{part}.bias"], size
+                ops, features, weights[f"{part}.kernel"], weights[f"{part}.bias"], size, self._half
             )
             features = self._activation(ops, max_pool(ops, field, pool))
         hidden = ops.concat([ops.reshape(features, (-1, vector.shape[-1])), vector])

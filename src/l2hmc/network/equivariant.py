@@ -18,9 +18,16 @@ class EquivariantNetwork:
     """g for each of `kicks` momentum updates, in Bernstein form and zero at the start."""
 
     def __init__(
-        self, ops: Ops, dtype: str, kicks: int, basis_size: int, separate: bool, merged: bool
+        self,
+        ops: Ops,
+        dtype: str,
+        kicks: int,
+        basis_size: int,
+        separate: bool,
+        merged: bool,
+        half: str | None,
     ) -> None:
-        self._ops, self._separate = ops, separate
+        self._ops, self._separate, self._half = ops, separate, half
         self._shape = (kicks, basis_size)
         # The shared part peaks in mid-trajectory: at the last kick, if the layers are retraced.
         phase = (np.arange(kicks) + 0.5) / kicks * (np.pi / 2 if merged else np.pi)
@@ -37,6 +44,8 @@ class EquivariantNetwork:
         bernstein = self._ramp * params["profile.shared"]
         if self._separate:
             bernstein = bernstein + params["profile.layers"]
+        if self._half:  # but not the change of basis, whose terms nearly cancel
+            bernstein = self._ops.astype(self._ops.astype(bernstein, self._half), "float32")
         return self._one + weight * (bernstein @ self._to_powers)
 
 

@@ -23,7 +23,7 @@ class NumpyOps(Ops):
         return np.asarray(a)
 
     def astype(self, a: Array, dtype: str) -> Array:
-        return a.astype(dtype, copy=False)
+        return np.asarray(a).astype(dtype, copy=False)
 
     def maximum(self, a: Array, bound: float) -> Array:
         return np.maximum(a, bound)

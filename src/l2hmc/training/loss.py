@@ -1,6 +1,6 @@
 """The loss: expected squared jumps of the charge, the plaquettes and the links."""
 
-from l2hmc.configs.schema import Loss
+from l2hmc.configs.training import Loss
 from l2hmc.dynamics.metropolis import acceptance
 from l2hmc.lattice.protocol import Lattice
 from l2hmc.ops import Array, Arrays, Ops
@@ -8,6 +8,7 @@ from l2hmc.ops import Array, Arrays, Ops
 # These keep the reciprocal and the logarithm finite when nothing is accepted.
 _MIXED_FLOOR = 1e-4
 _LOG_FLOOR = 1e-3
+_JUMPS = ("loss_charge", "loss_plaq", "loss_rmse")
 
 
 def loss_terms(lattice: Lattice, config: Loss, x: Array, proposed: Array, dH: Array) -> Arrays:
@@ -37,6 +38,9 @@ def loss_terms(lattice: Lattice, config: Loss, x: Array, proposed: Array, dH: Ar
 
 
 def total_loss(ops: Ops, config: Loss, terms: Arrays) -> Array:
-    jumps = sum(term for name, term in terms.items() if name != "loss_dh")
-    use_log = not config.use_mixed_loss if config.use_log_loss is None else config.use_log_loss
-    return (-ops.log(_LOG_FLOOR - jumps) if use_log else jumps) + terms.get("loss_dh", 0.0)
+    """The logarithm is of the jump terms alone; dH's and users' terms are added as they are."""
+    jumps = [term for name, term in terms.items() if name in _JUMPS]
+    others = sum(term for name, term in terms.items() if name not in _JUMPS)
+    if jumps and config.logarithmic:
+        return others - ops.log(_LOG_FLOOR - sum(jumps))
+    return others + sum(jumps)

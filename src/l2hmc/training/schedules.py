@@ -1,8 +1,11 @@
-"""Beta and the learning rate at each optimizer step."""
+"""Beta and the learning rate at each optimizer step, where they are fixed in advance."""
 
 import math
 
-from l2hmc.configs.schema import Annealing, LearningRate, Steps
+from l2hmc.configs.schema import Steps
+from l2hmc.configs.training import Annealing, LearningRate
+
+_EXPONENTIAL_FALL = 0.01  # where no lr_final is given
 
 
 def era_and_epoch(steps: Steps, step: int) -> tuple[int, int]:
@@ -10,16 +13,24 @@ def era_and_epoch(steps: Steps, step: int) -> tuple[int, int]:
     return era, step - era * steps.nepoch
 
 
-def beta_of_era(annealing: Annealing, nera: int, era: int) -> float:
-    """Linear over the eras. The last era, and so a single one, is at `beta_final`."""
-    if era >= nera - 1:
+def beta_of_rung(annealing: Annealing, nera: int, rung: int) -> float:
+    """The ladder has a rung for each era. The last, and so a single one, is `beta_final`."""
+    if rung >= nera - 1:
         return annealing.beta_final
-    return annealing.beta_init + (annealing.beta_final - annealing.beta_init) * era / (nera - 1)
+    if annealing.betas:
+        return annealing.betas[rung]
+    return annealing.beta_init + (annealing.beta_final - annealing.beta_init) * rung / (nera - 1)
 
 
 def learning_rate(config: LearningRate, step: int, total: float) -> float:
+    """The last of `total` steps has the end value, unless that is 0 and would waste it."""
     if step < config.warmup:
         return config.lr_init * (step + 1) / config.warmup
-    done = min((step - config.warmup) / max(total - config.warmup, 1), 1.0)
-    decay = {"constant": 1.0, "linear": 1 - done, "cosine": (1 + math.cos(math.pi * done)) / 2}
-    return config.lr_init * decay[config.schedule]
+    done = min((step - config.warmup) / max(total - config.warmup - bool(config.lr_final), 1), 1.0)
+    if config.schedule == "exponential":
+        fall = config.lr_final / config.lr_init if config.lr_final else _EXPONENTIAL_FALL
+        return config.lr_init * fall**done
+    left = {"linear": 1 - done, "cosine": (1 + math.cos(math.pi * done)) / 2}.get(
+        config.schedule, 1
+    )
+    return config.lr_init * left + (config.lr_final or 0.0) * (1 - left)

@@ -1,5 +1,8 @@
 """The experiment in PyTorch."""
 
+from collections.abc import Callable
+from pathlib import Path
+
 import torch
 
 from l2hmc.errors import ConfigError
@@ -24,3 +27,9 @@ class Experiment(BaseExperiment):
         if device is None or device.type == "meta":
             raise ConfigError(f"device={name}: PyTorch has no such device here; try device=cpu")
         return TorchOps(str(device), compiled=self.config.compile)
+
+    def _trace(self, folder: Path, work: Callable[[], None]) -> dict[str, float]:
+        with torch.profiler.profile() as profiler:
+            work()
+        profiler.export_chrome_trace(str(folder / "trace.json"))
+        return {event.key: event.self_cpu_time_total / 1e6 for event in profiler.key_averages()}

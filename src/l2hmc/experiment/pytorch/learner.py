@@ -5,21 +5,34 @@ from typing import Any
 import torch
 from torch.utils._pytree import tree_map_only
 
+from l2hmc.configs.training import Optimizer
 from l2hmc.experiment.learner import ADAM_BETAS, ADAM_EPSILON, Learner, Objective
 from l2hmc.ops import Arrays, Ops
-
-_MOMENTS = {"first": "exp_avg", "second": "exp_avg_sq"}
+from l2hmc.training.groups import Treatment
 
 
 class TorchLearner(Learner):
-    def __init__(self, ops: Ops, params: Arrays, objective: Objective) -> None:
+    def __init__(
+        self,
+        ops: Ops,
+        params: Arrays,
+        objective: Objective,
+        config: Optimizer,
+        treatments: dict[str, Treatment],
+    ) -> None:
         self._objective = objective
         self._params: Arrays = {name: torch.nn.Parameter(a) for name, a in params.items()}
-        self._optimizer = torch.optim.Adam(
-            self._params.values(), betas=ADAM_BETAS, eps=ADAM_EPSILON
-        )
+        groups = [{"params": [p], **treatments[name]._asdict()} for name, p in self._params.items()]
+        self._optimizer: torch.optim.Optimizer
+        if config.name == "sgd":
+            self._optimizer = torch.optim.SGD(groups, momentum=config.momentum)
+            self._moments = {"first": "momentum_buffer"} if config.momentum else {}
+        else:
+            adam = torch.optim.AdamW if config.name == "adamw" else torch.optim.Adam
+            self._optimizer = adam(groups, betas=ADAM_BETAS, eps=ADAM_EPSILON)
+            self._moments = {"first": "exp_avg", "second": "exp_avg_sq"}
         zeros = {name: torch.zeros_like(a) for name, a in params.items()}
-        self.restore(params, dict.fromkeys(_MOMENTS, zeros), 0)
+        self.restore(params, dict.fromkeys(self._moments, zeros), 0)
 
     def params(self) -> Arrays:
         return {name: p.detach() for name, p in self._params.items()}
@@ -28,14 +41,17 @@ class TorchLearner(Learner):
         state = self._optimizer.state
         return {
             kind: {name: state[p][key] for name, p in self._params.items()}
-            for kind, key in _MOMENTS.items()
+            for kind, key in self._moments.items()
         }
 
     def restore(self, params: Arrays, moments: dict[str, Arrays], updates: int) -> None:
         for name, p in self._params.items():
             p.detach().copy_(params[name])
-            state = {key: moments[kind][name].clone() for kind, key in _MOMENTS.items()}
+            state = {key: moments[kind][name].clone() for kind, key in self._moments.items()}
             self._optimizer.state[p] = state | {"step": torch.tensor(float(updates))}
+
+    def evaluate(self, inputs: Any) -> Any:
+        return self._objective(self.params(), inputs)[1]
 
     def gradients(self, inputs: Any) -> tuple[Arrays, Any]:
         with torch.enable_grad():
@@ -44,8 +60,9 @@ class TorchLearner(Learner):
         return dict(gradients), tree_map_only(torch.Tensor, torch.detach, result)
 
     def apply(self, gradients: Arrays, lr: float, updates: int) -> None:
-        self._optimizer.param_groups[0]["lr"] = lr
-        for name, p in self._params.items():
-            p.grad = gradients[name]
+        for group, (name, p) in zip(
+            self._optimizer.param_groups, self._params.items(), strict=True
+        ):
+            group["lr"], p.grad = lr * group["lr_scale"], gradients[name]
         self._optimizer.step()
         self._optimizer.zero_grad()

@@ -2,7 +2,11 @@
 
 import logging
 import math
+import re
+from collections import defaultdict
+from collections.abc import Callable
 from contextlib import AbstractContextManager
+from pathlib import Path
 
 import tensorflow as tf
 
@@ -17,6 +21,7 @@ _log = logging.getLogger(__name__)
 
 # Below this, handing parts of one operation to other threads takes longer than the operation.
 _SITES_WORTH_SPLITTING = 2**18
+_ENCLOSING = ("While", "StatelessWhile", "PartitionedCall", "StatefulPartitionedCall")
 
 
 class Experiment(BaseExperiment):
@@ -43,3 +48,18 @@ class Experiment(BaseExperiment):
 
     def _placement(self) -> AbstractContextManager:
         return tf.device(self._device)
+
+    def _trace(self, folder: Path, work: Callable[[], None]) -> dict[str, float]:
+        from tensorflow.tsl.profiler.protobuf.xplane_pb2 import XSpace
+
+        with tf.profiler.experimental.Profile(str(folder)):
+            work()
+        seconds: dict[str, float] = defaultdict(float)
+        for plane in XSpace.FromString(max(folder.rglob("*.xplane.pb")).read_bytes()).planes:
+            for event in (event for line in plane.lines for event in line.events):
+                # An operation's event is named "<node>:<type>"; the others enclose operations.
+                if found := re.fullmatch(
+                    r"[^:]+:(\w+)", plane.event_metadata[event.metadata_id].name
+                ):
+                    seconds[found[1]] += event.duration_ps / 1e12
+        return {name: value for name, value in seconds.items() if name not in _ENCLOSING}

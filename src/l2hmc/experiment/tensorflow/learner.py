@@ -1,4 +1,4 @@
-"""`tf.GradientTape` and TensorFlow's fused Adam.
+"""`tf.GradientTape` and TensorFlow's fused optimizers.
 
 Keras's optimizers keep the learning rate in float32, which would part the twins in float64.
 """
@@ -8,20 +8,32 @@ from typing import Any
 
 import tensorflow as tf
 
+from l2hmc.configs.training import Optimizer
 from l2hmc.experiment.learner import ADAM_BETAS, ADAM_EPSILON, Learner, Objective
 from l2hmc.ops import Array, Arrays, Ops
+from l2hmc.training.groups import Treatment
 
 
 class TensorFlowLearner(Learner):
-    def __init__(self, ops: Ops, params: Arrays, objective: Objective) -> None:
+    def __init__(
+        self,
+        ops: Ops,
+        params: Arrays,
+        objective: Objective,
+        config: Optimizer,
+        treatments: dict[str, Treatment],
+    ) -> None:
+        self._config, self._treatments = config, treatments
+        kinds = ("first", "second") if config.name != "sgd" else ("first",) * bool(config.momentum)
         self._ops, self._objective = ops, objective
         self._params = {name: tf.Variable(a) for name, a in params.items()}
         self._moments = {
             kind: {name: tf.Variable(tf.zeros_like(a)) for name, a in params.items()}
-            for kind in ("first", "second")
+            for kind in kinds
         }
         self._compiled_gradients = ops.compile(self._gradients)
-        self._compiled_adam = ops.compile(self._adam)
+        self._compiled_evaluate = ops.compile(lambda inputs: objective(self.params(), inputs)[1])
+        self._compiled_step = ops.compile(self._step)
 
     def params(self) -> Arrays:
         return {name: variable.value() for name, variable in self._params.items()}
@@ -34,6 +46,9 @@ class TensorFlowLearner(Learner):
             variable.assign(params[name])
             for kind, variables in self._moments.items():
                 variables[name].assign(moments[kind][name])
+
+    def evaluate(self, inputs: Any) -> Any:
+        return self._compiled_evaluate(inputs)
 
     def gradients(self, inputs: Any) -> tuple[Arrays, Any]:
         return self._compiled_gradients(inputs)
@@ -51,15 +66,27 @@ class TensorFlowLearner(Learner):
         # TensorFlow adds epsilon before the bias correction, and PyTorch after it.
         epsilon = ADAM_EPSILON * math.sqrt(1 - powers[1])
         scalars = self._ops.asarray([*powers, lr, *ADAM_BETAS, epsilon], "float64")
-        self._compiled_adam(gradients, scalars)
+        self._compiled_step(gradients, scalars)
 
-    def _adam(self, gradients: Arrays, scalars: Array) -> None:
+    def _step(self, gradients: Arrays, scalars: Array) -> None:
         names = ("beta1_power", "beta2_power", "lr", "beta1", "beta2", "epsilon")
         for name, variable in self._params.items():
-            tf.raw_ops.ResourceApplyAdam(
-                var=variable.handle,
-                m=self._moments["first"][name].handle,
-                v=self._moments["second"][name].handle,
-                grad=gradients[name],
-                **dict(zip(names, tf.unstack(tf.cast(scalars, variable.dtype)), strict=True)),
-            )
+            given = dict(zip(names, tf.unstack(tf.cast(scalars, variable.dtype)), strict=True))
+            (scale, decay), gradient = self._treatments[name], gradients[name]
+            lr = given["lr"] = given["lr"] * scale
+            if decay and self._config.name == "adamw":
+                variable.assign(variable * (1 - lr * decay))
+            elif decay:
+                gradient = gradient + decay * variable
+            moments = [variables[name].handle for variables in self._moments.values()]
+            if self._config.name != "sgd":
+                tf.raw_ops.ResourceApplyAdam(
+                    var=variable.handle, m=moments[0], v=moments[1], grad=gradient, **given
+                )
+            elif moments:
+                momentum = tf.constant(self._config.momentum, variable.dtype)
+                tf.raw_ops.ResourceApplyMomentum(
+                    var=variable.handle, accum=moments[0], lr=lr, grad=gradient, momentum=momentum
+                )
+            else:
+                variable.assign_sub(lr * gradient)

@@ -1,0 +1,27 @@
+"""`l2hmc plan [budget=STEPS] [target_error=E] [key=value ...]`: what will this run take?"""
+
+from typing import Annotated
+
+from pydantic import Field
+
+from l2hmc.cli.run import composed_config
+from l2hmc.configs.fields import PositiveCount, Real, Section
+from l2hmc.configs.stages import stage_configs
+from l2hmc.configs.validate import validate_section
+from l2hmc.experiment.planning import budget_lines, pilot_lines
+
+
+class _Goals(Section):
+    budget: PositiveCount | None = None
+    target_error: Annotated[Real, Field(ge=1e-9)] = 0.01
+
+
+def main(arguments: list[str]) -> None:
+    own = [word for word in arguments if word.partition("=")[0] in _Goals.model_fields]
+    goals = validate_section(_Goals, "plan", dict(word.partition("=")[::2] for word in own))
+    if not (config := composed_config([word for word in arguments if word not in own])):
+        return
+    for name, stage in stage_configs(config).items() if config.stages else [("", config)]:
+        for lines in (budget_lines(stage, goals.budget), pilot_lines(stage, goals.target_error)):
+            for line in lines:
+                print(f"{name}: {line}" if name else line, flush=True)

@@ -1,0 +1,43 @@
+"""A run as a list of named stages, each with its own overrides."""
+
+import re
+
+from l2hmc.configs.keys import among, flatten, show
+from l2hmc.configs.schema import Config
+from l2hmc.configs.validate import replace
+from l2hmc.errors import ConfigError
+
+_OVERRIDABLE = (
+    *("steps", "loss", "optimizer", "learning_rate", "annealing_schedule", "hmc", "flow"),
+    *("save_gauge", "start", "nchains", "gradient_accumulation_steps", "callbacks"),
+    *("dynamics.latvolume", "dynamics.nchains", "dynamics.eps_hmc"),
+)
+
+
+def stage_configs(config: Config) -> dict[str, Config]:
+    """By the name of each stage's folder. Nothing here has an `outdir` or a `load` of its own."""
+    if not config.save:
+        raise ConfigError("stages pass their weights on in checkpoints: set save=true")
+    configs: dict[str, Config] = {}
+    for number, block in enumerate(config.stages, 1):
+        changes = flatten(block)
+        name = str(changes.pop("name", f"stage{number}"))
+        if "beta" in changes:
+            ends = ("annealing_schedule.beta_init", "annealing_schedule.beta_final")
+            changes = dict.fromkeys(ends, changes.pop("beta")) | changes
+        try:
+            if fixed := [key for key in changes if not among(key, _OVERRIDABLE)]:
+                raise ConfigError(
+                    f"a stage sets only beta, {', '.join(_OVERRIDABLE)}; not {fixed[0]}"
+                )
+            stage = replace(config, changes | {"stages": [], "name": name})
+            first = next(iter(configs.values()), stage)
+            if (
+                stage.network.tied_to_volume
+                and stage.dynamics.latvolume != first.dynamics.latvolume
+            ):
+                raise ConfigError("only network=equivariant can change its volume")
+        except ConfigError as error:
+            raise ConfigError(f"in stage {number}, {show(block)}:\n{error}") from None
+        configs[f"{number:02d}-{re.sub(r'[^0-9A-Za-z._-]+', '_', name)[:60]}"] = stage
+    return configs

@@ -1,0 +1,70 @@
+"""The loss of one micro-batch of chains, as the learners differentiate it."""
+
+from typing import Any, NamedTuple
+
+from l2hmc.configs.training import Loss
+from l2hmc.dynamics.learned import LearnedSampler
+from l2hmc.dynamics.metropolis import accept, acceptance, energy_change
+from l2hmc.experiment.extensions import Extension
+from l2hmc.ops import Array, Arrays
+from l2hmc.training.loss import loss_terms, total_loss
+
+
+class Outcome(NamedTuple):
+    """Of a training trajectory."""
+
+    x: Array
+    record: Arrays
+    terms: dict[str, Arrays]  # the batch means of the loss's terms, for "main" and "aux" starts
+    moments: Arrays
+
+
+class Objective:
+    def __init__(self, sampler: LearnedSampler, config: Loss, parts: int) -> None:
+        self._sampler, self._lattice, self._config = sampler, sampler.lattice, config
+        self._parts = parts
+        self._own_terms = [Extension("loss.terms", block, "__call__") for block in config.terms]
+
+    def losses(self, terms: dict[str, Arrays]) -> Arrays:
+        """`loss` and its parts, from the means over the whole batch."""
+        ops, config = self._lattice.ops, self._config
+        losses = terms["main"] | {"loss": total_loss(ops, config, terms["main"])}
+        if "aux" in terms:
+            losses["loss_aux"] = config.aux_weight * total_loss(ops, config, terms["aux"])
+            losses["loss"] = losses["loss"] + losses["loss_aux"]
+        return losses
+
+    def __call__(self, params: Arrays, inputs: dict[str, Any]) -> tuple[Array, Outcome]:
+        """`inputs["others"]` is what the other micro-batches add to each mean.
+
+        With it the gradients of the micro-batches sum to that of the whole batch, also for a
+        loss that is not linear in the means.
+        """
+        lattice, ops, beta = self._lattice, self._lattice.ops, inputs["beta"]
+        weights = params | inputs["buffers"]
+        plans = self._sampler.plans(weights)
+
+        def attempt(x: Array, v: Array, draws: Arrays) -> tuple[Any, Array, Arrays]:
+            proposal = self._sampler.propose(plans, x, v, beta, draws)
+            dH = energy_change(lattice, x, v, proposal, beta)
+            found = loss_terms(lattice, self._config, x, proposal.x, dH)
+            chance = ops.astype(acceptance(ops, dH), lattice.dtype)
+            for index, term in enumerate(self._own_terms):
+                per_chain = term.__call__(lattice, x, proposal.x, chance)
+                found[f"loss_term{index}"] = ops.mean(ops.astype(per_chain, "float64"))
+            return proposal, dH, found
+
+        attempts = {name: attempt(**batch) for name, batch in inputs["batches"].items()}
+        terms = {name: found for name, (_, _, found) in attempts.items()}
+        whole = {
+            start: {
+                name: term / self._parts + inputs["others"].get(start, {}).get(name, 0.0)
+                for name, term in found.items()
+            }
+            for start, found in terms.items()
+        }
+        main, (proposal, dH, _) = inputs["batches"]["main"], attempts["main"]
+        x, record = accept(lattice, main["x"], proposal, dH, inputs["uniform"])
+        fixed = {name: ops.stop_gradient(a) for name, a in weights.items()}
+        moments = self._sampler.layers.moments(fixed, main["x"], main["v"], beta)
+        return inputs["scale"] * self.losses(whole)["loss"], Outcome(x, record, terms, moments)

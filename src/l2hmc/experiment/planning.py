@@ -1,0 +1,119 @@
+"""What a configuration will take: steps against a budget, and time and memory from a pilot."""
+
+import math
+import resource
+import sys
+import time
+from collections.abc import Iterator
+from typing import Any
+
+import numpy as np
+import psutil
+
+from l2hmc.configs.schema import Config
+from l2hmc.configs.validate import replace
+from l2hmc.dynamics.hmc import HmcSettings
+from l2hmc.experiment import create_experiment
+from l2hmc.experiment.pilot import choose_hmc
+from l2hmc.experiment.stages import Sampling, Stage
+from l2hmc.experiment.training_stage import Training
+
+_PILOT_SECONDS = 3.0
+_MIN_JUMPS = 10
+# Checkpoints take a share of the time; the closing analysis and the plots take a fixed amount.
+_SAVING_FACTOR, _CLOSING_SECONDS, _CLOSING_GB = 1.05, 5.0, 0.1
+
+
+def budget_lines(config: Config, budget: int | None) -> Iterator[str]:
+    steps, taken, batch = config.steps, config.steps.training, config.global_batch
+    parts = config.gradient_accumulation_steps
+    yield f"global batch: {batch} chains ({config.dynamics.nchains} x {parts} micro-batches)"
+    yield f"optimizer steps: {taken}"
+    if budget is None:
+        return
+    if taken == budget:
+        yield f"That meets the budget of {budget}."
+        return
+    verb = "falls short of" if taken < budget else "overruns"
+    yield f"That {verb} the budget of {budget} by {abs(taken - budget)}. To balance it, one of:"
+    extra = steps.extend_last_era - 1
+    # Chains and accumulation change no step count: they balance the trajectories trained on.
+    same_work = f" (in {taken} steps, the {budget * batch} trajectories of the budget)"
+    for key, now, top, bottom, note in [
+        ("steps.nera", steps.nera, budget - extra * steps.nepoch, steps.nepoch, ""),
+        ("steps.nepoch", steps.nepoch, budget, taken // steps.nepoch, ""),
+        (
+            "dynamics.nchains",
+            config.dynamics.nchains,
+            budget * config.dynamics.nchains,
+            taken,
+            same_work,
+        ),
+        ("gradient_accumulation_steps", parts, budget * parts, taken, same_work),
+    ]:
+        if bottom and top > 0 and top % bottom == 0:
+            yield f"  {key}={top // bottom} ({top // bottom - now:+d}){note}"
+        else:
+            yield f"  {key}: no whole number does"
+
+
+def _pilot(experiment: Any, stage: Stage) -> tuple[float, np.ndarray]:
+    """The stage's predicted seconds, and the charges [draw, chain] that its pilot saw."""
+    started = time.perf_counter()
+    chains = experiment.trainer.stepper.observe(stage.start())
+    stage.warm_up(chains)
+    ready, done, charges = time.perf_counter(), 0, []
+    while done < stage.total and (done < 3 or time.perf_counter() < ready + _PILOT_SECONDS):
+        chains, row = stage.step(chains, done)
+        done += 1
+        charges += [row["intQ"]] if row and np.isfinite(row["intQ"]).all() else []
+    a_step = (time.perf_counter() - ready) / done
+    return ready - started + _SAVING_FACTOR * a_step * stage.total, np.array(charges, float)
+
+
+def _trajectories(charges: np.ndarray, every: int, error: float) -> str:
+    """From the jumps of Q^2, for exponential autocorrelations: 2 tau_int = 4 var / <jump^2>."""
+    jumps = np.diff(charges**2, axis=0)
+    if np.count_nonzero(jumps) < _MIN_JUMPS:
+        return "unknown, for the pilot saw Q change too seldom"
+    variance = np.var(charges**2)
+    spacing = max(4 * variance / np.mean(jumps**2) - 1, 1)
+    needed = math.ceil(every * spacing * variance / error**2 / charges.shape[1])
+    return f"steps.test of about {float(f'{needed:.2g}'):.0f}"
+
+
+def pilot_lines(config: Config, target_error: float) -> Iterator[str]:
+    """Compiles and tunes as the run would, then times a few seconds of each stage."""
+    experiment = create_experiment(replace(config, {"outdir": None}))
+    config, trainer = experiment.config, experiment.trainer
+    beta, chains, steps = config.annealing_schedule.beta_final, config.eval_chains, config.steps
+    total = time.time() - psutil.Process().create_time() + _CLOSING_SECONDS
+    goal = f"for an error of {target_error:g} on Q^2"
+
+    def sample(name: str, propose: Any) -> tuple[float, str]:
+        stage = Sampling(trainer, name, propose, trainer.noise.at(name), beta, chains, steps.test)
+        stage.first_timed = min(stage.first_timed, stage.settling)
+        seconds, charges = _pilot(experiment, stage)
+        return seconds, _trajectories(charges, config.flow.every, target_error)
+
+    if steps.nera:
+        seconds, _ = _pilot(experiment, Training(trainer, {}))
+        total += seconds
+        yield f"train: {seconds:.0f} s"
+    if steps.test and (steps.nera or config.load):
+        seconds, needed = sample("eval", trainer.stepper.learned(trainer.model.weights()))
+        total += seconds
+        caveat = "; that is after a few steps of training, and should fall" * bool(steps.nera)
+        yield f"eval: {seconds:.0f} s; {goal}: {needed}{caveat}"
+    if steps.test:
+        started = time.perf_counter()
+        chosen = choose_hmc(trainer, beta, chains, lambda: None)
+        tuning = time.perf_counter() - started
+        settings = HmcSettings(*(chosen[field] for field in HmcSettings._fields))
+        seconds, needed = sample("hmc", trainer.stepper.hmc(settings))
+        total += tuning + seconds
+        yield f"hmc: {tuning + seconds:.0f} s; {goal}: {needed}"
+    peak = resource.getrusage(resource.RUSAGE_SELF).ru_maxrss * (
+        1 if sys.platform == "darwin" else 1024
+    )
+    yield f"predicted: {total:.0f} s and {peak / 1e9 + _CLOSING_GB:.2f} GB"
