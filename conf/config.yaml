@@ -1,10 +1,10 @@
 # The defaults. docs/configuration.md explains each key.
 defaults:
   - _self_
-  - experiment: null
-  - action: null
   - network: equivariant
   - conv: none
+  - experiment: null
+  - action: null
   - mode: default
   - sweep: null
   - override hydra/job_logging: none

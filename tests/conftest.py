@@ -34,6 +34,13 @@ def in_scratch_folder(tmp_path, monkeypatch):
     monkeypatch.chdir(tmp_path)
 
 
+@pytest.fixture(autouse=True)
+def plots_only_where_they_are_checked(request, monkeypatch):
+    """Drawing them takes longer than most of these small runs."""
+    if not request.node.get_closest_marker("plots"):
+        monkeypatch.setattr("l2hmc.analysis.plots.run_figures", lambda *_: {})
+
+
 @pytest.fixture(params=FRAMEWORKS)
 def framework(request):
     return request.param

@@ -103,7 +103,6 @@ TESTED_ELSEWHERE = {
 
 def fingerprint(overrides):
     experiment = get_experiment([*SMALL, "save=false", *overrides])
-    experiment._write_results = lambda: None  # the plots are slow, and not looked at
     stages = [experiment.train(), experiment.evaluate("eval"), experiment.evaluate("hmc")]
     return [(list(history), history["dH"].values.tolist()) for history in stages]
 
@@ -124,6 +123,7 @@ def test_key_changes_the_histories(change):
     assert fingerprint((*CHANGES[change], change)) != baseline(CHANGES[change])
 
 
+@pytest.mark.plots
 def test_keys_of_the_display(make, capsys):
     make("steps.nera=0").run()
     plain = capsys.readouterr().out

@@ -25,6 +25,7 @@ PER_CHAIN = {
 }
 
 
+@pytest.mark.plots
 def test_run_folder(make, framework):
     experiment = make(
         f"framework={framework}", "outdir=run", "seed=null", "steps.extend_last_era=2"
@@ -72,6 +73,7 @@ def test_run_folder(make, framework):
         ),
     ],
 )
+@pytest.mark.plots
 def test_which_stages_run(make, overrides, stages):
     summary = make("outdir=run", *overrides).run()
     assert list(histories("run")) == stages

@@ -13,6 +13,7 @@ from l2hmc.configs import get_config
 from l2hmc.configs.compose import read_overrides
 from l2hmc.errors import ConfigError
 from l2hmc.experiment.planning import budget_lines
+from l2hmc.group import u1
 from l2hmc.storage.checkpoint import read_checkpoint
 from support import DENSE, SMALL, SU3, histories, run_command
 
@@ -92,6 +93,16 @@ def test_check_fails_a_network_that_is_not_exact(documented, network, fault, cap
     with pytest.raises(SystemExit, match="did not pass"):
         check.main([*SMALL, f"network.custom={{_target_:mine.{network}}}"])
     assert re.search(f"FAILED +{fault}", capsys.readouterr().out)
+
+
+def test_check_passes_the_default_run_and_fails_a_wrong_jacobian(monkeypatch, capsys):
+    monkeypatch.setattr(sys, "argv", ["l2hmc"])
+    check.main(["threads=1"])
+    scale = u1.scale
+    monkeypatch.setattr(u1, "scale", lambda *given: (scale(*given)[0], 2 * scale(*given)[1]))
+    with pytest.raises(SystemExit):
+        check.main([*SMALL, DENSE])
+    assert re.search("FAILED +log-Jacobian", capsys.readouterr().out)
 
 
 def test_stages_pass_on_their_weights_and_resume(make, framework):

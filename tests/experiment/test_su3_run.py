@@ -10,6 +10,7 @@ from l2hmc.errors import ConfigError
 from support import SU3, assert_same_histories, histories
 
 
+@pytest.mark.plots
 def test_a_thinned_flow_is_recorded_resumed_and_summarised(make, framework, capsys):
     settings = [*SU3, f"framework={framework}", "flow.every=3", "flow.time=0.5", "steps.test=60"]
     settings += [
@@ -53,7 +54,7 @@ def test_t0_and_the_susceptibility_of_a_known_curve():
 
 
 def test_the_group_sets_its_defaults_and_refuses_what_it_lacks():
-    config = get_config(["dynamics.group=su(3)", "dynamics.latvolume=4x4x4x8", "action=dbw2"])
+    config = get_config(["dynamics.group=su(3)", "dynamics.latvolume=4x4x4x8", "action=DBW2"])
     assert (config.precision, config.start, config.c1) == ("float64", "cold", -1.4088)
     for overrides, said in [
         (["experiment=su3", "start=exact"], "SU3 has cold and hot"),

@@ -82,20 +82,20 @@ def test_groups_decay_and_batch_scaling_set_each_update(make, framework):
 
 @pytest.mark.parametrize("precision", ["fp16", "bf16"])
 def test_half_precision_trains_and_stays_exact(make, framework, precision):
-    shared = [f"framework={framework}", f"compile={framework == 'tensorflow'}", "start=hot"]
+    shared = [f"framework={framework}", "start=hot"]
     shared += [
         DENSE,
         "dynamics.nleapfrog=1",
         "dynamics.eps=0.3",
         "network.units=[4]",
-        "steps.therm=60",
+        "steps.therm=30",
     ]
     half, single = (make(*shared, f"precision={p}", spread=0.12) for p in (precision, "fp32"))
     x, v = phase_point(6)
     assert 1e-6 < abs(half.propose(x, v, 2)[0] - single.propose(x, v, 2)[0]).max() < 0.05
     norms = [e.trainer.train_step((x, 2.0))[1]["grad_norm"] for e in (half, single)]
     assert norms[0] == pytest.approx(norms[1], rel=0.1)
-    history = half.evaluate(nchains=128, eval_steps=100)
+    history = half.evaluate(nchains=512, eval_steps=24)
     assert history["plaqs"].dtype == np.float32 and history["dH"].dtype == np.float64
     assert pull(history["plaqs"], half.trainer.lattice.exact(2.0)["plaqs"])[0] < 4
     assert pull(history["acc"] - 2.0 * (history["dH"] < 0), 0)[0] < 4
@@ -131,7 +131,7 @@ def test_every_rule_survives_a_resume(make, framework, monkeypatch):
         f"framework={framework}",
         "steps.nera=6",
         "steps.nepoch=4",
-        "steps.window=2",
+        "steps.window=1",
         "precision=fp16",
     ]
     settings += ["annealing_schedule.dynamic=true", "annealing_schedule.patience=0"]

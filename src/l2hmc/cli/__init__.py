@@ -1,5 +1,6 @@
 """The `l2hmc` command."""
 
+import io
 import signal
 import sys
 from importlib import import_module
@@ -10,6 +11,8 @@ _COMMANDS = ("check", "plan", "measure", "convert")
 
 
 def main() -> None:
+    if isinstance(sys.stdout, io.TextIOWrapper):  # a run's name must print in any locale
+        sys.stdout.reconfigure(errors="backslashreplace")
     try:
         named = len(sys.argv) > 1 and sys.argv[1] in _COMMANDS
         # Imported only now, so that each command pays for its own libraries alone.

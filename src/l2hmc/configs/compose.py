@@ -17,6 +17,7 @@ from hydra.errors import HydraException, MissingConfigException, OverrideParseEx
 from omegaconf import DictConfig, OmegaConf
 from omegaconf.errors import OmegaConfBaseException
 
+from l2hmc.configs.fields import fold
 from l2hmc.configs.keys import flatten, show
 from l2hmc.configs.schema import Config
 from l2hmc.configs.validate import shipped, unknown_key, validate
@@ -97,6 +98,9 @@ def clean_override(override: str, sweep: bool = False) -> str:
     is_text = key in _TEXT_KEYS and value not in ("", "null") and not (sweep and "," in value)
     if is_text and not quoted:
         value = _quote(value)
+    elif key in (path.name for path in shipped("conf").iterdir()):
+        presets = {fold(path.stem): path.stem for path in (shipped("conf") / key).glob("*.yaml")}
+        value = presets.get(fold(value), value)
     elif key == "dynamics.latvolume" and re.fullmatch(r"\(?[\d, ]+\)?", value) and not sweep:
         value = f"[{value.strip('()')}]"
     return key + equals + value

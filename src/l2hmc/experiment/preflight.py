@@ -67,7 +67,11 @@ def preflight(config: Config) -> Iterator[Finding]:
             )
         )
         _shake(experiment.trainer.model)
-    yield _jacobian(experiment, beta)
+    # Differences fail where a trajectory is chaotic, but a wrong Jacobian fails at every point.
+    attempts = (_jacobian(experiment, beta, attempt) for attempt in range(3))
+    yield next((found for found in attempts if found.passed), None) or _jacobian(
+        experiment, beta, 3
+    )
 
 
 def _shake(model: Any) -> None:
@@ -119,12 +123,12 @@ def _gauge_invariance(experiment: Any, x: np.ndarray, beta: float) -> Finding:
     return _within(name, [first[key] - second[key] for key in first])
 
 
-def _jacobian(experiment: Any, beta: float) -> Finding:
+def _jacobian(experiment: Any, beta: float, attempt: int) -> Finding:
     """By central differences, in the coordinates exp(w) x, where the Haar measure is flat."""
     trainer, step = experiment.trainer, 1e-6
     lattice = trainer.lattice
-    x = lattice.links_to_numpy(trainer.noise.links("hot", beta, 1))
-    v = np.random.default_rng(1).normal(size=(1, *lattice.momentum_shape))
+    x = lattice.links_to_numpy(settled_start(trainer, beta, 1, trainer.noise.at(attempt)))
+    v = np.random.default_rng(attempt).normal(size=(1, *lattice.momentum_shape))
     end, _, logdet = experiment.propose(x, v, beta)
 
     def image(shifts: np.ndarray) -> np.ndarray:

@@ -57,9 +57,9 @@ class Experiment(BaseExperiment):
         seconds: dict[str, float] = defaultdict(float)
         for plane in XSpace.FromString(max(folder.rglob("*.xplane.pb")).read_bytes()).planes:
             for event in (event for line in plane.lines for event in line.events):
-                # An operation's event is named "<node>:<type>"; the others enclose operations.
+                # Only an operation's event ends in ":<its type>".
                 if found := re.fullmatch(
-                    r"[^:]+:(\w+)", plane.event_metadata[event.metadata_id].name
+                    r"[^:]+: ?([A-Z]\w*)", plane.event_metadata[event.metadata_id].name
                 ):
                     seconds[found[1]] += event.duration_ps / 1e12
         return {name: value for name, value in seconds.items() if name not in _ENCLOSING}
