@@ -88,7 +88,7 @@ def test_a_cold_start_without_thermalisation_is_flagged(make):
 
 
 def test_evaluating_with_arguments_leaves_the_folder_alone(make):
-    experiment = make("outdir=run", "dynamics.eps=1e-9")
+    experiment = make("outdir=run", "dynamics.eps=1e-9", "annealing_schedule.betas=[1,2]")
     history = experiment.evaluate("hmc", beta=0.5, nchains=3, eval_steps=4)
     assert dict(history.sizes) == {"chain": 3, "draw": 4} and history.attrs["beta"] == 0.5
     assert not history.equals(experiment.evaluate("hmc", beta=0.5, nchains=3, eval_steps=4))

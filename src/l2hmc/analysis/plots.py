@@ -62,6 +62,8 @@ def charge_histogram(samplers: Histories, summary: Mapping[str, Any], title: str
             found = gamma_method(history["intQ"], lambda a, q=q: 1.0 * (a == q))  # type: ignore[misc]
             if found.mean:
                 points.append((q, found.mean["mean"], found.mean["error"]))
+            elif history["intQ"][0, 0] == q:  # a charge that never changed has no error to show
+                points.append((q, float((history["intQ"][:, 0] == q).mean()), 0.0))
         at, share, error = np.array(points).reshape(-1, 3).T
         label = LABELS[name] + (" (frozen)" if summary["samplers"][name]["frozen"] else "")
         at = at + 0.3 * (offset - (len(samplers) - 1) / 2)
@@ -69,6 +71,7 @@ def charge_histogram(samplers: Histories, summary: Mapping[str, Any], title: str
         panel.errorbar(at, share, error, label=label, **style)
     panel.set(xlabel="$Q$", ylabel="probability", xlim=(-reach - 0.6, reach + 0.6))
     panel.xaxis.set_major_locator(MaxNLocator(integer=True))
+    panel.set_ylim(bottom=0)
     panel.legend(frameon=False)
     return figure
 

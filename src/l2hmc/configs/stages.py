@@ -24,7 +24,10 @@ def stage_configs(config: Config) -> dict[str, Config]:
         name = str(changes.pop("name", f"stage{number}"))
         if "beta" in changes:
             ends = ("annealing_schedule.beta_init", "annealing_schedule.beta_final")
-            changes = dict.fromkeys(ends, changes.pop("beta")) | changes
+            fixed_beta = dict.fromkeys(ends, changes.pop("beta")) | {
+                "annealing_schedule.betas": None
+            }
+            changes = fixed_beta | changes
         try:
             if fixed := [key for key in changes if not among(key, _OVERRIDABLE)]:
                 raise ConfigError(

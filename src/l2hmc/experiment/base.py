@@ -133,7 +133,8 @@ class BaseExperiment(ABC):
             "nchains": nchains,
             "steps.test": eval_steps,
         }
-        config = replace(self.config, {k: value for k, value in given.items() if value is not None})
+        changes = {key: value for key, value in given.items() if value is not None}
+        config = replace(self.config, changes | {"steps.nera": 0, "annealing_schedule.betas": None})
         check_memory(config)
         with self._working(recorded=False) as loop:
             notes: dict[str, Any] = {}
@@ -161,7 +162,7 @@ class BaseExperiment(ABC):
         return (
             lattice.links_to_numpy(proposal.x),
             lattice.momenta_to_numpy(proposal.v),
-            lattice.ops.to_numpy(proposal.logdet),
+            lattice.ops.to_numpy(proposal.logdet).copy(),
         )
 
     @contextmanager
@@ -210,11 +211,8 @@ class BaseExperiment(ABC):
         fresh: bool = False,
     ) -> Sampling:
         """HMC is tuned unless `notes` hold its settings; what is chosen goes into them."""
-        trainer, beta, nchains = (
-            self.trainer,
-            config.annealing_schedule.beta_final,
-            config.eval_chains,
-        )
+        trainer, nchains = self.trainer, config.eval_chains
+        beta = config.annealing_schedule.beta_final
         if not config.steps.test:
             raise ConfigError(
                 "steps.test=0 leaves nothing to measure: raise it, or give eval_steps"

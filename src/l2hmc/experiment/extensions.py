@@ -39,4 +39,5 @@ class Extension:
                 setattr(self, name, blamed_on(key, block)(getattr(self.target, name)))
 
     def __getattr__(self, name: str) -> Any:
+        """Tells the type checker that the methods are set at run time."""
         raise AttributeError(name)

@@ -92,7 +92,8 @@ class U1Lattice(Lattice):
         return 2 / math.sqrt(8 * max(beta, 0.5))
 
     def measure(self, x: Array, flow: bool = True) -> dict[str, np.ndarray]:
-        return {name: self.ops.to_numpy(a) for name, a in self._compiled_observables(x).items()}
+        found = self._compiled_observables(x)
+        return {name: self.ops.to_numpy(a).copy() for name, a in found.items()}
 
     def _observables(self, x: Array) -> Arrays:
         ops = self.ops
