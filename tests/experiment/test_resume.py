@@ -19,10 +19,10 @@ from support import COMMAND, SMALL, SWITCHES, assert_same_histories, histories, 
 def after_calls(patch, owner, name, calls, action):
     original, counter = getattr(owner, name), count(1)
 
-    def patched(*arguments):
+    def patched(*arguments, **options):
         if next(counter) == calls:
             action()
-        return original(*arguments)
+        return original(*arguments, **options)
 
     patch.setattr(owner, name, patched)
 

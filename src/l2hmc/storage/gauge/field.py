@@ -12,6 +12,7 @@ from l2hmc.storage.memory import memory_limit
 MAX_EXTENT = 4096
 # Loose enough for single-precision links that were stored again in double precision.
 _UNITARITY_TOLERANCE = 1e-4
+_OUTLIER_FACTOR = 1000
 # The header entries that are written, and kept by a conversion.
 METADATA: dict[str, Any] = {"action": str, "beta": float, "c1": float, "trajectory": int}
 
@@ -107,15 +108,16 @@ def verify(stored: GaugeField) -> GaugeField:
 
 
 def _check_unitary(links: np.ndarray, checksummed: bool) -> None:
-    worst, place, sharp = 0.0, (0, 0), 0
+    worst, place, slice_worsts = 0.0, (0, 0), []
     for mu, t in np.ndindex(links.shape[:2]):
-        defect = unitarity_defect(links[mu, t])
-        sharp += int(np.count_nonzero((defect > 0) & (defect < 1e-13)))
-        if defect.max() > worst:
-            worst, place = defect.max(), (mu, t)
-    # With no checksum, one link far worse than all its double-precision fellows betrays damage.
-    strict = not checksummed and sharp > 0.9 * links.size / 9
-    if worst > (1e-11 if strict else _UNITARITY_TOLERANCE):
+        slice_worsts.append(float(unitarity_defect(links[mu, t]).max()))
+        if slice_worsts[-1] > worst:
+            worst, place = slice_worsts[-1], (mu, t)
+    # With no checksum, one link far worse than the worst of most slices betrays damage.
+    usual = 0.0 if checksummed else float(np.median(slice_worsts))
+    if worst > min(
+        _UNITARITY_TOLERANCE, _OUTLIER_FACTOR * max(usual, 1e-14) if usual else math.inf
+    ):
         raise Refusal(
             f"its links are not unitary with determinant 1: one in direction {place[0]} "
             f"of time slice {place[1]} is off by {worst:.2g}"
