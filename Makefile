@@ -2,7 +2,7 @@ PYTHON ?= python3
 BIN := .venv/bin
 INSTALLED := .venv/installed
 
-.PHONY: run test lint install
+.PHONY: run test lint site install
 
 run: $(INSTALLED)
 	$(BIN)/l2hmc $(ARGS)
@@ -16,9 +16,13 @@ lint: $(INSTALLED)
 	$(BIN)/mypy
 	$(BIN)/lint-imports
 
+# Needs Quarto. With L2HMC_SMALL=1 the notebooks run at small sizes.
+site: $(INSTALLED)
+	QUARTO_PYTHON="$(abspath $(BIN)/python)" quarto render qmd
+
 install: $(INSTALLED)
 
 $(INSTALLED): pyproject.toml constraints.txt
 	$(PYTHON) -m venv .venv
-	$(BIN)/python -m pip install --quiet --constraint constraints.txt --editable '.[tensorflow,optuna,dev]'
+	$(BIN)/python -m pip install --quiet --constraint constraints.txt --editable '.[tensorflow,optuna,wandb,aim,tensorboard,site,dev]'
 	touch $@

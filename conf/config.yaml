@@ -40,6 +40,24 @@ ignore_warnings: false
 debug_mode: false
 width: null
 
+use_wandb: false
+init_wandb: null
+init_aim: false
+aim_repo: null
+use_tb: false
+tracker_timeout: 60
+wandb:
+  setup:
+    id: null
+    group: null
+    tags: []
+    mode: null
+    resume: allow
+    entity: null
+    project: l2hmc
+    save_code: false
+    sync_tensorboard: false
+
 steps:
   nera: 3
   nepoch: 500
@@ -153,6 +171,7 @@ hydra:
         l2hmc -m key=a,b ...        a sweep
         l2hmc check ...             test that a configuration is exact
         l2hmc plan [budget=N] ...   count its steps, and predict its time and memory
+        l2hmc report RUN...         an HTML page of runs or a sweep
         l2hmc measure FILE...       verify and measure gauge files
         l2hmc convert IN OUT        rewrite a gauge file
 

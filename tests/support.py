@@ -1,6 +1,7 @@
 """What several test modules share."""
 
 import os
+import shutil
 import subprocess
 import sys
 from importlib.util import find_spec
@@ -24,6 +25,14 @@ needs_gauge_files = pytest.mark.skipif(
 needs_tensorflow = pytest.mark.skipif(
     find_spec("tensorflow") is None, reason="the tensorflow extra is not installed"
 )
+needs_quarto = pytest.mark.skipif(not shutil.which("quarto"), reason="Quarto is not on the PATH")
+
+
+def needs(*modules):
+    missing = [name for name in modules if find_spec(name) is None]
+    return pytest.mark.skipif(bool(missing), reason=f"{' and '.join(missing)} not installed")
+
+
 FRAMEWORKS = ["pytorch", pytest.param("tensorflow", marks=needs_tensorflow)]
 
 SMALL = [

@@ -88,6 +88,8 @@ TESTED_ELSEWHERE = {
     *("learning_rate.verbose", "optimizer.collapse_acceptance"),
     *("format", "name", "outdir", "load", "save", "restore", "checkpoint_seconds", "framework"),
     *("compile", "threads", "device", "print_config", "ignore_warnings", "debug_mode", "width"),
+    *("use_wandb", "init_wandb", "init_aim", "aim_repo", "use_tb", "tracker_timeout"),
+    *(key for key in defaults() if key.startswith("wandb.setup.")),
     *("steps.print", "hmc.tune_seconds", "dynamics.group"),
     *(
         "c1",

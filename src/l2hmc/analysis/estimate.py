@@ -3,6 +3,8 @@
 import math
 from typing import TypedDict
 
+import numpy as np
+
 
 class Estimate(TypedDict):
     mean: float
@@ -22,6 +24,12 @@ def ratio(top: Estimate | None, bottom: Estimate | None, factor: float = 1.0) ->
     value = factor * top["mean"] / bottom["mean"]
     relative = math.hypot(top["error"] / top["mean"], bottom["error"] / bottom["mean"])
     return estimate(value, abs(value) * relative)
+
+
+def chain_mean(values: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+    """The mean over independent chains, on the first axis, and its error: 0 for a single chain."""
+    values = np.asarray(values, np.float64)
+    return values.mean(0), values.std(0) / math.sqrt(max(len(values) - 1, 1))
 
 
 def show(value: Estimate | None) -> str:

@@ -1,5 +1,6 @@
 """The figures of summary.json."""
 
+import math
 from collections.abc import Iterator, Mapping
 from typing import Any
 
@@ -17,6 +18,50 @@ LABELS = {"eval": "learned", "hmc": "HMC"}
 _MIN_LENGTH_IN_TAU = 10
 _MAX_TAU_ERROR = 0.25
 _MIN_Q2 = 0.05
+
+
+def summarise_run(record: Mapping[str, Any], histories: Mapping[str, xr.Dataset]) -> dict[str, Any]:
+    """From what progress.json holds, and the histories that it counts."""
+    stages, exact, samplers = record["stages"], record["exact"], {}
+    for name in filter(histories.__contains__, LABELS):
+        stage = stages[name]
+        found = summarise_sampler(histories[name], stage["seconds"], stage["force_evals"], exact)
+        samplers[name] = found | ({"settings": stage["settings"]} if "settings" in stage else {})
+    slow = slow_observable(samplers)
+    warnings = [
+        warning
+        for name, sampler in samplers.items()
+        for warning in warnings_for(LABELS[name], histories[name], sampler, exact, slow)
+    ]
+    if skipped := record["skipped_steps"]:
+        warnings.append(
+            f"training skipped {skipped} of {stages['train']['step']} steps, whose gradients were "
+            "not finite. Lower dynamics.eps or learning_rate.lr_init."
+        )
+    train_seconds = stages["train"]["seconds"] + stages["train"].get("setup_seconds", 0.0)
+    rates = [samplers.get(name, {}).get(f"ess_{slow}_per_second") for name in ("eval", "hmc")]
+    return {
+        "format": FORMAT,
+        "name": record["name"],
+        "beta": record["beta"],
+        "train_seconds": train_seconds,
+        "skipped_steps": skipped,
+        "exact": exact,
+        "samplers": samplers,
+        "compared_on": slow,
+        "gain": compare(samplers.get("eval"), samplers.get("hmc")),
+        "break_even_samples": break_even(train_seconds, *rates),
+        "warnings": warnings,
+    }
+
+
+def break_even(seconds: float, learned: Estimate | None, hmc: Estimate | None) -> Estimate | None:
+    """The effective samples after which the time saved equals that of the training."""
+    if not (seconds and learned and hmc):
+        return None
+    saved = 1 / hmc["mean"] - 1 / learned["mean"]
+    error = math.hypot(*(rate["error"] / rate["mean"] ** 2 for rate in (learned, hmc)))
+    return ratio(estimate(seconds, 0.0), estimate(saved, error)) if saved > 2 * error else None
 
 
 def summarise_sampler(

@@ -64,7 +64,9 @@ def verdict_lines(summary: Mapping[str, Any]) -> list[str]:
             f"(tuned: {', '.join(chosen['tuned']) or 'nothing'})"
         )
     if summary["train_seconds"]:
-        lines.append(f"Training: {summary['train_seconds']:.1f} s, not counted in the gain")
+        even = summary["break_even_samples"]
+        repaid = f"; it pays for itself after {show(even)} effective samples" if even else ""
+        lines.append(f"Training: {summary['train_seconds']:.1f} s, not counted in the gain{repaid}")
     if summary["compared_on"] == "E":
         lines.append(
             "No topology is seen (the lattice is too small, the charge is frozen at 0, or there is "

@@ -7,7 +7,7 @@ from importlib import import_module
 
 from l2hmc.errors import L2hmcError
 
-_COMMANDS = ("check", "plan", "measure", "convert")
+_COMMANDS = ("check", "plan", "report", "measure", "convert")
 
 
 def main() -> None:

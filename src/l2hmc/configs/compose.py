@@ -23,7 +23,7 @@ from l2hmc.configs.schema import Config
 from l2hmc.configs.validate import shipped, unknown_key, validate
 from l2hmc.errors import ConfigError
 
-_TEXT_KEYS = ("name", "outdir", "load", "start", "dynamics.group")
+_TEXT_KEYS = ("name", "outdir", "load", "start", "dynamics.group", "aim_repo")
 _MAX_OVERRIDE_LENGTH = 8192
 _MAX_FILE_BYTES = 2**18
 _MAX_ALIASES = 16

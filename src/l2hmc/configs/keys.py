@@ -35,6 +35,7 @@ OPERATIONAL = (
     "ignore_warnings",
     "debug_mode",
     "width",
+    *("use_wandb", "init_wandb", "wandb", "init_aim", "aim_repo", "use_tb", "tracker_timeout"),
     "steps.print",
     "steps.nera",
     "steps.test",

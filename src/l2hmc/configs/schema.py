@@ -20,6 +20,7 @@ from l2hmc.configs.fields import (
     fold,
     one_of,
 )
+from l2hmc.configs.tracking import Wandb
 from l2hmc.configs.training import Annealing, Block, Blocks, LearningRate, Loss, Optimizer
 
 
@@ -195,6 +196,14 @@ class Config(Section):
     ignore_warnings: bool
     debug_mode: bool
     width: Annotated[Annotated[Integer, Field(ge=40, le=1000)] | None, Nullable]
+
+    use_wandb: bool
+    init_wandb: Annotated[bool | None, Nullable]
+    init_aim: bool
+    aim_repo: Annotated[Text | None, Nullable]
+    use_tb: bool
+    tracker_timeout: Annotated[Real, Field(gt=0, le=10**5)]
+    wandb: Wandb
 
     steps: Steps
     annealing_schedule: Annealing

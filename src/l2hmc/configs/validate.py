@@ -168,6 +168,13 @@ def _contradictions(config: Config) -> Iterator[str]:
             f"annealing_schedule.betas={show(betas)} needs steps.nera={len(betas)}, "
             f"annealing_schedule.beta_init={betas[0]} and annealing_schedule.beta_final={betas[-1]}"
         )
+    if config.init_wandb not in (None, config.use_wandb):
+        yield (
+            f"init_wandb={show(config.init_wandb)} contradicts use_wandb={show(config.use_wandb)}: "
+            "l2hmc starts the run that it logs to, so set both alike. wandb.setup.id joins a run"
+        )
+    if config.use_wandb and config.wandb.setup.sync_tensorboard and not config.use_tb:
+        yield "wandb.setup.sync_tensorboard=true has no effect without use_tb=true"
     if not steps.nera or config.stages:
         return
     if annealing.dynamic and min(steps.nera, steps.nepoch) < 2:

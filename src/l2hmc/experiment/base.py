@@ -12,6 +12,7 @@ import numpy as np
 import xarray as xr
 from numpy.typing import ArrayLike
 
+from l2hmc.analysis.run import title
 from l2hmc.configs.schema import Config
 from l2hmc.configs.validate import replace
 from l2hmc.dynamics.hmc import HmcSettings
@@ -25,9 +26,10 @@ from l2hmc.experiment.model import LearnerClass
 from l2hmc.experiment.origin import resolve
 from l2hmc.experiment.pilot import choose_hmc
 from l2hmc.experiment.resources import check_memory
-from l2hmc.experiment.results import title, write_results
+from l2hmc.experiment.results import write_results
 from l2hmc.experiment.signals import deferred_signals
 from l2hmc.experiment.stages import Sampling, Stage
+from l2hmc.experiment.tracking import tracking
 from l2hmc.experiment.trainer import Trainer, checked_array, checked_beta
 from l2hmc.experiment.training_stage import Training
 from l2hmc.kernels.runner import available_cores
@@ -79,9 +81,9 @@ class BaseExperiment(ABC):
 
     def run(self) -> dict[str, Any]:
         """Trains, measures the learned sampler and HMC, and returns what summary.json holds."""
-        config = self.config
+        config, heading = self.config, title(self._ledger.record())
         with self._working() as loop:
-            _log.info("%s, seed %d, in %s", title(config), config.seed, self.outdir)
+            _log.info("%s, seed %d, in %s", heading, config.seed, self.outdir)
             if config.print_config:
                 _log.info("%s", self._folder.config.read_text(encoding="utf-8"))
             self._train(loop)
@@ -92,7 +94,7 @@ class BaseExperiment(ABC):
             if config.steps.test:
                 self._measure(loop, "hmc")
             summary = self._write_results()
-            self._display.closing_table(title(config), summary)
+            self._display.closing_table(heading, summary)
         return summary
 
     def train(self) -> xr.Dataset:
@@ -174,10 +176,12 @@ class BaseExperiment(ABC):
                 stack.enter_context(self._folder.locked())
                 self._ledger.open()
             stack.enter_context(self._display.logging_to(self._folder.log if recorded else None))
+            self._tracking = stack.enter_context(tracking(self.config, self._folder, recorded))
             yield Loop(self.trainer, self._ledger, self._display, check_signals, self._profile)
 
     def _train(self, loop: Loop) -> None:
-        loop.recorded(Training(self.trainer, self._ledger.stages["train"].notes), self._callbacks)
+        stage = Training(self.trainer, self._ledger.stages["train"].notes)
+        loop.recorded(stage, self._callbacks, self._tracking)
 
     def _profile(self, stage: Stage, step: Callable[[], None]) -> None:
         """Of steps that change nothing, so that the run's own are neither slowed nor altered."""
@@ -199,7 +203,7 @@ class BaseExperiment(ABC):
     def _measure(self, loop: Loop, name: str) -> None:
         self._ledger.retire_stale_evaluation()
         stage = self._sampling(loop, name, self.config, self._ledger.stages[name].notes)
-        loop.recorded(stage, self._callbacks)
+        loop.recorded(stage, self._callbacks, self._tracking)
 
     def _sampling(
         self,
@@ -230,14 +234,16 @@ class BaseExperiment(ABC):
             propose = trainer.stepper.learned(trainer.model.weights())
             notes["force_evals"] = trainer.sampler.force_evals
         noise = trainer.fresh_noise() if fresh else trainer.noise.at(name)
-        stage = Sampling(trainer, name, propose, noise, beta, nchains, config.steps.test, x)
+        stage = Sampling(trainer, name, propose, noise, beta, nchains, config.steps.test, x, notes)
         stage.attrs |= attrs | {"force_evals": notes["force_evals"]}
         return stage
 
     def _write_results(self) -> dict[str, Any]:
         self._ledger.retire_stale_evaluation()
         self._ledger.save()
-        return write_results(self.trainer, self._ledger)
+        summary = write_results(self._ledger)
+        self._tracking.results(summary)
+        return summary
 
     def _history(self, name: str) -> xr.Dataset:
         if not self._ledger.stages[name].rows:

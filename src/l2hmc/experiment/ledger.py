@@ -3,19 +3,24 @@
 import logging
 import secrets
 from dataclasses import asdict
+from functools import cached_property
 from itertools import count
+from typing import Any
 
 import numpy as np
 
 from l2hmc.errors import StorageError
 from l2hmc.experiment.origin import check_resumable, own_checkpoint
+from l2hmc.experiment.provenance import record_start
 from l2hmc.experiment.stages import Progress
 from l2hmc.experiment.trainer import Trainer
 from l2hmc.storage.checkpoint import Checkpoint, write_checkpoint
 from l2hmc.storage.files import explained
-from l2hmc.storage.folder import STAGES, RunFolder
+from l2hmc.storage.folder import STAGES, RunFolder, write_record
 
 _log = logging.getLogger(__name__)
+
+_REPORTED_NOTES = ("setup_seconds", "force_evals", "settings", "thermalisation")
 
 
 class Ledger:
@@ -49,6 +54,8 @@ class Ledger:
         self.refresh()
         self.save()
         self.folder.write_config(self._config.model_dump(mode="json"))
+        device = self._trainer.lattice.ops.device_name
+        record_start(self.folder, framework=self._config.framework, device=device, ranks=1)
 
     def save(self) -> None:
         revision, model = secrets.token_hex(8), self._trainer.model
@@ -63,6 +70,31 @@ class Ledger:
             config = self._config.model_dump(mode="json")
             write_checkpoint(self.folder.checkpoint, Checkpoint(config, progress, arrays))
         self._revision = revision
+        write_record(self.folder.progress, self.record())
+
+    @cached_property
+    def _exact(self) -> dict[str, Any]:
+        return self._trainer.lattice.exact(self._config.annealing_schedule.beta_final)
+
+    def record(self) -> dict[str, Any]:
+        """progress.json: with the histories, all that an analysis of the run needs."""
+        config = self._config
+        stages = {
+            name: {"step": p.step, "total": p.total, "rows": p.rows, "seconds": p.seconds}
+            | {key: p.notes[key] for key in _REPORTED_NOTES if key in p.notes}
+            for name, p in self.stages.items()
+        }
+        return {
+            "name": config.name,
+            "group": config.dynamics.group,
+            "latvolume": list(config.dynamics.latvolume),
+            "beta": config.annealing_schedule.beta_final,
+            "framework": config.framework,
+            "network": config.network.kind,
+            "exact": self._exact,
+            "skipped_steps": self._trainer.model.skipped,
+            "stages": stages,
+        }
 
     def retire_stale_evaluation(self) -> None:
         """Rows measured before further training belong to another sampler, so they move aside."""

@@ -66,7 +66,7 @@ class Checkpoints(Callback):
         """Rows first: a checkpoint never counts a row that is not on disk."""
         started, progress = time.monotonic(), self._ledger.stages[stage.name]
         self._history.flush()
-        progress.step, progress.rows = stage.step, self._history.rows
+        progress.step, progress.total, progress.rows = stage.step, stage.total, self._history.rows
         self._keep()
         self._ledger.save()
         now, interval = time.monotonic(), stage.config.checkpoint_seconds
@@ -91,7 +91,7 @@ class Loop:
         self._drive(stage, 0, [AfterStep(lambda _, row: rows.extend([row] if row else []))])
         return rows
 
-    def recorded(self, stage: Stage, extensions: Mapping[str, Any]) -> None:
+    def recorded(self, stage: Stage, extensions: Mapping[str, Any], tracking: Callback) -> None:
         """Goes on from the ledger's progress, and leaves it saved."""
         ledger, lattice = self._ledger, self._trainer.lattice
         progress = ledger.stages[stage.name]
@@ -115,6 +115,7 @@ class Loop:
                 Timing(progress, stage.first_timed),
                 AfterStep(export),
                 *extensions.values(),
+                tracking,
             ]
             self._drive(
                 stage, progress.step, [*callbacks, Checkpoints(ledger, history, keep_chains)]

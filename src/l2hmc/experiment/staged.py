@@ -5,8 +5,6 @@ from collections.abc import Callable
 from pathlib import Path
 from typing import Any
 
-import yaml
-
 from l2hmc.analysis.summary import FORMAT
 from l2hmc.configs.keys import OPERATIONAL, among
 from l2hmc.configs.schema import Config
@@ -15,7 +13,6 @@ from l2hmc.configs.validate import flat_values, replace, validate
 from l2hmc.errors import ConfigError, StorageError
 from l2hmc.experiment.origin import folder_for
 from l2hmc.experiment.resources import check_memory
-from l2hmc.storage.files import explained
 
 
 class StagedExperiment:
@@ -41,12 +38,7 @@ class StagedExperiment:
             raise StorageError(
                 f"{self.outdir} holds a run without stages, or restore=false: choose another outdir"
             )
-        with explained("read", self._folder.config):
-            text = self._folder.config.read_bytes()
-        try:
-            return validate(dict(yaml.safe_load(text)))
-        except (yaml.YAMLError, TypeError, ValueError):
-            raise StorageError(f"{self._folder.config} is damaged: choose another outdir") from None
+        return validate(self._folder.read_config())
 
     def _check_resumable(self, earlier: Config) -> None:
         """Later stages rest on the weights of earlier ones, so stages may only be appended."""

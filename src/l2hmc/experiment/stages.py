@@ -1,10 +1,12 @@
 """The stages of a run: what one step of each does, and what it must remember."""
 
+import math
 from dataclasses import dataclass, field
 from typing import Any, Protocol
 
 import numpy as np
 
+from l2hmc.analysis.estimate import chain_mean
 from l2hmc.dynamics.randomness import Noise
 from l2hmc.experiment.chains import SETTLING_TRAJECTORIES, Chains, Metrics, Propose
 from l2hmc.experiment.ensemble import save_configurations
@@ -12,12 +14,15 @@ from l2hmc.experiment.trainer import Trainer
 from l2hmc.ops import Array
 from l2hmc.storage.folder import RunFolder
 
+_THERMALISATION_POINTS = 100
+
 
 @dataclass
 class Progress:
     """What a checkpoint keeps of a stage, beside its chains."""
 
     step: int = 0
+    total: int = 0
     rows: int = 0
     seconds: float = 0.0
     notes: dict[str, Any] = field(default_factory=dict)
@@ -70,7 +75,9 @@ class Sampling(Stage):
         nchains: int,
         draws: int,
         x: np.ndarray | None = None,
+        notes: dict[str, Any] | None = None,
     ) -> None:
+        self._approach = ({} if notes is None else notes).setdefault("thermalisation", [])
         self._trainer, self._propose, self._noise = trainer, propose, noise
         self._beta, self._nchains, self._x = beta, nchains, x
         # Links that the caller gives are continued as they are.
@@ -90,14 +97,19 @@ class Sampling(Stage):
 
     def step(self, chains: Chains, index: int) -> tuple[Chains, Metrics | None]:
         stepper, noise = self._trainer.stepper, self._noise.at(index)
+        draw, every = index - self.first_timed, self._trainer.config.flow.every
         if index < self.settling:
             x = stepper.settle(chains.x, self._beta, noise)
-            return stepper.advance(chains, x, {}, flow=False)[0], None
-        # The last flow of the thermalisation gives the first draw its dQint.
-        draw, every = index - self.first_timed, self._trainer.config.flow.every
-        flow = draw % every == 0 and draw >= -every
-        chains, metrics = stepper.step(self._propose, chains, self._beta, noise, flow)
-        return chains, metrics if index >= self.first_timed else None
+            chains, metrics = stepper.advance(chains, x, {}, flow=False)
+        else:
+            # The last flow of the thermalisation gives the first draw its dQint.
+            flow = draw % every == 0 and draw >= -every
+            chains, metrics = stepper.step(self._propose, chains, self._beta, noise, flow)
+        if draw >= 0:
+            return chains, metrics
+        if index % math.ceil(self.first_timed / _THERMALISATION_POINTS) == 0:
+            self._approach.append([draw, *map(float, chain_mean(metrics["plaqs"]))])
+        return chains, None
 
     def export(self, chains: Chains, index: int, folder: RunFolder) -> None:
         config, draw = self._trainer.config, index - self.first_timed

@@ -24,6 +24,7 @@ class Ops(Protocol):
     """
 
     on_cpu: bool = True
+    device_name: str = "cpu"
     sin: Unary
     cos: Unary
     atan: Unary

@@ -31,6 +31,9 @@ class TorchOps(Ops):
     def __init__(self, device: str = "cpu", compiled: bool = False) -> None:
         self.device = torch.device(device)
         self.on_cpu, self._compiled = self.device.type == "cpu", compiled
+        self.device_name = device
+        if self.device.type == "cuda":
+            self.device_name += f" ({torch.cuda.get_device_name(self.device)})"
         self._generator = torch.Generator(self.device)
         self.sin, self.cos, self.atan, self.tanh = torch.sin, torch.cos, torch.atan, torch.tanh
         self.exp, self.log, self.sqrt, self.floor = torch.exp, torch.log, torch.sqrt, torch.floor

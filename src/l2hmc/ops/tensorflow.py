@@ -24,8 +24,9 @@ _LONGEST_UNROLLED_LOOP = 64
 
 
 class TensorFlowOps(Ops):
-    def __init__(self, compiled: bool = False, on_cpu: bool = True) -> None:
-        self.on_cpu, self._compiled = on_cpu, compiled
+    def __init__(self, compiled: bool = False, device: str = "cpu") -> None:
+        self.device_name, self._compiled = device, compiled
+        self.on_cpu = device.startswith("cpu")
         self.sin, self.cos, self.atan, self.tanh = tf.sin, tf.cos, tf.atan, tf.tanh
         self.exp, self.log, self.sqrt, self.floor = tf.exp, tf.math.log, tf.sqrt, tf.floor
         self.isfinite, self.zeros_like, self.where = tf.math.is_finite, tf.zeros_like, tf.where

@@ -13,6 +13,9 @@ from l2hmc.errors import StorageError
 from l2hmc.storage.files import explained, write_text
 
 STAGES = ("train", "eval", "hmc")
+RECORD_FORMAT = 1  # of progress.json and provenance.json
+
+_MAX_RECORD_BYTES = 2**24
 
 
 class RunFolder:
@@ -22,7 +25,10 @@ class RunFolder:
         self.log = path / "run.log"
         self.checkpoint = path / "checkpoint.h5"
         self.summary = path / "summary.json"
+        self.progress = path / "progress.json"
+        self.provenance = path / "provenance.json"
         self.plots = path / "plots"
+        self.trackers = path / "trackers"
 
     def history(self, stage: str) -> Path:
         return self.path / stage / "history.h5"
@@ -56,5 +62,33 @@ class RunFolder:
     def write_config(self, config: Mapping[str, Any]) -> None:
         write_text(self.config, yaml.safe_dump(dict(config), sort_keys=False, allow_unicode=True))
 
+    def read_config(self) -> dict[str, Any]:
+        try:
+            return dict(yaml.safe_load(read_small_file(self.config)))
+        except (yaml.YAMLError, TypeError, ValueError, RecursionError):
+            raise StorageError(f"{self.config} is damaged") from None
+
     def write_summary(self, summary: Mapping[str, Any]) -> None:
         write_text(self.summary, json.dumps(summary, indent=2, allow_nan=False) + "\n")
+
+
+def write_record(path: Path, record: Mapping[str, Any]) -> None:
+    write_text(path, json.dumps({"format": RECORD_FORMAT, **record}, allow_nan=False) + "\n")
+
+
+def read_record(path: Path) -> dict[str, Any]:
+    try:
+        record = json.loads(read_small_file(path))
+        version = record.pop("format")
+    except (ValueError, KeyError, TypeError, AttributeError, RecursionError) as error:
+        raise StorageError(f"{path} is damaged ({error}): restore or remove it") from None
+    if version != RECORD_FORMAT:
+        raise StorageError(f"{path} has format {version}, not {RECORD_FORMAT}: upgrade l2hmc")
+    return record
+
+
+def read_small_file(path: Path) -> bytes:
+    with explained("read", path):
+        if path.stat().st_size > _MAX_RECORD_BYTES:
+            raise StorageError(f"{path} is larger than {_MAX_RECORD_BYTES} bytes")
+        return path.read_bytes()

@@ -44,7 +44,7 @@ class Experiment(BaseExperiment):
             raise ConfigError(
                 f"device={self.config.device}: TensorFlow sees only {', '.join(present).lower()}"
             )
-        return TensorFlowOps(self.config.compile, on_cpu=name.startswith("CPU"))
+        return TensorFlowOps(self.config.compile, self._device.lower())
 
     def _placement(self) -> AbstractContextManager:
         return tf.device(self._device)

@@ -1,0 +1,12 @@
+"""What all three trackers add to the default run. HMC is fixed, so that both do the same work."""
+
+from runs import run
+
+SETTINGS = ["seed=1", "hmc.integrator=omf2", "dynamics.eps_hmc=0.22", "hmc.nleapfrog=24"]
+TRACKERS = ["use_wandb=true", "wandb.setup.mode=offline", "init_aim=true", "use_tb=true"]
+
+run(*SETTINGS, "steps.nepoch=2", "steps.test=2")  # fills the compilation cache
+# In the order A B B A, which cancels a steady drift of the machine's speed.
+seconds = [run(*SETTINGS, *extra)["wall_seconds"] for extra in ([], TRACKERS, TRACKERS, [])]
+print("seconds without, with, with, without:", *(f"{value:.1f}" for value in seconds))
+print(f"slower by {100 * (sum(seconds[1:3]) / (seconds[0] + seconds[3]) - 1):.1f}%")

@@ -1,0 +1,18 @@
+project:
+  type: website
+
+website:
+  title: l2hmc
+  search: false
+  navbar:
+    left: [u1.qmd, su3.qmd, frameworks.qmd, method.qmd]
+
+format:
+  html:
+    html-math-method: mathml
+    toc: true
+    code-overflow: wrap
+
+execute:
+  warning: false
+  daemon: false

@@ -1,0 +1,99 @@
+"""Figures that show whether a sampler and its training behave."""
+
+from collections.abc import Mapping
+from typing import Any
+
+import numpy as np
+import xarray as xr
+from matplotlib.figure import Figure
+from matplotlib.ticker import MaxNLocator
+
+from l2hmc.analysis.estimate import chain_mean
+from l2hmc.analysis.gamma import chain_blocks
+from l2hmc.analysis.style import GUIDE, band, panels, points
+from l2hmc.analysis.summary import LABELS
+
+_TRAINING_BINS = 100
+_ENERGY_BINS = 30
+_MOST_VALUES = 2**20  # read for a figure that needs only a sample
+
+
+def _latest(series: xr.DataArray) -> np.ndarray:
+    draws = max(_MOST_VALUES * series.sizes["draw"] // series.size, 1)
+    return series.isel(draw=slice(-draws, None)).values
+
+
+def thermalisation(samplers: Mapping[str, xr.Dataset], record: Mapping[str, Any]) -> Figure:
+    figure, (panel,) = panels()
+    for name, history in samplers.items():
+        before = np.reshape(record["stages"][name].get("thermalisation", []), (-1, 3)).T
+        mean, error = chain_mean(history["plaqs"][:, : max(2 * before.shape[1], 100)].values)
+        curve = np.concatenate([before, [np.arange(len(mean)), mean, error]], axis=1)
+        band(panel, curve[0], curve[1], curve[2], name, LABELS[name])
+    panel.axvline(0, color="0.35", linestyle=":", label="first measured")
+    if "plaqs" in record["exact"]:
+        panel.axhline(record["exact"]["plaqs"], label="exact", **GUIDE)
+    panel.set(xlabel="trajectory", ylabel="plaquette, mean of the chains")
+    figure.legend(frameon=False, loc="outside right center")
+    return figure
+
+
+def energy_change(samplers: Mapping[str, xr.Dataset]) -> Figure:
+    figure, axes = panels(1, len(samplers))
+    for panel, (name, history) in zip(axes, samplers.items(), strict=True):
+        dH = _latest(history["dH"]).ravel()
+        if (finite := dH[np.isfinite(dH)]).size:
+            low, high = np.quantile(finite, [0.002, 0.99])
+            pad = 1e-9 * max(abs(high), 1)
+            counts, edges = np.histogram(finite, _ENERGY_BINS, (low - pad, high + pad))
+            unit, middles = 1 / (dH.size * np.diff(edges)), (edges[1:] + edges[:-1]) / 2
+            panel.errorbar(middles, unit * counts, unit * np.sqrt(counts), **points(name))
+        panel.axvline(0, **GUIDE)
+        lost = f": {dH.size - finite.size} not finite" * (finite.size < dH.size)
+        panel.set_title(LABELS[name] + lost, fontsize="medium")
+        panel.set(xlabel=r"$\Delta H$", ylim=(0, None))
+    axes[0].set_ylabel("density")
+    return figure
+
+
+def along_trajectory(history: xr.Dataset) -> Figure:
+    figure, axes = panels(1, 2)
+    energy, logdet = _latest(history["energy"]), _latest(history["logdet"])
+    usable = np.isfinite(energy + logdet).all(-1, keepdims=True)
+    with np.errstate(invalid="ignore"):
+        curves = {"$H - H_0$": energy - energy[..., :1], "log-Jacobian": logdet}
+    for panel, (label, values) in zip(axes, curves.items(), strict=True):
+        per_chain = np.where(usable, values, 0).sum(1) / np.maximum(usable.sum(1), 1)
+        mean, error = chain_mean(per_chain)
+        panel.errorbar(np.arange(len(mean)), mean, error, **points("eval", joined=True))
+        panel.set(xlabel="leapfrog layer", ylabel=label)
+        panel.xaxis.set_major_locator(MaxNLocator(integer=True))
+    return figure
+
+
+def training_curves(history: xr.Dataset) -> Figure:
+    """Means over bins of steps, with their standard errors."""
+    labels = {"loss": "loss", "acc": "acceptance", "dQint": r"$|\Delta Q|$", "beta": r"$\beta$"}
+    figure, axes = panels(2, 2, sharex=True)
+    draws = history.sizes["draw"]
+    edges = np.linspace(0, draws, min(_TRAINING_BINS, draws) + 1).astype(int)
+
+    def binned(name: str) -> tuple[np.ndarray, np.ndarray]:
+        series = history[name]
+        if "chain" in series.dims:
+            values = sum(block.sum(0) for block in chain_blocks(series)) / series.sizes["chain"]
+        else:
+            values = series.values
+        bins = [part[np.isfinite(part)] for part in np.split(values, edges[1:-1])]
+        bins = [part if len(part) else np.full(1, np.nan) for part in bins]
+        errors = [part.std() / np.sqrt(max(len(part) - 1, 1)) for part in bins]
+        return np.array([part.mean() for part in bins]), np.array(errors)
+
+    steps, _ = binned("step")
+    for panel, (name, label) in zip(axes, labels.items(), strict=True):
+        mean, error = binned(name)
+        band(panel, steps, mean, error * (name != "beta"), "train")
+        panel.set_ylabel(label)
+    for panel in axes[2:]:
+        panel.set_xlabel("optimizer step")
+    return figure

@@ -1,0 +1,79 @@
+"""A run folder, read for analysis. The run need not have finished."""
+
+from collections.abc import Callable, Mapping
+from functools import cached_property
+from pathlib import Path
+from typing import TYPE_CHECKING, Any, Self
+
+import xarray as xr
+
+from l2hmc.analysis.summary import summarise_run
+from l2hmc.analysis.table import comparison_rows
+from l2hmc.errors import ConfigError
+from l2hmc.storage.folder import RunFolder
+from l2hmc.storage.history import open_history
+
+if TYPE_CHECKING:
+    import pandas as pd
+    from matplotlib.figure import Figure
+
+
+def title(record: Mapping[str, Any]) -> str:
+    physics = (
+        f"{record['group']} {'x'.join(map(str, record['latvolume']))}, beta {record['beta']:g}"
+    )
+    return f"{record['name'] + ': ' if record['name'] else ''}{physics}, {record['framework']}"
+
+
+class Run:
+    """`summary`, `histories`, `table`, `figures` and `figure` are public."""
+
+    def __init__(self, path: Path, record: Mapping[str, Any]) -> None:
+        self.folder, self.record, self.title = RunFolder(path), record, title(record)
+        self._files = {
+            name: open_history(self.folder.history(name))
+            for name, stage in record["stages"].items()
+            if stage["rows"]
+        }
+        # Rows beyond the record's count have no time on the clock yet.
+        self.histories: dict[str, xr.Dataset] = {
+            name: file.isel(draw=slice(record["stages"][name]["rows"]))
+            for name, file in self._files.items()
+        }
+
+    def __enter__(self) -> Self:
+        return self
+
+    def __exit__(self, *_error: object) -> None:
+        for file in self._files.values():
+            file.close()
+
+    @cached_property
+    def summary(self) -> dict[str, Any]:
+        return summarise_run(self.record, self.histories)
+
+    def table(self) -> "pd.DataFrame":
+        """The closing table of the run, as text with errors."""
+        import pandas as pd
+
+        header, *rows = comparison_rows(self.summary) or [[""]]
+        return pd.DataFrame(rows, columns=header).set_index("").rename_axis(None)
+
+    @cached_property
+    def _plots(self) -> dict[str, Callable[[], "Figure"]]:
+        from l2hmc.analysis.plots import run_figures  # matplotlib takes a second to import
+
+        return run_figures(self.histories, self.summary, self.record)
+
+    @property
+    def figures(self) -> list[str]:
+        """The names of the figures that this run's data allow."""
+        return list(self._plots)
+
+    def figure(self, name: str, titled: bool = True) -> "Figure":
+        if name not in self._plots:
+            raise ConfigError(f"figure({name!r}): this run has {', '.join(self._plots) or 'none'}")
+        figure = self._plots[name]()
+        if titled:
+            figure.suptitle(self.title, parse_math=False, fontsize="medium")
+        return figure

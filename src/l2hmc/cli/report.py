@@ -1,0 +1,14 @@
+"""Render runs, or a sweep, as one HTML page that needs no network. It needs Quarto."""
+
+import argparse
+
+
+def main(arguments: list[str]) -> None:
+    parser = argparse.ArgumentParser(prog="l2hmc report", description=__doc__)
+    parser.add_argument("runs", nargs="+", metavar="RUN", help="the outdir of a run or a sweep")
+    parser.add_argument("-o", "--output", metavar="FILE", help="default: RUN/report.html")
+    parsed = parser.parse_intermixed_args(arguments)
+
+    from l2hmc.report import write_report  # after --help, which should be quick
+
+    print(write_report(*parsed.runs, output=parsed.output))

@@ -1,0 +1,1 @@
+"""Experiment trackers. Each runs in a process of its own, so that it cannot harm the run."""
