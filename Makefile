@@ -2,13 +2,20 @@ PYTHON ?= python3
 BIN := .venv/bin
 INSTALLED := .venv/installed
 
-.PHONY: run test lint site install
+.PHONY: run test test-engines horovod lint site install
 
 run: $(INSTALLED)
 	$(BIN)/l2hmc $(ARGS)
 
 test: $(INSTALLED)
-	$(BIN)/pytest -n auto --maxprocesses 4 $(ARGS)
+	$(BIN)/pytest -n auto --maxprocesses 4 -m "not engines" $(ARGS)
+
+# Two real ranks of every engine. Horovod's need `make horovod`.
+test-engines: $(INSTALLED)
+	$(BIN)/pytest -m engines $(ARGS)
+
+horovod: $(INSTALLED)
+	scripts/build-horovod $(BIN)/python
 
 lint: $(INSTALLED)
 	$(BIN)/ruff check .
@@ -24,5 +31,5 @@ install: $(INSTALLED)
 
 $(INSTALLED): pyproject.toml constraints.txt
 	$(PYTHON) -m venv .venv
-	$(BIN)/python -m pip install --quiet --constraint constraints.txt --editable '.[tensorflow,optuna,wandb,aim,tensorboard,site,dev]'
+	$(BIN)/python -m pip install --quiet --constraint constraints.txt --editable '.[tensorflow,optuna,wandb,aim,tensorboard,mpi,deepspeed,submitit,site,dev]'
 	touch $@

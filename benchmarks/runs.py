@@ -7,20 +7,22 @@ import subprocess
 import sys
 import tempfile
 import time
+from collections.abc import Sequence
 from pathlib import Path
 from typing import Any
 
 
-def run(*overrides: str) -> dict[str, Any]:
-    """The run's summary, with "wall_seconds" and "peak_gb" added."""
+def run(*overrides: str, launcher: Sequence[Any] = (sys.executable,)) -> dict[str, Any]:
+    """The run's summary, with "progress", "wall_seconds" and "peak_gb" added."""
     with tempfile.TemporaryDirectory() as folder:
-        command = [sys.executable, "-m", "l2hmc", *overrides, f"outdir={folder}"]
+        command = [*map(str, launcher), "-m", "l2hmc", *overrides, f"outdir={folder}"]
         started = time.perf_counter()
         process = subprocess.Popen(command, stdout=subprocess.DEVNULL)
         _, status, usage = os.wait4(process.pid, 0)
         if status:
             sys.exit(f"failed: {' '.join(command)}")
         cost = {"wall_seconds": time.perf_counter() - started, "peak_gb": usage.ru_maxrss / 1e6}
+        cost["progress"] = json.loads(Path(folder, "progress.json").read_text())
         return json.loads(Path(folder, "summary.json").read_text()) | cost
 
 

@@ -7,6 +7,7 @@ defaults:
   - action: null
   - mode: default
   - sweep: null
+  - launcher: null
   - override hydra/job_logging: none
   - override hydra/hydra_logging: none
 
@@ -26,6 +27,12 @@ threads: null
 device: null
 seed: null
 rng: native
+
+backend: null
+ranks: null
+port: null
+compression: none
+ds_config_path: null
 
 start: null
 c1: 0.0

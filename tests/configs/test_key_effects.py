@@ -90,6 +90,7 @@ TESTED_ELSEWHERE = {
     *("compile", "threads", "device", "print_config", "ignore_warnings", "debug_mode", "width"),
     *("use_wandb", "init_wandb", "init_aim", "aim_repo", "use_tb", "tracker_timeout"),
     *(key for key in defaults() if key.startswith("wandb.setup.")),
+    *("backend", "ranks", "port", "compression", "ds_config_path"),
     *("steps.print", "hmc.tune_seconds", "dynamics.group"),
     *(
         "c1",

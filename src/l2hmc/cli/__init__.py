@@ -21,7 +21,11 @@ def main() -> None:
     except L2hmcError as error:
         if error.show_traceback:
             raise
+        from l2hmc.distributed.connect import abort, let_root_speak
+
+        let_root_speak()
         print(f"l2hmc: {error}", file=sys.stderr)
+        abort(1)
         sys.exit(1)
     except KeyboardInterrupt as stop:
         print("l2hmc: stopped. A run goes on when repeated with the same outdir=.", file=sys.stderr)

@@ -23,7 +23,7 @@ from l2hmc.configs.schema import Config
 from l2hmc.configs.validate import shipped, unknown_key, validate
 from l2hmc.errors import ConfigError
 
-_TEXT_KEYS = ("name", "outdir", "load", "start", "dynamics.group", "aim_repo")
+_TEXT_KEYS = ("name", "outdir", "load", "start", "dynamics.group", "aim_repo", "ds_config_path")
 _MAX_OVERRIDE_LENGTH = 8192
 _MAX_FILE_BYTES = 2**18
 _MAX_ALIASES = 16
@@ -59,6 +59,11 @@ def read_yaml_text(path: Path) -> str:
 
 def read_overrides(path: Path) -> list[str]:
     """The settings of a YAML file, such as a run's config.yaml."""
+    return dict_to_list_of_overrides(read_settings(path))
+
+
+def read_settings(path: Path) -> dict[str, Any]:
+    """Of a YAML or JSON file."""
     try:
         text = read_yaml_text(path)
         if sum(isinstance(event, yaml.AliasEvent) for event in yaml.parse(text)) > _MAX_ALIASES:
@@ -66,7 +71,7 @@ def read_overrides(path: Path) -> list[str]:
         settings = OmegaConf.to_container(OmegaConf.create(text))
         if not isinstance(settings, dict):
             raise ValueError("it holds no `key: value` lines")
-        return dict_to_list_of_overrides(cast(dict[str, Any], settings))
+        return cast(dict[str, Any], settings)
     except (
         OSError,
         ValueError,

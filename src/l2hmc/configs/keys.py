@@ -35,12 +35,16 @@ OPERATIONAL = (
     "ignore_warnings",
     "debug_mode",
     "width",
+    *("backend", "port", "compression", "ds_config_path"),
     *("use_wandb", "init_wandb", "wandb", "init_aim", "aim_repo", "use_tb", "tracker_timeout"),
     "steps.print",
     "steps.nera",
     "steps.test",
     "hmc.tune_seconds",
 )
+
+# These may change too, as long as the numbers of chains in all stay the same.
+SHARING = ("ranks", "nchains", "dynamics.nchains", "gradient_accumulation_steps")
 
 
 def among(key: str, groups: Iterable[str]) -> bool:

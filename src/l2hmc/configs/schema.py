@@ -183,6 +183,14 @@ class Config(Section):
     seed: Annotated[Annotated[Integer, Field(ge=0, lt=2**64)] | None, Nullable]
     rng: Annotated[str, one_of("native", "portable")]
 
+    backend: Annotated[
+        Annotated[str, one_of("DDP", "mpi", horovod="hvd hv h", deepspeed="ds")] | None, Nullable
+    ]
+    ranks: Annotated[Annotated[Integer, Field(ge=1, le=10**6)] | None, Nullable]
+    port: Annotated[Annotated[Integer, Field(ge=1, le=65535)] | None, Nullable]
+    compression: Annotated[str, one_of(none="false", fp16="float16 half 16 true")]
+    ds_config_path: Annotated[Text | None, Nullable]
+
     start: Annotated[Text, Field(min_length=1)]
     c1: Annotated[Real, Field(ge=-10, lt=0.125)]
     nchains: Annotated[PositiveCount | None, Nullable]
@@ -253,11 +261,17 @@ class Config(Section):
 
     @property
     def eval_chains(self) -> int:
-        return self.nchains or self.dynamics.nchains
+        """Of all ranks together."""
+        return self.nchains or self.dynamics.nchains * (self.ranks or 1)
+
+    @property
+    def rank_eval_chains(self) -> int:
+        """The most that one rank has."""
+        return -(-self.eval_chains // (self.ranks or 1))
 
     @property
     def global_batch(self) -> int:
-        return self.dynamics.nchains * self.gradient_accumulation_steps
+        return (self.ranks or 1) * self.dynamics.nchains * self.gradient_accumulation_steps
 
     @property
     def half(self) -> str | None:

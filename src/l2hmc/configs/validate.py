@@ -168,6 +168,14 @@ def _contradictions(config: Config) -> Iterator[str]:
             f"annealing_schedule.betas={show(betas)} needs steps.nera={len(betas)}, "
             f"annealing_schedule.beta_init={betas[0]} and annealing_schedule.beta_final={betas[-1]}"
         )
+    if config.backend in ("DDP", "deepspeed") and config.framework != "pytorch":
+        yield f"backend={config.backend} serves only PyTorch: with TensorFlow use mpi or horovod"
+    if config.backend == "deepspeed" and config.dtype == "float64":
+        yield "backend=deepspeed would round float64 weights: use precision=float32, or backend=DDP"
+    if config.ds_config_path and config.backend != "deepspeed":
+        yield "ds_config_path has no effect without backend=deepspeed"
+    if steps.test and config.eval_chains < (config.ranks or 1):
+        yield f"nchains={config.nchains} leaves some of the {config.ranks} ranks idle: raise it"
     if config.init_wandb not in (None, config.use_wandb):
         yield (
             f"init_wandb={show(config.init_wandb)} contradicts use_wandb={show(config.use_wandb)}: "

@@ -22,7 +22,7 @@ class Noise:
         return replace(self, path=self.path + branch)
 
     def from_chain(self, first: int) -> "Noise":
-        return replace(self, first_chain=first)
+        return replace(self, first_chain=self.first_chain + first)
 
     def _native_key(self, purpose: str) -> int:
         return (

@@ -15,6 +15,8 @@ from numpy.typing import ArrayLike
 from l2hmc.analysis.run import title
 from l2hmc.configs.schema import Config
 from l2hmc.configs.validate import replace
+from l2hmc.distributed.connect import connect, cores_for
+from l2hmc.distributed.ranks import Ranks
 from l2hmc.dynamics.hmc import HmcSettings
 from l2hmc.errors import ConfigError
 from l2hmc.experiment.chains import Propose
@@ -32,7 +34,6 @@ from l2hmc.experiment.stages import Sampling, Stage
 from l2hmc.experiment.tracking import tracking
 from l2hmc.experiment.trainer import Trainer, checked_array, checked_beta
 from l2hmc.experiment.training_stage import Training
-from l2hmc.kernels.runner import available_cores
 from l2hmc.ops import Ops
 from l2hmc.storage.files import explained
 from l2hmc.storage.history import as_dataset, open_history
@@ -46,26 +47,32 @@ _PROFILED_STEPS = 3
 class BaseExperiment(ABC):
     """One run. Making it writes nothing; its folder is locked only while a stage runs."""
 
-    _learner_class: LearnerClass
-
-    def __init__(self, config: Config) -> None:
-        self.config, self._folder, loaded = resolve(config)
+    def __init__(self, config: Config, ranks: Ranks | None = None) -> None:
+        ranks = self._ranks = ranks or connect(config)
+        self.config, self._folder, loaded = resolve(config, ranks)
         self.outdir = self._folder.path
-        check_memory(self.config)
-        ops = self._start_framework(config.threads or available_cores())
+        check_memory(self.config, ranks.launch.local_size)
+        cores = cores_for(config, ranks.launch)
+        ops = self._start_framework(cores)
         with self._placement():
-            self.trainer = Trainer(self.config, ops, type(self)._learner_class, self._placement)
+            self.trainer = Trainer(
+                self.config, ops, cores, ranks, self._learner_class(), self._placement
+            )
             if loaded:
                 self.trainer.model.restore(loaded, with_optimizer=False)
             self._ledger = Ledger(self.trainer, self._folder)
             self._ledger.refresh()
             if not self._ledger.chains:  # a start that cannot be read should fail now, not later
                 self.trainer.noise.links(self.config.start, 0.0, 1)
-        self._display = Display(self.config)
+        self._display = Display(self.config, quiet=not ranks.is_root)
         self._callbacks = {
             f"{index} {block['_target_']}": Extension("callbacks", block, *_HOOKS)
             for index, block in enumerate(self.config.callbacks)
+            if ranks.is_root
         }
+
+    @abstractmethod
+    def _learner_class(self) -> LearnerClass: ...
 
     @abstractmethod
     def _start_framework(self, threads: int) -> Ops:
@@ -84,6 +91,8 @@ class BaseExperiment(ABC):
         config, heading = self.config, title(self._ledger.record())
         with self._working() as loop:
             _log.info("%s, seed %d, in %s", heading, config.seed, self.outdir)
+            if self._ranks.backend:
+                _log.info("%d ranks, joined by %s", self._ranks.size, self._ranks.backend)
             if config.print_config:
                 _log.info("%s", self._folder.config.read_text(encoding="utf-8"))
             self._train(loop)
@@ -137,7 +146,7 @@ class BaseExperiment(ABC):
         }
         changes = {key: value for key, value in given.items() if value is not None}
         config = replace(self.config, changes | {"steps.nera": 0, "annealing_schedule.betas": None})
-        check_memory(config)
+        check_memory(config, self._ranks.launch.local_size)
         with self._working(recorded=False) as loop:
             notes: dict[str, Any] = {}
             stage = self._sampling(loop, job_type, config, notes, x, fresh=True)
@@ -171,21 +180,25 @@ class BaseExperiment(ABC):
     def _working(self, recorded: bool = True) -> Iterator[Loop]:
         with ExitStack() as stack:
             stack.enter_context(self._placement())
-            check_signals = stack.enter_context(deferred_signals())
-            if recorded:
+            check_signals = stack.enter_context(deferred_signals(self._ranks))
+            writing = recorded and self._ranks.is_root
+            if writing:
                 stack.enter_context(self._folder.locked())
+            if recorded:
                 self._ledger.open()
-            stack.enter_context(self._display.logging_to(self._folder.log if recorded else None))
-            self._tracking = stack.enter_context(tracking(self.config, self._folder, recorded))
+            stack.enter_context(self._display.logging_to(self._folder.log if writing else None))
+            self._tracking = stack.enter_context(tracking(self.config, self._folder, writing))
             yield Loop(self.trainer, self._ledger, self._display, check_signals, self._profile)
 
     def _train(self, loop: Loop) -> None:
         stage = Training(self.trainer, self._ledger.stages["train"].notes)
         loop.recorded(stage, self._callbacks, self._tracking)
+        self.trainer.model.finish()
 
     def _profile(self, stage: Stage, step: Callable[[], None]) -> None:
         """Of steps that change nothing, so that the run's own are neither slowed nor altered."""
         folder, times = self.outdir / "profile" / stage.name, []
+        folder = folder if self._ranks.is_root else folder / f"rank{self._ranks.rank}"
 
         def work() -> None:
             for _ in range(_PROFILED_STEPS):
@@ -241,7 +254,7 @@ class BaseExperiment(ABC):
     def _write_results(self) -> dict[str, Any]:
         self._ledger.retire_stale_evaluation()
         self._ledger.save()
-        summary = write_results(self._ledger)
+        summary = self._ranks.broadcast(self._ranks.is_root and write_results(self._ledger))
         self._tracking.results(summary)
         return summary
 

@@ -7,18 +7,17 @@ from l2hmc.dynamics.dense_layers import DenseLayers
 from l2hmc.dynamics.equivariant_layers import EquivariantLayers
 from l2hmc.dynamics.learned import Layers
 from l2hmc.experiment.extensions import Extension
-from l2hmc.kernels.runner import available_cores
 from l2hmc.lattice.protocol import Lattice
 from l2hmc.lattice.su3 import SU3Lattice
 from l2hmc.lattice.u1 import U1Lattice
 from l2hmc.ops import Ops
 
 
-def build_lattice(ops: Ops, config: Config) -> Lattice:
+def build_lattice(ops: Ops, config: Config, cores: int = 1) -> Lattice:
     shape = config.dynamics.latvolume
     if config.dynamics.group == "U1":
         return U1Lattice(ops, shape, config.dtype)
-    threads = (config.threads or available_cores()) if config.kernels and ops.on_cpu else None
+    threads = cores if config.kernels and ops.on_cpu else None
     flow = (config.flow.time, config.flow.step)
     return SU3Lattice(ops, shape, config.dtype, config.c1, flow, threads)
 
@@ -28,7 +27,7 @@ def kernels_dominate(config: Config) -> bool:
     fused = (
         config.dynamics.group == "SU3" and config.kernels and config.network.kind == "equivariant"
     )
-    small = math.prod(config.dynamics.latvolume) * config.eval_chains < 2**15
+    small = math.prod(config.dynamics.latvolume) * config.rank_eval_chains < 2**15
     return fused and small
 
 

@@ -51,8 +51,9 @@ class _LogFile(logging.FileHandler):
 
 
 class Display:
-    def __init__(self, config: Config) -> None:
-        self._config, self._console = config, Console(width=config.width, highlight=False)
+    def __init__(self, config: Config, quiet: bool) -> None:
+        self._config = config
+        self._console = Console(width=config.width, highlight=False, quiet=quiet)
 
     @contextmanager
     def logging_to(self, path: Path | None) -> Iterator[None]:

@@ -37,10 +37,10 @@ def offer_start_file(lattice: Lattice, config: Config) -> None:
     lattice.starts.setdefault(config.start, lambda rng, beta: links())
 
 
-def save_configurations(folder: Path, config: Config, x: np.ndarray, draw: int) -> None:
+def save_configurations(folder: Path, config: Config, x: np.ndarray, draw: int, first: int) -> None:
     """The names and contents depend on the draw alone, so a resumed run writes the same files."""
     suffix = config.save_gauge.format or GROUPS[config.dynamics.group].gauge_formats[0]
-    for chain, links in enumerate(x):
+    for chain, links in enumerate(x, first):
         write_gauge(
             folder / f"chain{chain:04d}-{draw:08d}.{suffix}",
             links,

@@ -15,6 +15,9 @@ Objective = Callable[[Arrays, Any], tuple[Array, Any]]
 class Learner(Protocol):
     """Trainable parameters with the framework's own optimizer."""
 
+    # Whether `apply` takes one rank's gradients, and itself sums and clips them.
+    exchanges: bool = False
+
     def params(self) -> Arrays:
         """The present values, outside any gradient tape."""
 
@@ -29,5 +32,9 @@ class Learner(Protocol):
     def gradients(self, inputs: Any) -> tuple[Arrays, Any]:
         """The gradients of the objective's loss, and its other result."""
 
-    def apply(self, gradients: Arrays, lr: float, updates: int) -> None:
-        """One optimizer step, after `updates` earlier ones."""
+    def apply(self, gradients: Arrays, lr: float, updates: int) -> float | None:
+        """One optimizer step, after `updates` earlier ones. If it `exchanges`: the sum's norm."""
+
+    def finish(self) -> None:
+        """Training has ended."""
+        return None

@@ -27,7 +27,9 @@ class Ledger:
     def __init__(self, trainer: Trainer, folder: RunFolder) -> None:
         self.folder, self._trainer, self._config = folder, trainer, trainer.config
         self.stages = {name: Progress() for name in STAGES}
-        self.chains: dict[str, np.ndarray] = {}
+        self.ranks = trainer.ranks
+        # By stage, this rank's "chains" and their "charges".
+        self.chains: dict[str, dict[str, np.ndarray]] = {}
         self.unsaved = False  # a stage ended on an error, so memory is ahead of the checkpoint
         self._revision: str | None = None  # of the checkpoint that memory reflects
 
@@ -41,24 +43,42 @@ class Ledger:
         if self._revision:
             config = config.model_copy(update={"restore": True})
         checkpoint = own_checkpoint(config, self.folder)
+        if not self.ranks.agree(checkpoint and checkpoint.progress["revision"]):
+            raise StorageError(
+                f"the ranks see different runs in {self.folder.path}: they must share it"
+            )
         if checkpoint and (checkpoint.progress["revision"] != self._revision or self.unsaved):
             check_resumable(config, checkpoint, self.folder)
             self._trainer.model.restore(checkpoint, with_optimizer=True)
             self._trainer.calls = max(self._trainer.calls, checkpoint.progress["calls"])
             self.stages = {n: Progress(**p) for n, p in checkpoint.progress["stages"].items()}
-            self.chains = checkpoint.group("chains")
+            self.chains = {
+                name: {
+                    kind: checkpoint.arrays[f"{kind}/{name}"][self.ranks.share(len(x))].copy()
+                    for kind in ("chains", "charges")
+                }
+                for name, x in checkpoint.group("chains").items()
+            }
             self._revision, self.unsaved = checkpoint.progress["revision"], False
 
     def open(self) -> None:
         """The checkpoint comes first: a folder with anything else in it can then be resumed."""
+        self.ranks.wait()  # for rank 0 to hold the lock
         self.refresh()
         self.save()
-        self.folder.write_config(self._config.model_dump(mode="json"))
-        device = self._trainer.lattice.ops.device_name
-        record_start(self.folder, framework=self._config.framework, device=device, ranks=1)
+        if self.ranks.is_root:
+            self.folder.write_config(self._config.model_dump(mode="json"))
+            record_start(
+                self.folder,
+                framework=self._config.framework,
+                device=self._trainer.lattice.ops.device_name,
+                ranks=self.ranks.size,
+                backend=self.ranks.backend,
+            )
+        self.ranks.wait()
 
     def save(self) -> None:
-        revision, model = secrets.token_hex(8), self._trainer.model
+        revision, model = self.ranks.broadcast(secrets.token_hex(8)), self._trainer.model
         if self._config.save:
             progress = {
                 "revision": revision,
@@ -66,11 +86,17 @@ class Ledger:
                 "calls": self._trainer.calls,
                 "stages": {name: asdict(progress) for name, progress in self.stages.items()},
             }
-            arrays = model.arrays() | {f"chains/{name}": x for name, x in self.chains.items()}
-            config = self._config.model_dump(mode="json")
-            write_checkpoint(self.folder.checkpoint, Checkpoint(config, progress, arrays))
+            arrays = model.arrays()
+            for name in sorted(self.chains):
+                whole = self.ranks.gather(self.chains[name], self.stages[name].chains, axis=0)
+                arrays |= {f"{kind}/{name}": a for kind, a in whole.items()}
+            if self.ranks.is_root:
+                config = self._config.model_dump(mode="json")
+                write_checkpoint(self.folder.checkpoint, Checkpoint(config, progress, arrays))
         self._revision = revision
-        write_record(self.folder.progress, self.record())
+        if self.ranks.is_root:
+            write_record(self.folder.progress, self.record())
+        self.ranks.wait()  # a rank that left early could have rank 0 killed in mid-write
 
     @cached_property
     def _exact(self) -> dict[str, Any]:
@@ -101,7 +127,7 @@ class Ledger:
         updates, folder = self._trainer.model.updates, self.folder.history("eval").parent
         if self.stages["eval"].notes.get("updates") == updates:
             return
-        if self.stages["eval"].rows and folder.exists():
+        if self.ranks.is_root and self.stages["eval"].rows and folder.exists():
             names = (folder.with_name(f"eval-earlier-{n}") for n in count(1))
             with explained("move", folder):
                 kept = folder.rename(next(name for name in names if not name.exists()))

@@ -6,8 +6,6 @@ from collections.abc import Callable, Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from typing import Any
 
-import numpy as np
-
 from l2hmc.callbacks import Callback, StageInfo
 from l2hmc.errors import Interrupted
 from l2hmc.experiment.display import Display
@@ -45,17 +43,25 @@ class AfterStep(Callback):
 
 
 class Checkpoints(Callback):
-    def __init__(self, ledger: Ledger, history: HistoryWriter, keep: Callable[[], None]) -> None:
+    def __init__(
+        self, ledger: Ledger, history: HistoryWriter | None, keep: Callable[[], None]
+    ) -> None:
+        """Only rank 0 has a `history`."""
         self._ledger, self._history, self._keep = ledger, history, keep
 
     def on_start(self, stage: StageInfo) -> None:
         self._ledger.unsaved = True
+        self._rows = self._ledger.stages[stage.name].rows
         self._due = time.monotonic() + stage.config.checkpoint_seconds
 
     def after_step(self, stage: StageInfo, row: Row | None) -> None:
-        if row:
-            self._history.append(row)
-        if stage.step < stage.total and (self._history.full or time.monotonic() >= self._due):
+        self._rows += bool(row)
+        due = False
+        if self._history:
+            if row:
+                self._history.append(row)
+            due = self._history.full or time.monotonic() >= self._due
+        if stage.step < stage.total and self._ledger.ranks.any(due):
             self._save(stage)
 
     def on_end(self, stage: StageInfo) -> None:
@@ -65,8 +71,9 @@ class Checkpoints(Callback):
     def _save(self, stage: StageInfo) -> None:
         """Rows first: a checkpoint never counts a row that is not on disk."""
         started, progress = time.monotonic(), self._ledger.stages[stage.name]
-        self._history.flush()
-        progress.step, progress.total, progress.rows = stage.step, stage.total, self._history.rows
+        if self._history:
+            self._history.flush()
+        progress.step, progress.total, progress.rows = stage.step, stage.total, self._rows
         self._keep()
         self._ledger.save()
         now, interval = time.monotonic(), stage.config.checkpoint_seconds
@@ -103,8 +110,11 @@ class Loop:
             )
 
         def keep_chains() -> None:
-            ledger.chains[stage.name] = lattice.links_to_numpy(self._chains.x)
-            progress.notes["intQ"] = self._chains.observed["intQ"].tolist()
+            progress.chains = stage.nchains
+            ledger.chains[stage.name] = {
+                "chains": lattice.links_to_numpy(self._chains.x),
+                "charges": self._chains.observed["intQ"],
+            }
 
         def export(done: int, _row: Row | None) -> None:
             stage.export(self._chains, done - 1, ledger.folder)
@@ -122,7 +132,10 @@ class Loop:
             )
 
     @contextmanager
-    def _history(self, stage: Stage, progress: Progress) -> Iterator[HistoryWriter]:
+    def _history(self, stage: Stage, progress: Progress) -> Iterator[HistoryWriter | None]:
+        if not self._ledger.ranks.is_root:
+            yield None
+            return
         history = HistoryWriter(self._ledger.folder.history(stage.name), progress.rows, stage.attrs)
         try:
             yield history
@@ -133,10 +146,9 @@ class Loop:
         started, trainer = time.perf_counter(), self._trainer
         if progress.step:
             _log.info("%s: resuming at step %d of %d", stage.name, progress.step, stage.total)
-            x = trainer.lattice.links_from_numpy(self._ledger.chains[stage.name])
-            self._chains = trainer.stepper.observe(x)
-            observed = self._chains.observed  # the last flowed charge may be older than these links
-            observed["intQ"] = np.array(progress.notes["intQ"], observed["intQ"].dtype)
+            kept = self._ledger.chains[stage.name]
+            self._chains = trainer.stepper.observe(trainer.lattice.links_from_numpy(kept["chains"]))
+            self._chains.observed["intQ"] = kept["charges"]  # the last flow may be older than these
         else:
             self._chains = trainer.stepper.observe(stage.start())
         stage.warm_up(self._chains)

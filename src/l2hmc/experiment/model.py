@@ -7,6 +7,7 @@ from typing import Any
 import numpy as np
 
 from l2hmc.configs.schema import Config
+from l2hmc.distributed.ranks import Ranks
 from l2hmc.dynamics.learned import LearnedSampler
 from l2hmc.dynamics.randomness import Noise
 from l2hmc.errors import ConfigError, StorageError
@@ -32,11 +33,16 @@ def _mean(trees: Sequence[Any]) -> Any:
 
 class Model:
     def __init__(
-        self, config: Config, sampler: LearnedSampler, learner_class: LearnerClass, noise: Noise
+        self,
+        config: Config,
+        sampler: LearnedSampler,
+        learner_class: LearnerClass,
+        noise: Noise,
+        ranks: Ranks,
     ) -> None:
-        self._config, self._sampler = config, sampler
+        self._config, self._sampler, self._ranks = config, sampler, ranks
         self._lattice, self._ops = sampler.lattice, sampler.lattice.ops
-        self.objective = Objective(sampler, config.loss, config.gradient_accumulation_steps)
+        self.objective = Objective(sampler, config.loss, config.gradient_accumulation_steps, ranks)
         params, buffers = sampler.layers.init(noise.generator("weights"))
         self._buffers = self._native(buffers)
         groups = treatments(config.optimizer, params, config.global_batch)
@@ -90,7 +96,29 @@ class Model:
         self.restore(Checkpoint({}, self.counters(), arrays), with_optimizer=True)
 
     def gradients(self, x: Array, beta: float, noise: Noise) -> tuple[Arrays, Outcome]:
-        """Of the whole batch, taken one micro-batch at a time."""
+        """Of the whole batch. The outcome's links and record are those of this rank's chains."""
+        gradients, outcome = self._own_gradients(x, beta, noise)
+        if self._ranks.size > 1:
+            means = self._rank_mean(outcome.terms | {"moments": outcome.moments})
+            outcome = outcome._replace(moments=means.pop("moments"), terms=means)
+        if self._ranks.backend and not self._learner.exchanges:
+            sent = np.float16 if self._config.compression == "fp16" else self._lattice.dtype
+            own = {name: self._ops.to_numpy(g) for name, g in gradients.items()}
+            gradients = self._native(self._ranks.sum_each(own, sent))
+        if self.loss_scale != 1:
+            gradients = {name: g / self.loss_scale for name, g in gradients.items()}
+        return gradients, outcome
+
+    def _rank_mean(self, groups: dict[str, Arrays]) -> dict[str, Arrays]:
+        ops, ranks = self._ops, self._ranks
+        own = {f"{g}/{n}": ops.to_numpy(a) for g in groups for n, a in groups[g].items()}
+        means = {
+            key: (a / ranks.size, own[key].dtype.name) for key, a in ranks.sum_each(own).items()
+        }
+        return {g: {n: ops.asarray(*means[f"{g}/{n}"]) for n in groups[g]} for g in groups}
+
+    def _own_gradients(self, x: Array, beta: float, noise: Noise) -> tuple[Arrays, Outcome]:
+        """This rank's part, taken one micro-batch at a time."""
         ops, lattice, parts = self._ops, self._lattice, self._config.gradient_accumulation_steps
         size, left_over = divmod(lattice.nchains(x), parts)
         if left_over:
@@ -106,9 +134,9 @@ class Model:
         others: list[dict[str, Arrays]] = [{}] * parts
         if parts > 1 and self._config.loss.logarithmic:
             terms = [self._learner.evaluate(inputs(part, {})).terms for part in range(parts)]
-            means = _mean(terms)
+            means, everywhere = self._rank_mean(_mean(terms)), parts * self._ranks.size
             others = [
-                {s: {n: a - own[s][n] / parts for n, a in means[s].items()} for s in means}
+                {s: {n: a - own[s][n] / everywhere for n, a in means[s].items()} for s in means}
                 for own in terms
             ]
         total: Arrays = {}
@@ -117,8 +145,6 @@ class Model:
             gradients, outcome = self._learner.gradients(inputs(part, others[part]))
             total = {n: total[n] + g for n, g in gradients.items()} if total else gradients
             outcomes.append(outcome)
-        if self.loss_scale != 1:
-            total = {name: g / self.loss_scale for name, g in total.items()}
         if parts == 1:
             return total, outcomes[0]
         links, records, terms, moments = zip(*outcomes, strict=True)  # type: ignore[assignment]
@@ -149,18 +175,23 @@ class Model:
         ops, limit = self._ops, self._config.learning_rate.clip_norm
         squares = [ops.sum(ops.astype(g, "float64") ** 2) for g in gradients.values()]
         norm = math.sqrt(ops.to_numpy(ops.sum(ops.stack(squares))))
+        if self._learner.exchanges and self._ranks.any(not math.isfinite(norm)):
+            norm = math.nan
         if not math.isfinite(norm):
             self.skipped += 1
             self.loss_scale = max(self.loss_scale / 2, 1.0)
             return norm
-        if limit and norm > limit:
+        if limit and norm > limit and not self._learner.exchanges:
             gradients = {name: g * (limit / norm) for name, g in gradients.items()}
-        self._learner.apply(gradients, lr, self.updates)
+        norm = self._learner.apply(gradients, lr, self.updates) or norm
         self.updates += 1
         if self._config.precision == "float16" and self.updates % _STEPS_BETWEEN_DOUBLINGS == 0:
             self.loss_scale *= 2
         self._track(moments)
         return norm
+
+    def finish(self) -> None:
+        self._learner.finish()
 
     def _track(self, moments: Arrays) -> None:
         """Running statistics move only here, between trajectories."""

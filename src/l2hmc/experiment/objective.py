@@ -3,6 +3,7 @@
 from typing import Any, NamedTuple
 
 from l2hmc.configs.training import Loss
+from l2hmc.distributed.ranks import Ranks
 from l2hmc.dynamics.learned import LearnedSampler
 from l2hmc.dynamics.metropolis import accept, acceptance, energy_change
 from l2hmc.experiment.extensions import Extension
@@ -20,9 +21,11 @@ class Outcome(NamedTuple):
 
 
 class Objective:
-    def __init__(self, sampler: LearnedSampler, config: Loss, parts: int) -> None:
+    def __init__(self, sampler: LearnedSampler, config: Loss, parts: int, ranks: Ranks) -> None:
         self._sampler, self._lattice, self._config = sampler, sampler.lattice, config
-        self._parts = parts
+        self._parts, self._ranks = parts * ranks.size, ranks
+        # With one micro-batch a rank, the ranks can tell each other their means in mid-pass.
+        self._asks_others = config.logarithmic and parts == 1 and ranks.size > 1
         self._own_terms = [Extension("loss.terms", block, "__call__") for block in config.terms]
 
     def losses(self, terms: dict[str, Arrays]) -> Arrays:
@@ -33,6 +36,15 @@ class Objective:
             losses["loss_aux"] = config.aux_weight * total_loss(ops, config, terms["aux"])
             losses["loss"] = losses["loss"] + losses["loss_aux"]
         return losses
+
+    def _from_other_ranks(self, terms: dict[str, Arrays]) -> dict[str, Arrays]:
+        ops = self._lattice.ops
+        own = ops.stop_gradient(ops.stack([a for found in terms.values() for a in found.values()]))
+        (total,) = ops.on_host(
+            lambda a: [self._ranks.sum(a[0])], lambda a, *_: a, [own], [own.shape]
+        )
+        rest = iter(ops.unstack(ops.stop_gradient(total - own) / self._parts))
+        return {start: {name: next(rest) for name in found} for start, found in terms.items()}
 
     def __call__(self, params: Arrays, inputs: dict[str, Any]) -> tuple[Array, Outcome]:
         """`inputs["others"]` is what the other micro-batches add to each mean.
@@ -56,9 +68,10 @@ class Objective:
 
         attempts = {name: attempt(**batch) for name, batch in inputs["batches"].items()}
         terms = {name: found for name, (_, _, found) in attempts.items()}
+        others = self._from_other_ranks(terms) if self._asks_others else inputs["others"]
         whole = {
             start: {
-                name: term / self._parts + inputs["others"].get(start, {}).get(name, 0.0)
+                name: term / self._parts + others.get(start, {}).get(name, 0.0)
                 for name, term in found.items()
             }
             for start, found in terms.items()

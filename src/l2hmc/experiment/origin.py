@@ -5,17 +5,19 @@ import secrets
 from datetime import datetime
 from itertools import count
 from pathlib import Path
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
-from l2hmc.configs.keys import ARCHITECTURE, OPERATIONAL, among, show
+from l2hmc.configs.keys import ARCHITECTURE, OPERATIONAL, SHARING, among, show
 from l2hmc.configs.schema import Config
 from l2hmc.configs.validate import flat_values, replace, validate
+from l2hmc.distributed.ranks import Ranks
 from l2hmc.errors import ConfigError, StorageError
 from l2hmc.storage.checkpoint import Checkpoint, read_checkpoint
 from l2hmc.storage.folder import RunFolder
 
 # Folders that this process has named but perhaps not yet made.
 _claimed: set[Path] = set()
+_OWN_TO_A_RANK = ("outdir", "seed", "device", "threads")  # rank 0 decides the first two
 
 
 class Origin(NamedTuple):
@@ -24,24 +26,34 @@ class Origin(NamedTuple):
     loaded: Checkpoint | None  # the weights that `load=` names, unless the run is under way
 
 
-def folder_for(config: Config) -> RunFolder:
+def folder_for(config: Config, ranks: Ranks) -> RunFolder:
     path = Path(config.outdir).expanduser() if config.outdir else _default_outdir(config)
-    return RunFolder(path.absolute())
+    return RunFolder(Path(ranks.broadcast(str(path.absolute()))))
 
 
-def resolve(config: Config) -> Origin:
-    folder = folder_for(config)
-    changes: dict[str, object] = {"outdir": str(folder.path)}
+def seed_for(config: Config, earlier: Config | None, ranks: Ranks) -> int:
+    drawn = earlier.seed if earlier else secrets.randbelow(2**32)
+    return ranks.broadcast(drawn if config.seed is None else config.seed)
+
+
+def counted(ranks: Ranks) -> int | None:
+    """The value of the key `ranks`."""
+    return ranks.size if ranks.size > 1 else None
+
+
+def resolve(config: Config, ranks: Ranks) -> Origin:
+    if not ranks.agree({k: a for k, a in flat_values(config).items() if k not in _OWN_TO_A_RANK}):
+        raise ConfigError("the ranks were given different settings: start all with one command")
+    folder = folder_for(config, ranks)
+    changes: dict[str, object] = {"outdir": str(folder.path), "ranks": counted(ranks)}
     source = loaded = None
     if own := own_checkpoint(config, folder):
         source = validate(own.config)
-        changes["seed"] = source.seed if config.seed is None else config.seed
-    else:
-        changes["seed"] = secrets.randbelow(2**32) if config.seed is None else config.seed
-        if config.load:
-            loaded = read_checkpoint(_find(config.load))
-            source = validate(loaded.config)
-            _check_fit(config, source)
+    changes["seed"] = seed_for(config, source, ranks)
+    if config.load and not own:
+        loaded = read_checkpoint(_find(config.load))
+        source = validate(loaded.config)
+        _check_fit(config, source)
     if source and config.load:
         # A checkpoint is data: it never decides which code is imported.
         if source.network.custom != config.network.custom:
@@ -71,12 +83,19 @@ def own_checkpoint(config: Config, folder: RunFolder) -> Checkpoint | None:
     return read_checkpoint(folder.checkpoint)
 
 
+def lasting_values(config: Config) -> dict[str, Any]:
+    """What a resumed run must keep."""
+    values = {k: a for k, a in flat_values(config).items() if not among(k, OPERATIONAL + SHARING)}
+    batch = "ranks x dynamics.nchains x gradient_accumulation_steps"
+    return values | {batch: config.global_batch, "nchains": config.eval_chains}
+
+
 def check_resumable(config: Config, checkpoint: Checkpoint, folder: RunFolder) -> None:
-    stored, wanted = flat_values(validate(checkpoint.config)), flat_values(config)
+    stored, wanted = lasting_values(validate(checkpoint.config)), lasting_values(config)
     changed = [
         f"{key}={show(value)} (it was {show(stored.get(key))})"
         for key, value in wanted.items()
-        if value != stored.get(key) and not among(key, OPERATIONAL)
+        if value != stored.get(key)
     ]
     if changed:
         raise ConfigError(

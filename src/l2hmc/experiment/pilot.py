@@ -35,8 +35,9 @@ def choose_hmc(
         return fixed | {"tuned": []}
 
     _log.info("hmc: tuning %s", ", ".join(tuned))
-    stepper, noise, steps = trainer.stepper, trainer.noise.at("tune"), 0
-    chains = stepper.observe(settled_start(trainer, beta, nchains, noise))
+    stepper, ranks, steps = trainer.stepper, trainer.ranks, 0
+    noise, own_chains = trainer.share(trainer.noise.at("tune"), nchains)
+    chains = stepper.observe(settled_start(trainer, beta, own_chains, noise))
     probes = min(max(math.ceil(_PROBE_SAMPLES / nchains), 2), _MAX_PROBE_TRAJECTORIES)
 
     # With the step size given there are only three probes, and they need not depend on the clock.
@@ -47,6 +48,7 @@ def choose_hmc(
     def pilot(settings: HmcSettings, seconds: float) -> Trial:
         """Only a timed trial follows the slow observable, flowing as often as the run will."""
         nonlocal chains, steps
+        check_signals()
         propose, accepted = stepper.hmc(settings), []
         block = config.flow.every if seconds else 1
         chains = stepper.observe(chains.x) if seconds else chains
@@ -56,7 +58,6 @@ def choose_hmc(
         while len(times) < fewest or (len(times) < most and time.perf_counter() < deadline):
             started = time.perf_counter()
             for left in reversed(range(block)):
-                check_signals()
                 steps, flow = steps + 1, bool(seconds) and not left
                 chains, metrics = stepper.step(propose, chains, beta, noise.at(steps), flow)
                 accepted.append(metrics["acc"])
@@ -64,7 +65,9 @@ def choose_hmc(
             path.append(chains.observed)
         movement, moves = _movement(path, seen) if seconds else (0.0, 0)
         # The median, so that a compilation or a busy moment does not count.
-        trial = Trial(float(np.mean(accepted)), movement, moves, float(np.median(times)))
+        pooled = ranks.sum([np.mean(accepted), movement, np.median(times), moves]).tolist()
+        acceptance, movement, pace = (total / ranks.size for total in pooled[:3])
+        trial = Trial(acceptance, movement, round(pooled[3]), pace)  # so all ranks choose alike
         _log.debug("hmc: %s gave %s", settings, trial)
         return trial
 

@@ -27,7 +27,8 @@ _SAVING_FACTOR, _CLOSING_SECONDS, _CLOSING_GB = 1.05, 5.0, 0.1
 def budget_lines(config: Config, budget: int | None) -> Iterator[str]:
     steps, taken, batch = config.steps, config.steps.training, config.global_batch
     parts = config.gradient_accumulation_steps
-    yield f"global batch: {batch} chains ({config.dynamics.nchains} x {parts} micro-batches)"
+    ranks = f" x {config.ranks} ranks" if config.ranks else ""
+    yield f"global batch: {batch} chains ({config.dynamics.nchains} x {parts} micro-batches{ranks})"
     yield f"optimizer steps: {taken}"
     if budget is None:
         return
@@ -84,7 +85,8 @@ def _trajectories(charges: np.ndarray, every: int, error: float) -> str:
 
 def pilot_lines(config: Config, target_error: float) -> Iterator[str]:
     """Compiles and tunes as the run would, then times a few seconds of each stage."""
-    experiment = create_experiment(replace(config, {"outdir": None}))
+    pooled_error = target_error * math.sqrt(config.ranks or 1)  # what one rank must reach
+    experiment = create_experiment(replace(config, {"outdir": None}), alone=True)
     config, trainer = experiment.config, experiment.trainer
     beta, chains, steps = config.annealing_schedule.beta_final, config.eval_chains, config.steps
     total = time.time() - psutil.Process().create_time() + _CLOSING_SECONDS
@@ -94,7 +96,7 @@ def pilot_lines(config: Config, target_error: float) -> Iterator[str]:
         stage = Sampling(trainer, name, propose, trainer.noise.at(name), beta, chains, steps.test)
         stage.first_timed = min(stage.first_timed, stage.settling)
         seconds, charges = _pilot(experiment, stage)
-        return seconds, _trajectories(charges, config.flow.every, target_error)
+        return seconds, _trajectories(charges, config.flow.every, pooled_error)
 
     if steps.nera:
         seconds, _ = _pilot(experiment, Training(trainer, {}))

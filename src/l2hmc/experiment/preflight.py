@@ -34,9 +34,10 @@ def _within(name: str, differences: list[Any], tolerance: float = _TOLERANCE) ->
 
 
 def preflight(config: Config) -> Iterator[Finding]:
-    plain = {"precision": "float64", "compile": False, "outdir": None, "stages": []}
+    plain: dict[str, Any] = {"precision": "float64", "compile": False, "outdir": None, "stages": []}
+    plain |= {"backend": None, "ds_config_path": None}
     config = replace(config, plain | {"seed": config.seed or 0, "gradient_accumulation_steps": 1})
-    experiment = create_experiment(config)
+    experiment = create_experiment(config, alone=True)
     config, trainer, beta = (
         experiment.config,
         experiment.trainer,
@@ -64,7 +65,8 @@ def preflight(config: Config) -> Iterator[Finding]:
         experiment = create_experiment(
             replace(
                 config, {"dynamics.latvolume": small, "load": None, "start": start, "outdir": None}
-            )
+            ),
+            alone=True,
         )
         _shake(experiment.trainer.model)
     # Differences fail where a trajectory is chaotic, but a wrong Jacobian fails at every point.

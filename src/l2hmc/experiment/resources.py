@@ -22,7 +22,7 @@ def needed_bytes(config: Config) -> int:
     lattice = build_lattice(NumpyOps(), config)
     itemsize = np.dtype(config.dtype).itemsize
     chain = lattice.link_reals * itemsize
-    needed = _SAMPLING_COPIES * chain * config.eval_chains if config.steps.test else 0
+    needed = _SAMPLING_COPIES * chain * config.rank_eval_chains if config.steps.test else 0
     if config.steps.nera:
         layers = 2 * config.dynamics.nleapfrog * (2 if config.loss.aux_weight else 1)
         per_layer = _TRAINING_COPIES[config.network.kind]
@@ -42,8 +42,8 @@ def needed_bytes(config: Config) -> int:
     return needed + _PARAMETER_COPIES * itemsize * build_layers(lattice, config).parameter_count()
 
 
-def check_memory(config: Config) -> None:
-    if (needed := needed_bytes(config)) > (limit := memory_limit()):
+def check_memory(config: Config, local_ranks: int = 1) -> None:
+    if (needed := local_ranks * needed_bytes(config)) > (limit := memory_limit()):
         raise ConfigError(
             f"dynamics.latvolume={list(config.dynamics.latvolume)} with "
             f"dynamics.nchains={config.dynamics.nchains} and nchains={config.eval_chains} needs "

@@ -24,6 +24,7 @@ class Progress:
     step: int = 0
     total: int = 0
     rows: int = 0
+    chains: int = 0
     seconds: float = 0.0
     notes: dict[str, Any] = field(default_factory=dict)
 
@@ -31,6 +32,7 @@ class Progress:
 class Stage(Protocol):
     name: str
     total: int  # steps
+    nchains: int  # of all ranks
     first_timed: int  # the steps before this one are off the clock
     attrs: dict[str, Any]  # of its history
 
@@ -78,8 +80,9 @@ class Sampling(Stage):
         notes: dict[str, Any] | None = None,
     ) -> None:
         self._approach = ({} if notes is None else notes).setdefault("thermalisation", [])
-        self._trainer, self._propose, self._noise = trainer, propose, noise
-        self._beta, self._nchains, self._x = beta, nchains, x
+        self._trainer, self._propose = trainer, propose
+        self._beta, self.nchains, self._x = beta, nchains, x
+        self._noise, self._own_chains = trainer.share(noise, nchains)
         # Links that the caller gives are continued as they are.
         self.first_timed = trainer.config.steps.therm if x is None else 0
         self.name, self.total = name, self.first_timed + draws
@@ -89,8 +92,8 @@ class Sampling(Stage):
 
     def start(self) -> Array:
         if self._x is not None:
-            return self._trainer.links(self._x)
-        return self._noise.links(self._trainer.config.start, self._beta, self._nchains)
+            return self._trainer.links(self._x[self._trainer.ranks.share(self.nchains)])
+        return self._noise.links(self._trainer.config.start, self._beta, self._own_chains)
 
     def warm_up(self, chains: Chains) -> None:
         self._trainer.stepper.step(self._propose, chains, self._beta, self._noise)
@@ -105,6 +108,7 @@ class Sampling(Stage):
             # The last flow of the thermalisation gives the first draw its dQint.
             flow = draw % every == 0 and draw >= -every
             chains, metrics = stepper.step(self._propose, chains, self._beta, noise, flow)
+        metrics = self._trainer.ranks.gather(metrics, self.nchains)
         if draw >= 0:
             return chains, metrics
         if index % math.ceil(self.first_timed / _THERMALISATION_POINTS) == 0:
@@ -115,4 +119,5 @@ class Sampling(Stage):
         config, draw = self._trainer.config, index - self.first_timed
         if config.save_gauge.every and draw >= 0 and draw % config.save_gauge.every == 0:
             x = self._trainer.lattice.links_to_numpy(chains.x)
-            save_configurations(folder.gauge(self.name), config, x, draw)
+            save_configurations(folder.gauge(self.name), config, x, draw, self._noise.first_chain)
+            self._trainer.ranks.wait()  # no checkpoint may count a file that is not yet written

@@ -9,6 +9,7 @@ from numpy.typing import ArrayLike
 
 from l2hmc.configs.schema import Config
 from l2hmc.configs.validate import replace
+from l2hmc.distributed.ranks import Ranks
 from l2hmc.dynamics.hmc import HmcSettings
 from l2hmc.dynamics.learned import LearnedSampler
 from l2hmc.dynamics.randomness import Noise
@@ -49,17 +50,19 @@ class Trainer:
         self,
         config: Config,
         ops: Ops,
+        cores: int,
+        ranks: Ranks,
         learner_class: LearnerClass,
         placement: Callable[[], AbstractContextManager],
     ) -> None:
         assert config.seed is not None
-        self.config, self._placement = config, placement
-        self.lattice = build_lattice(ops, config)
+        self.config, self.ranks, self._placement = config, ranks, placement
+        self.lattice = build_lattice(ops, config, cores)
         offer_start_file(self.lattice, config)
         self.noise = Noise(self.lattice, config.rng == "portable", (config.seed,))
         layers = build_layers(self.lattice, config)
         self.sampler = LearnedSampler(self.lattice, layers, config.dynamics)
-        self.model = Model(config, self.sampler, learner_class, self.noise)
+        self.model = Model(config, self.sampler, learner_class, self.noise, ranks)
         self.stepper = Stepper(self.sampler, config.hmc.jitter)
         self.calls = 0  # made by hand: each has its own random numbers
 
@@ -100,6 +103,11 @@ class Trainer:
         self.calls += 1
         return self.noise.at("by hand", self.calls)
 
+    def share(self, noise: Noise, total: int) -> tuple[Noise, int]:
+        """The random numbers and the count of this rank's chains, of `total`."""
+        own = self.ranks.share(total)
+        return noise.from_chain(own.start), own.stop - own.start
+
     def learn(
         self, chains: Chains, beta: float, noise: Noise, lr: float, flow: bool = True
     ) -> tuple[Chains, Metrics]:
@@ -116,7 +124,9 @@ class Trainer:
 
     def _by_hand(self, state: State) -> tuple[Chains, float, Noise]:
         x, beta = state
-        return self.stepper.observe(self.links(x)), checked_beta(beta), self.fresh_noise()
+        chains = self.stepper.observe(self.links(x))
+        first = self.ranks.rank * self.lattice.nchains(chains.x)
+        return chains, checked_beta(beta), self.fresh_noise().from_chain(first)
 
     def _sample(self, propose: Propose, state: State) -> tuple[np.ndarray, Metrics]:
         chains, metrics = self.stepper.step(propose, *self._by_hand(state))

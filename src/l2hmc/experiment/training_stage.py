@@ -23,7 +23,8 @@ class Training(Stage):
 
     def __init__(self, trainer: Trainer, notes: dict[str, Any]) -> None:
         self._trainer, self._config = trainer, trainer.config
-        self._noise = trainer.noise.at(self.name)
+        self.nchains = self._config.global_batch
+        self._noise, self._own_chains = trainer.share(trainer.noise.at(self.name), self.nchains)
         self.total, self.attrs = self._config.steps.training, history_attrs(trainer)
 
         config, means = self._config, notes.setdefault("means", {})
@@ -51,7 +52,7 @@ class Training(Stage):
         return rate * _RATE_AFTER_COLLAPSE**self._guard.returns
 
     def start(self) -> Array:
-        return settled_start(self._trainer, self._beta(0), self._config.global_batch, self._noise)
+        return settled_start(self._trainer, self._beta(0), self._own_chains, self._noise)
 
     def warm_up(self, chains: Chains) -> None:
         self._trainer.model.gradients(chains.x, self._beta(0), self._noise)
@@ -68,7 +69,9 @@ class Training(Stage):
         noise = self._noise.at(index)
         chains, metrics = self._trainer.learn(chains, beta, noise, self._rate(index), flow)
 
-        found = {name: float(np.mean(metrics[name])) for name in self._means}
+        ranks = self._trainer.ranks
+        sums = ranks.sum_each({name: np.mean(metrics[name]) for name in self._means})
+        found = {name: float(total) / ranks.size for name, total in sums.items()}
         for name, mean in self._means.items():
             mean.add(found[name])
         if not index and self._guard.is_best(found["loss"], found["acc"]):
@@ -83,7 +86,7 @@ class Training(Stage):
         if index % steps.log:
             return chains, None
         counts = {"era": era, "epoch": epoch, "step": index, "collapses": self._guard.returns}
-        return chains, metrics | counts
+        return chains, ranks.gather(metrics, self.nchains) | counts
 
     def _change_beta(self, beta: float) -> None:
         self._notes["beta"] = beta

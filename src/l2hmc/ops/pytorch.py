@@ -142,13 +142,13 @@ class TorchOps(Ops):
 
 
 def _views(tensors: Sequence[Array]) -> list[np.ndarray]:
-    return [tensor.detach().numpy() for tensor in tensors]
+    return [tensor.numpy(force=True) for tensor in tensors]
 
 
 class _OnHost(torch.autograd.Function):
     @staticmethod
     def forward(ctx: Any, forward: Host, backward: Host, *inputs: Array) -> Carry:
-        outputs = tuple(map(torch.from_numpy, forward(_views(inputs))))
+        outputs = tuple(torch.from_numpy(a).to(inputs[0].device) for a in forward(_views(inputs)))
         ctx.host_backward, ctx.count = backward, len(inputs)
         ctx.save_for_backward(*inputs, *outputs)
         return outputs

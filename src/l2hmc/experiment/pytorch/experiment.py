@@ -1,6 +1,7 @@
 """The experiment in PyTorch."""
 
 from collections.abc import Callable
+from functools import partial
 from pathlib import Path
 
 import torch
@@ -8,18 +9,26 @@ import torch
 from l2hmc.errors import ConfigError
 from l2hmc.experiment.base import BaseExperiment
 from l2hmc.experiment.build import kernels_dominate
+from l2hmc.experiment.model import LearnerClass
 from l2hmc.experiment.pytorch.learner import TorchLearner
 from l2hmc.ops import Ops
 from l2hmc.ops.pytorch import TorchOps
 
 
 class Experiment(BaseExperiment):
-    _learner_class = TorchLearner
+    def _learner_class(self) -> LearnerClass:
+        if self.config.backend != "deepspeed":
+            return TorchLearner
+        from l2hmc.experiment.pytorch.deepspeed import DeepSpeedLearner
+
+        return partial(DeepSpeedLearner, self.config, self._ranks)
 
     def _start_framework(self, threads: int) -> Ops:
         # Idle OpenMP threads spin, on the very cores that the kernels need.
         torch.set_num_threads(1 if kernels_dominate(self.config) else threads)
         name = (self.config.device or ("cuda" if torch.cuda.is_available() else "cpu")).lower()
+        if name in ("cuda", "gpu") and torch.cuda.is_available():
+            name = f"cuda:{self._ranks.launch.local_rank % torch.cuda.device_count()}"
         try:
             device = torch.empty(0, dtype=torch.float64, device=name.replace("gpu", "cuda")).device
         except (RuntimeError, AssertionError, TypeError, ImportError):

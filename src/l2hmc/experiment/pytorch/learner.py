@@ -31,8 +31,12 @@ class TorchLearner(Learner):
             adam = torch.optim.AdamW if config.name == "adamw" else torch.optim.Adam
             self._optimizer = adam(groups, betas=ADAM_BETAS, eps=ADAM_EPSILON)
             self._moments = {"first": "exp_avg", "second": "exp_avg_sq"}
+        self._start()
         zeros = {name: torch.zeros_like(a) for name, a in params.items()}
         self.restore(params, dict.fromkeys(self._moments, zeros), 0)
+
+    def _start(self) -> None:
+        """Where an engine takes the optimizer over."""
 
     def params(self) -> Arrays:
         return {name: p.detach() for name, p in self._params.items()}
@@ -59,10 +63,11 @@ class TorchLearner(Learner):
         gradients = torch.autograd.grad(loss, self._params, materialize_grads=True)
         return dict(gradients), tree_map_only(torch.Tensor, torch.detach, result)
 
-    def apply(self, gradients: Arrays, lr: float, updates: int) -> None:
+    def apply(self, gradients: Arrays, lr: float, updates: int) -> float | None:
         for group, (name, p) in zip(
             self._optimizer.param_groups, self._params.items(), strict=True
         ):
             group["lr"], p.grad = lr * group["lr_scale"], gradients[name]
         self._optimizer.step()
         self._optimizer.zero_grad()
+        return None

@@ -13,6 +13,7 @@ import tensorflow as tf
 from l2hmc.errors import ConfigError
 from l2hmc.experiment.base import BaseExperiment
 from l2hmc.experiment.build import kernels_dominate
+from l2hmc.experiment.model import LearnerClass
 from l2hmc.experiment.tensorflow.learner import TensorFlowLearner
 from l2hmc.ops import Ops
 from l2hmc.ops.tensorflow import TensorFlowOps
@@ -25,21 +26,23 @@ _ENCLOSING = ("While", "StatelessWhile", "PartitionedCall", "StatefulPartitioned
 
 
 class Experiment(BaseExperiment):
-    _learner_class = TensorFlowLearner
+    def _learner_class(self) -> LearnerClass:
+        return TensorFlowLearner
 
     def _start_framework(self, threads: int) -> Ops:
-        sites = math.prod(self.config.dynamics.latvolume) * self.config.eval_chains
+        sites = math.prod(self.config.dynamics.latvolume) * self.config.rank_eval_chains
         split = sites >= _SITES_WORTH_SPLITTING or kernels_dominate(self.config)
         within, between = (threads, threads) if split else (1, threads)
         try:
             tf.config.threading.set_intra_op_parallelism_threads(within)
             tf.config.threading.set_inter_op_parallelism_threads(between)
         except RuntimeError:
-            if self.config.threads:
+            if self.config.threads and self._ranks.backend != "horovod":  # which has set them
                 _log.warning("TensorFlow has started already, and keeps its own thread count.")
         present = [d.name.removeprefix("/device:") for d in tf.config.list_logical_devices()]
         name = (self.config.device or present[-1].split(":")[0]).upper().replace("CUDA", "GPU")
-        self._device = name if ":" in name else f"{name}:0"
+        index = self._ranks.launch.local_rank % max(sum(d.startswith(name) for d in present), 1)
+        self._device = name if ":" in name else f"{name}:{index}"
         if self._device not in present:
             raise ConfigError(
                 f"device={self.config.device}: TensorFlow sees only {', '.join(present).lower()}"

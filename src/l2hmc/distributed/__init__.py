@@ -1,0 +1,1 @@
+"""Many processes: the launcher that started them, and the engines that join them."""

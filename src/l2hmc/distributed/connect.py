@@ -1,0 +1,112 @@
+"""Chooses the engine for a launch, and starts it once for the process."""
+
+import os
+import sys
+import time
+from importlib import import_module
+from importlib.util import find_spec
+from typing import Any
+
+from l2hmc.configs.schema import Config
+from l2hmc.distributed.launch import Launch, detect
+from l2hmc.distributed.ranks import Ranks
+from l2hmc.errors import ConfigError
+from l2hmc.kernels.runner import available_cores
+
+# Our module, the package that it needs, and how to get that.
+_ENGINES = {
+    "DDP": ("ddp", "torch", "pip install torch"),
+    "deepspeed": ("ddp", "deepspeed", "pip install deepspeed"),
+    "mpi": ("mpi", "mpi4py", "pip install mpi4py, and mpich if the machine has no MPI"),
+    "horovod": ("horovod", "horovod", "build it with scripts/build-horovod of l2hmc's source"),
+}
+_ROOT_SPEAKS_FIRST_SECONDS = 5
+
+_joined: dict[tuple[str, str], Ranks] = {}
+
+
+def choose_backend(config: Config, launch: Launch) -> str | None:
+    if config.ranks not in (None, launch.size):
+        raise ConfigError(
+            f"ranks={config.ranks}, but {launch.size} are running: start that many with torchrun, "
+            "mpiexec or srun, or set ranks=null"
+        )
+    if config.backend or launch.size == 1:
+        return config.backend
+    if launch.launcher == "horovodrun":
+        return "horovod"
+    speaks_mpi = launch.launcher in ("Open MPI", "MPICH")
+    return "mpi" if speaks_mpi or config.framework != "pytorch" else "DDP"
+
+
+def cores_for(config: Config, launch: Launch) -> int:
+    if config.threads:
+        return config.threads
+    cores = available_cores()
+    bound = launch.launcher != "torchrun" and cores * launch.local_size <= (os.cpu_count() or 1)
+    return cores if bound else max(cores // launch.local_size, 1)
+
+
+def connect(config: Config) -> Ranks:
+    launch = detect()
+    backend = choose_backend(config, launch)
+    if config.port and backend not in ("DDP", "deepspeed"):
+        raise ConfigError(f"port={config.port} has no effect without backend=DDP or deepspeed")
+    if not backend:
+        if config.compression != "none":
+            raise ConfigError("compression=fp16 has no effect on one process without a backend")
+        return Ranks()
+    if (backend, config.framework) not in _joined:
+        _joined[backend, config.framework] = _join(backend, config, launch)
+    return _joined[backend, config.framework]
+
+
+def _join(backend: str, config: Config, launch: Launch) -> Ranks:
+    module, package, mend = _ENGINES[backend]
+    if not find_spec(package):
+        raise ConfigError(f"backend={backend}: {package} is not installed: {mend}")
+    if backend == "mpi" and launch.size > 1 and launch.launcher in ("torchrun", "submitit"):
+        raise ConfigError(
+            f"{launch.launcher} starts no MPI job, which backend=mpi and TensorFlow need: "
+            "use mpiexec or srun"
+        )
+    try:
+        engine = import_module(f"l2hmc.distributed.{module}").Engine(
+            launch, config, cores_for(config, launch)
+        )
+    except (ImportError, OSError, RuntimeError) as error:
+        cause = str(error).strip().partition("\n")[0]
+        raise ConfigError(
+            f"backend={backend} did not start ({cause}). If it is broken: {mend}"
+        ) from error
+    if launch.launcher and engine.size != launch.size:
+        raise ConfigError(
+            f"{launch.launcher} started {launch.size} ranks, but backend={backend} sees "
+            f"{engine.size}, so they would run as separate jobs: use the launcher of its own MPI"
+        )
+    if engine.size > 1:
+        shown = sys.excepthook
+
+        def show_and_abort(*error: Any) -> None:
+            shown(*error)
+            abort(1)
+
+        sys.excepthook = show_and_abort
+    return Ranks(
+        engine, backend, launch if launch.launcher else Launch(None, engine.size, engine.rank)
+    )
+
+
+def let_root_speak() -> None:
+    """Most mistakes reach every rank. Rank 0 then ends the job, and the message shows once."""
+    if any(not ranks.is_root for ranks in _joined.values()):
+        time.sleep(_ROOT_SPEAKS_FIRST_SECONDS)
+
+
+def abort(status: int) -> None:
+    """An orderly exit would wait for ranks that are waiting for this one."""
+    for ranks in _joined.values():
+        if ranks.size > 1:
+            sys.stdout.flush()
+            sys.stderr.flush()
+            ranks.engine.abort(status)

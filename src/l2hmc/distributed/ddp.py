@@ -1,0 +1,79 @@
+"""`torch.distributed`. DeepSpeed runs on the same process group."""
+
+import atexit
+import os
+import socket
+import subprocess
+import sys
+from datetime import timedelta
+
+import numpy as np
+import torch
+from torch import distributed
+
+from l2hmc.configs.schema import Config
+from l2hmc.distributed.launch import Launch
+from l2hmc.distributed.protocol import Communicator
+from l2hmc.errors import ConfigError
+
+_DEFAULT_PORT = 29500
+_MEETING_TIME = timedelta(minutes=5)
+_LONGEST_WAIT = timedelta(hours=6)  # such as for rank 0's analysis of a long run
+
+
+def _master(launch: Launch) -> str:
+    if address := os.environ.get("MASTER_ADDR"):
+        return address
+    if launch.one_machine:
+        return "127.0.0.1"
+    if nodes := os.environ.get("SLURM_STEP_NODELIST"):
+        return subprocess.check_output(["scontrol", "show", "hostnames", nodes], text=True).split()[
+            0
+        ]
+    raise ConfigError("on several machines, set MASTER_ADDR to rank 0's host, or use backend=mpi")
+
+
+def _store(launch: Launch, chosen: int | None) -> distributed.Store:
+    announced = int(os.environ.get("MASTER_PORT") or _DEFAULT_PORT)
+    host, port = _master(launch), chosen or (announced if launch.launcher else 0)
+    served = port == announced and os.environ.get("TORCHELASTIC_USE_AGENT_STORE") == "True"
+    serving, listener = not (served or launch.rank), None
+    if serving and launch.one_machine:  # left alone, the store would listen on every interface
+        try:
+            server = socket.create_server((host, port))
+        except OSError as error:
+            raise ConfigError(f"port={port}: {error.strerror}; choose another") from None
+        port, listener = server.getsockname()[1], server.detach()
+    store = distributed.TCPStore(
+        host, port, launch.size, serving, _MEETING_TIME, False, master_listen_fd=listener
+    )
+    return distributed.PrefixStore(os.environ.get("TORCHELASTIC_RESTART_COUNT", "0"), store)
+
+
+class Engine(Communicator):
+    def __init__(self, launch: Launch, config: Config, _threads: int) -> None:
+        if not distributed.is_initialized():
+            if launch.one_machine and sys.platform == "linux":
+                os.environ.setdefault("GLOO_SOCKET_IFNAME", "lo")
+            distributed.init_process_group(
+                "cpu:gloo,cuda:nccl" if torch.cuda.is_available() else "gloo",
+                store=_store(launch, config.port),
+                rank=launch.rank,
+                world_size=launch.size,
+                timeout=_LONGEST_WAIT,
+            )
+            atexit.register(distributed.destroy_process_group)
+        self.rank, self.size = distributed.get_rank(), distributed.get_world_size()
+
+    def sum(self, values: np.ndarray) -> np.ndarray:
+        total = torch.tensor(values)
+        distributed.all_reduce(total)
+        return total.numpy()
+
+    def gather(self, data: np.ndarray) -> np.ndarray | None:
+        if self.rank:
+            distributed.gather(torch.tensor(data))
+            return None
+        everyone = torch.empty((self.size, len(data)), dtype=torch.uint8)
+        distributed.gather(torch.tensor(data), list(everyone))
+        return everyone.numpy()

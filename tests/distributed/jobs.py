@@ -1,0 +1,15 @@
+"""A rank of the tests' jobs: runs each list of overrides in the JSON argument, in one process."""
+
+import json
+import os
+import sys
+from pathlib import Path
+
+import l2hmc.analysis.plots
+from l2hmc.configs import get_experiment
+from l2hmc.distributed.launch import detect
+
+Path(f"rank{detect().rank}.pid").write_text(str(os.getpid()))
+l2hmc.analysis.plots.run_figures = lambda *_: {}
+for overrides in json.loads(sys.argv[1]):
+    get_experiment(overrides).run()

@@ -1,0 +1,122 @@
+import os
+import subprocess
+import sys
+from pathlib import Path
+
+import pytest
+from hypothesis import given
+from hypothesis import strategies as st
+
+from l2hmc.configs import get_config
+from l2hmc.distributed import connect, launch
+from l2hmc.distributed.launch import Launch, detect
+from l2hmc.errors import ConfigError
+from l2hmc.experiment.pytorch.deepspeed import engine_settings
+from support import SMALL, needs, run_command
+
+SRUN = {"SLURM_STEP_NUM_TASKS": "7", "SLURM_PROCID": "5", "SLURM_LOCALID": "1"}
+SRUN["SLURM_STEP_TASKS_PER_NODE"] = "4,3"
+TORCHRUN = {"WORLD_SIZE": "4", "RANK": "3", "LOCAL_WORLD_SIZE": "2", "LOCAL_RANK": "1"}
+PMI = {"PMI_SIZE": "7", "PMI_RANK": "5"}
+
+
+@pytest.mark.parametrize(
+    ("environment", "expected", "backend"),
+    [
+        ({}, Launch(), None),
+        ({"SLURM_NTASKS": "8", "SLURM_PROCID": "0"}, Launch(), None),
+        (SRUN | PMI, Launch("Slurm", 7, 5, 4, 1), "DDP"),
+        (SRUN | TORCHRUN, Launch("torchrun", 4, 3, 2, 1), "DDP"),
+        (SRUN | {"WORLD_SIZE": "1", "RANK": "0"}, Launch("Slurm", 7, 5, 4, 1), "DDP"),
+        (SRUN | PMI | {"MPI_LOCALRANKID": "2"}, Launch("MPICH", 7, 5, 3, 2), "mpi"),
+        (
+            {"OMPI_COMM_WORLD_SIZE": "2", "OMPI_COMM_WORLD_RANK": "1"},
+            Launch("Open MPI", 2, 1),
+            "mpi",
+        ),
+    ],
+)
+def test_launchers_are_told_apart(environment, expected, backend):
+    assert detect(environment) == expected
+    assert connect.choose_backend(get_config(), expected) == backend
+
+
+@given(
+    st.dictionaries(
+        st.sampled_from(" ".join(launch._VARIABLES.values()).split()),
+        st.text(max_size=5) | st.integers(-1, 4).map(str),
+    )
+)
+def test_any_environment_gives_a_rank_or_a_refusal(environment):
+    try:
+        found = detect(environment)
+    except ConfigError:
+        return
+    assert 0 <= found.rank < found.size and found.local_rank < found.local_size
+
+
+def test_ranks_share_the_cores_unless_they_are_bound(monkeypatch):
+    monkeypatch.setattr(os, "cpu_count", lambda: 32)
+    for allowed in (32, 8):
+        monkeypatch.setattr(connect, "available_cores", lambda n=allowed: n)
+        assert connect.cores_for(get_config(), Launch("Slurm", 8, 0, 4, 0)) == 8
+
+
+@pytest.mark.parametrize(
+    ("settings", "said"),
+    [
+        (["backend=ds", "framework=tf"], "serves only PyTorch"),
+        (["backend=ddp", "framework=tf"], "serves only PyTorch"),
+        (["backend=deepspeed"], "would round float64"),
+        (["ds_config_path=a.json"], "without backend=deepspeed"),
+        (["port=1234"], "port=1234 has no effect"),
+        (["compression=fp16"], "no effect on one process"),
+        (["ranks=4"], "but 1 are running"),
+        (["backend=hvd"], "scripts/build-horovod"),
+    ],
+)
+def test_refusals(make, monkeypatch, settings, said):
+    monkeypatch.setattr(connect, "find_spec", lambda name: None)
+    with pytest.raises(ConfigError, match=said):
+        make(*settings)
+
+
+@needs("mpi4py")
+def test_ranks_that_their_engine_cannot_see_never_run_apart():
+    done = run_command(*SMALL, "backend=mpi", env=os.environ | SRUN)
+    assert done.returncode == 1 and "separate jobs" in done.stderr and not list(Path().iterdir())
+
+
+@pytest.mark.parametrize(
+    ("text", "said"),
+    [
+        ('{"train_batch_size": 7}', "make it 128"),
+        ("zero_optimization: {stage: 3}", "0, 1 or 2"),
+        ("fp16: {enabled: true}", "set precision"),
+        ("[1, 2]", "cannot read"),
+    ],
+)
+def test_deepspeed_settings_come_from_ours(text, said):
+    config = get_config(["backend=ds", "ranks=2", "dynamics.nchains=64", "ds_config_path=ds"])
+    Path("ds").write_bytes(
+        b'\xef\xbb\xbf{\r\n\t"fp16": {"enabled": false}, "steps_per_print": 3\r\n}'
+    )
+    found = engine_settings(config)
+    assert (found["train_batch_size"], found["steps_per_print"]) == (128, 3)
+    Path("ds").write_text(text)
+    with pytest.raises(ConfigError, match=said):
+        engine_settings(config)
+
+
+@needs("submitit")
+def test_the_slurm_preset_and_script_requeue():
+    done = run_command("launcher=slurm", "--cfg", "hydra", "-p", "hydra.launcher")
+    assert "SlurmLauncher" in done.stdout and "max_num_timeout: 100" in done.stdout
+    for name, body in (("srun", "exit $STATUS"), ("scontrol", 'echo "$@"')):
+        Path(name).write_text(f"#!/bin/sh\n{body}\n")
+        Path(name).chmod(0o755)
+    script = Path(__file__).parents[2] / "scripts" / "l2hmc.sbatch"
+    path = os.pathsep.join([str(Path.cwd()), str(Path(sys.executable).parent), os.defpath])
+    for status, expected in (("140", b"requeue 9\n"), ("0", b"")):
+        environment = {"PATH": path, "STATUS": status, "SLURM_JOB_ID": "9"}
+        assert subprocess.check_output(["bash", script], env=environment) == expected
