@@ -8,7 +8,14 @@ from runs import run
 BIN = Path(sys.executable).parent
 MPI = [BIN / "mpiexec", "-n", "2", sys.executable]
 TORCHRUN = [BIN / "torchrun", "--nproc-per-node=2", "--master-addr=127.0.0.1"]
-COMMON = ["seed=0", "threads=1", "steps.nera=1", "steps.extend_last_era=1", "steps.therm=2"]
+COMMON = [
+    "seed=0",
+    "compare_winding=false",
+    "threads=1",
+    "steps.nera=1",
+    "steps.extend_last_era=1",
+    "steps.therm=2",
+]
 COMMON += [
     "hmc.integrator=omf2",
     "hmc.nleapfrog=20",

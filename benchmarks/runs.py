@@ -12,9 +12,12 @@ from pathlib import Path
 from typing import Any
 
 
-def run(*overrides: str, launcher: Sequence[Any] = (sys.executable,)) -> dict[str, Any]:
+def run(
+    *overrides: str, launcher: Sequence[Any] = (sys.executable,), keep_in: str | None = None
+) -> dict[str, Any]:
     """The run's summary, with "progress", "wall_seconds" and "peak_gb" added."""
-    with tempfile.TemporaryDirectory() as folder:
+    with tempfile.TemporaryDirectory() as scratch:
+        folder = keep_in or scratch
         command = [*map(str, launcher), "-m", "l2hmc", *overrides, f"outdir={folder}"]
         started = time.perf_counter()
         process = subprocess.Popen(command, stdout=subprocess.DEVNULL)

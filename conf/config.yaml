@@ -37,6 +37,8 @@ ds_config_path: null
 start: null
 c1: 0.0
 nchains: 128
+winding: 0
+compare_winding: true
 gradient_accumulation_steps: 1
 stages: []
 callbacks: []
@@ -67,7 +69,7 @@ wandb:
 
 steps:
   nera: 3
-  nepoch: 500
+  nepoch: 300
   extend_last_era: 2
   therm: 100
   test: 4000
@@ -86,8 +88,8 @@ dynamics:
   group: U1
   latvolume: [16, 16]
   nchains: 64
-  nleapfrog: 12
-  eps: 0.13
+  nleapfrog: 2
+  eps: 0.08
   eps_fixed: false
   eps_hmc: null
   merge_directions: true
@@ -114,6 +116,7 @@ save_gauge:
 network:
   kind: equivariant
   custom: null
+  patch: null
   basis_size: 8
   units: [16, 16]
   activation_fn: relu
@@ -127,9 +130,10 @@ net_weights:
 loss:
   charge: smooth
   charge_weight: 1.0
-  plaq_weight: 0.0
+  plaq_weight: 0.1
   rmse_weight: 0.0
   aux_weight: 0.0
+  aim_weight: 1000.0
   dh_weight: 0.1
   use_mixed_loss: false
   use_log_loss: null

@@ -41,6 +41,7 @@ SMALL = [
     "compile=false",
     "precision=float64",
     "nchains=6",
+    "compare_winding=false",
     "dynamics.latvolume=[4,6]",
     "dynamics.nchains=6",
     "dynamics.nleapfrog=2",
@@ -62,6 +63,7 @@ DENSE = "network=dense"
 SWITCHES = {
     "equivariant": [],
     "equivariant unmerged": ["dynamics.merge_directions=false", "dynamics.verbose=true"],
+    "equivariant unshifted": ["network.patch=0", "dynamics.nleapfrog=4"],
     "equivariant shared": ["dynamics.use_separate_networks=false", "dynamics.eps_fixed=true"],
     "dense": [DENSE],
     "dense unmerged": [DENSE, "dynamics.merge_directions=false", "network.activation_fn=tanh"],
@@ -101,6 +103,7 @@ def randomise(experiment, spread):
         if name.startswith("params/") or name.endswith("norm.mean"):
             fan_in = a.shape[-1] if name.endswith("kernel") else 1
             boost = 4 if name.endswith(".s.kernel") else 1  # for a large log-Jacobian
+            boost = 0.05 if name.endswith("shift") else boost  # a small lattice adds up many
             arrays[name] = a + boost * spread * rng.normal(size=a.shape) / np.sqrt(fan_in)
     experiment.trainer.model.restore(Checkpoint({}, {}, arrays), with_optimizer=False)
 

@@ -3,5 +3,5 @@
 compile: false
 nchains: 8
 steps: {nera: 2, nepoch: 5, extend_last_era: 1, therm: 10, test: 100}
-dynamics: {nchains: 8, nleapfrog: 3}
+dynamics: {nchains: 8}
 hmc: {tune_seconds: 0.5}

@@ -7,5 +7,6 @@ dynamics:
   eps: 0.08
 loss:
   charge: sin
+  plaq_weight: 0.0
 learning_rate:
   lr_init: 0.001

@@ -10,6 +10,6 @@ hydra:
     n_jobs: 1
     sampler: {seed: 0}
     params:
-      dynamics.eps: interval(0.08, 0.18)
-      dynamics.nleapfrog: range(6, 20)
+      dynamics.eps: interval(0.04, 0.14)
+      dynamics.nleapfrog: range(1, 8)
       learning_rate.lr_init: tag(log, interval(0.002, 0.02))

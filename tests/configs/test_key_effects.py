@@ -58,6 +58,10 @@ CHANGES = {
     "loss.charge=sin": (),
     "loss.charge_weight=0.1": (),
     "loss.plaq_weight=1": (),
+    "loss.aim_weight=1": (),
+    "network.patch=3": (),
+    "net_weights.x.t=0.3": (),
+    "winding=2": (),
     "loss.rmse_weight=1": (),
     "loss.aux_weight=1": (),
     "loss.dh_weight=2": (),
@@ -91,6 +95,7 @@ TESTED_ELSEWHERE = {
     *("use_wandb", "init_wandb", "init_aim", "aim_repo", "use_tb", "tracker_timeout"),
     *(key for key in defaults() if key.startswith("wandb.setup.")),
     *("backend", "ranks", "port", "compression", "ds_config_path"),
+    "compare_winding",
     *("steps.print", "hmc.tune_seconds", "dynamics.group"),
     *(
         "c1",

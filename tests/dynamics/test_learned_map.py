@@ -38,15 +38,16 @@ def test_dropout_holds_for_a_whole_trajectory(make, framework):
     assert abs(np.asarray(sampler.propose(plans, x, v, beta, {}).x - there.x)).max() > 1e-3
 
 
-@pytest.mark.parametrize("shape", [(4, 6), (7, 3)])
-def test_default_network_commutes_with_the_symmetries(make, framework, shape):
+@pytest.mark.parametrize(("shape", "patch"), [((4, 6), 0), ((7, 3), 0), ((4, 6), 16), ((7, 3), 3)])
+def test_default_network_commutes_with_the_symmetries(make, framework, shape, patch):
     volume = f"dynamics.latvolume={list(shape)}"
-    experiment = make(f"framework={framework}", volume, spread=0.3)
+    experiment = make(f"framework={framework}", volume, f"network.patch={patch}", spread=0.3)
     x, v = phase_point(3, shape)
     x2, v2, _ = experiment.propose(x, v, BETA)
     shift = gauge_shift(x) + 2 * np.pi * (x > 1)
     assert_allclose(experiment.propose(x + shift, v, BETA)[:2], (x2 + shift, v2), atol=1e-10)
-    for symmetry in (np.negative, lambda a: np.roll(a, (1, 2), (2, 3))):
+    # The shift's patch lies in one place, so only the force commutes with translations.
+    for symmetry in (np.negative, *[lambda a: np.roll(a, (1, 2), (2, 3))] * (not patch)):
         found = experiment.propose(symmetry(x), symmetry(v), BETA)[:2]
         assert_allclose(found, (symmetry(x2), symmetry(v2)), atol=1e-10)
 

@@ -2,10 +2,11 @@ import numpy as np
 import pytest
 
 from l2hmc.configs import get_config
+from l2hmc.dynamics.metropolis import Proposal
 from l2hmc.lattice import measure
 from l2hmc.lattice.u1 import U1Lattice
 from l2hmc.ops.numpy import NumpyOps
-from l2hmc.training.loss import loss_terms, total_loss
+from l2hmc.training.loss import loss_terms, whole_losses
 from support import phase_point
 
 X, Y = phase_point(3, seed=1)[0], phase_point(3, seed=2)[0]
@@ -22,16 +23,21 @@ JUMP = np.array([1, np.exp(-0.5), 0]) * (measure(Y).charges.sinQ - measure(X).ch
     ],
 )
 def test_forms_of_the_loss(overrides, expected):
-    config = get_config(["loss.charge=sin", "loss.charge_weight=2", *overrides]).loss
+    config = get_config(
+        ["loss.charge=sin", "loss.charge_weight=2", "loss.plaq_weight=0", *overrides]
+    ).loss
     lattice = U1Lattice(NumpyOps(), (4, 6), "float64")
-    terms = loss_terms(lattice, config, *map(lattice.links_from_numpy, (X, Y)), DH)
-    assert total_loss(lattice.ops, config, terms) == pytest.approx(expected)
+    x, y = map(lattice.links_from_numpy, (X, Y))
+    terms = loss_terms(lattice, config, x, Proposal(y, None, None, {}), DH)
+    assert whole_losses(lattice.ops, config, terms)["loss"] == pytest.approx(expected)
 
 
-def test_training_makes_the_charge_move(make):
+def test_a_learned_force_alone_makes_the_charge_move(make):
     volume = ["dynamics.latvolume=[6,6]", "dynamics.nchains=64", "dynamics.nleapfrog=6"]
     schedule = ["steps.nera=1", "steps.nepoch=200", "annealing_schedule.beta_final=4"]
-    experiment = make(*volume, *schedule, "dynamics.eps=0.12", "precision=float32")
+    experiment = make(
+        *volume, *schedule, "dynamics.eps=0.12", "experiment=force_only", "precision=float32"
+    )
     before = experiment.evaluate(nchains=128, eval_steps=60)["dQint"].mean()
     experiment.train()
     assert experiment.evaluate(nchains=128, eval_steps=60)["dQint"].mean() > 2.5 * before

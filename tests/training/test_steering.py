@@ -119,6 +119,7 @@ def test_training_returns_to_its_best_weights_after_a_collapse(
 
     monkeypatch.setattr(Trainer, "learn", derailed)
     settings = ["steps.nera=1", "steps.nepoch=10", "learning_rate.schedule=constant"]
+    settings += ["experiment=force_only"]
     threshold = f"optimizer.collapse_acceptance={0.02 * guarded}"
     history = make(f"framework={framework}", *settings, threshold).train()
     assert history["acc"][:, 4].mean() < 0.02

@@ -8,7 +8,7 @@ from matplotlib.figure import Figure
 
 from l2hmc.analysis.run import Run
 from l2hmc.analysis.style import panels, points
-from l2hmc.analysis.summary import LABELS
+from l2hmc.analysis.summary import LABELS, every_sampler
 from l2hmc.errors import ConfigError
 
 AXES = {"beta": r"$\beta$", "volume": "lattice", "framework": "framework", "run": "run"}
@@ -21,7 +21,7 @@ def compare_runs(runs: Iterable[Run]) -> pd.DataFrame:
     for number, run in enumerate(runs, 1):
         record, summary = run.record, run.summary
         slow = summary["compared_on"]
-        for name, sampler in summary["samplers"].items():
+        for name, sampler in every_sampler(summary).items():
             learned = name == "eval"
             row = {"run": number, "volume": "x".join(map(str, record["latvolume"]))}
             row |= {key: record[key] for key in ("group", "beta", "framework")}
@@ -31,7 +31,7 @@ def compare_runs(runs: Iterable[Run]) -> pd.DataFrame:
             for key, found in {
                 "tau_int": sampler[f"tau_int_{slow}"],
                 "ess_per_second": sampler[f"ess_{slow}_per_second"],
-                "gain": summary["gain"]["per_second"] if learned else None,
+                "gain": (summary if learned else sampler).get("gain", {}).get("per_second"),
             }.items():
                 row[key] = found["mean"] if found else math.nan
                 row[f"{key}_error"] = found["error"] if found else math.nan

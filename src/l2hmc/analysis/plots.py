@@ -14,7 +14,7 @@ from l2hmc.analysis.estimate import show
 from l2hmc.analysis.flow import energy_curve, flowed_draws
 from l2hmc.analysis.gamma import chain_blocks, gamma_method
 from l2hmc.analysis.style import COLOURS, band, panels, points
-from l2hmc.analysis.summary import LABELS
+from l2hmc.analysis.summary import LABELS, every_sampler
 
 Histories = Mapping[str, xr.Dataset]
 
@@ -28,7 +28,8 @@ def charge_traces(samplers: Histories, summary: Mapping[str, Any]) -> Figure:
     figure, axes = panels(len(samplers), 1, sharex=True, sharey=True)
     slow = summary["compared_on"]
     pace = {
-        name: summary["samplers"][name]["seconds"] / h.sizes["draw"] for name, h in samplers.items()
+        name: every_sampler(summary)[name]["seconds"] / h.sizes["draw"]
+        for name, h in samplers.items()
     }
     span = min(pace[name] * min(h.sizes["draw"], _TRACE_DRAWS) for name, h in samplers.items())
     for panel, (name, history) in zip(axes, samplers.items(), strict=True):
@@ -56,7 +57,7 @@ def charge_histogram(samplers: Histories, summary: Mapping[str, Any]) -> Figure:
             elif history["intQ"][0, 0] == q:  # a charge that never changed has no error to show
                 shares.append((q, float((history["intQ"][:, 0] == q).mean()), 0.0))
         at, share, error = np.array(shares).reshape(-1, 3).T
-        label = LABELS[name] + (" (frozen)" if summary["samplers"][name]["frozen"] else "")
+        label = LABELS[name] + (" (frozen)" if every_sampler(summary)[name]["frozen"] else "")
         at = at + 0.25 * (offset - (len(samplers) - 1) / 2)
         panel.errorbar(at, share, error, label=label, **points(name))
     panel.set(xlabel="$Q$", ylabel="probability", xlim=(-reach - 0.6, reach + 0.6))
@@ -70,7 +71,7 @@ def autocorrelations(samplers: Histories, summary: Mapping[str, Any]) -> Figure:
     figure, axes = panels(1, len(samplers), sharey=True)
     slow = summary["compared_on"]
     for panel, (name, history) in zip(axes, samplers.items(), strict=True):
-        found, sampler = gamma_method(history[_SERIES[slow]]), summary["samplers"][name]
+        found, sampler = gamma_method(history[_SERIES[slow]]), every_sampler(summary)[name]
         count = min(len(found.rho), 5 * found.window // 4 + 2, 5000)
         every = history.attrs.get("flow_every", 1)
         lags, rho, error = every * np.arange(count), found.rho[:count], found.rho_error(count)

@@ -13,7 +13,7 @@ from l2hmc.analysis.flow import flow_figures, flowed_draws
 from l2hmc.analysis.gamma import chain_blocks, gamma_method
 
 FORMAT = 1
-LABELS = {"eval": "learned", "hmc": "HMC"}
+LABELS = {"eval": "learned", "hmc": "HMC", "winding": "HMC + winding"}
 
 _MIN_LENGTH_IN_TAU = 10
 _MAX_TAU_ERROR = 0.25
@@ -40,6 +40,8 @@ def summarise_run(record: Mapping[str, Any], histories: Mapping[str, xr.Dataset]
         )
     train_seconds = stages["train"]["seconds"] + stages["train"].get("setup_seconds", 0.0)
     rates = [samplers.get(name, {}).get(f"ess_{slow}_per_second") for name in ("eval", "hmc")]
+    if winding := samplers.pop("winding", None):
+        winding["gain"] = compare(winding, samplers.get("hmc"))
     return {
         "format": FORMAT,
         "name": record["name"],
@@ -48,11 +50,17 @@ def summarise_run(record: Mapping[str, Any], histories: Mapping[str, xr.Dataset]
         "skipped_steps": skipped,
         "exact": exact,
         "samplers": samplers,
+        "winding": winding,
         "compared_on": slow,
         "gain": compare(samplers.get("eval"), samplers.get("hmc")),
         "break_even_samples": break_even(train_seconds, *rates),
         "warnings": warnings,
     }
+
+
+def every_sampler(summary: Mapping[str, Any]) -> dict[str, Any]:
+    """The two that are compared, and the winding hop that stands beside them."""
+    return summary["samplers"] | ({"winding": summary["winding"]} if summary["winding"] else {})
 
 
 def break_even(seconds: float, learned: Estimate | None, hmc: Estimate | None) -> Estimate | None:
@@ -71,7 +79,7 @@ def summarise_sampler(
     charge, (chains, draws) = flowed["intQ"], history["acc"].shape
     moved, found = motion(charge), gamma_method(charge)
     tau = None if moved.frozen else in_trajectories(found.tau_int, every)
-    rate = chains * draws / (2 * seconds)
+    plaquette, rate = gamma_method(history["plaqs"]), chains * draws / (2 * seconds)
     summary: dict[str, Any] = {
         "acceptance": float(sum(b.sum() for b in chain_blocks(history["acc"])) / (chains * draws)),
         "seconds": seconds,
@@ -80,12 +88,16 @@ def summarise_sampler(
         "draws": draws,
         "frozen": moved.frozen,
         "acc": gamma_method(history["acc"]).mean,
-        "plaqs": gamma_method(history["plaqs"]).mean,
+        "plaqs": plaquette.mean,
+        "tau_int_plaqs": plaquette.tau_int,
         "Q2": None if moved.frozen else gamma_method(charge, np.square).mean,
         "exp_minus_dH": gamma_method(history["dH"], lambda dH: np.exp(np.minimum(-dH, 300))).mean,
         "tau_int_Q": tau,
         "ess_Q_per_second": ratio(estimate(rate, 0.0), tau),
     }
+    for name in map(str, history):
+        if name.endswith("_acc"):  # of a move that follows the trajectory
+            summary[name] = gamma_method(history[name]).mean
     if tau is None:
         bound = every * moved.tau_int_lower_bound(exact.get("Q2", found.variance))
         summary["bounds"] = {"tau_int_Q_above": bound, "ess_Q_per_second_below": rate / bound}

@@ -4,7 +4,7 @@ from collections.abc import Mapping
 from typing import Any
 
 from l2hmc.analysis.estimate import show
-from l2hmc.analysis.summary import LABELS
+from l2hmc.analysis.summary import LABELS, every_sampler
 
 
 def _bounded(sampler: Mapping[str, Any], name: str, bound: str, sign: str) -> str:
@@ -34,6 +34,7 @@ def _column(sampler: Mapping[str, Any]) -> dict[str, str]:
         "samples of Q a second": _bounded(
             sampler, "ess_Q_per_second", "ess_Q_per_second_below", "<"
         ),
+        "tau_int(plaquette)": show(sampler["tau_int_plaqs"]),
         **{label: show(sampler[key]) for label, key in _FLOW_ROWS.items() if key in sampler},
         "forces a trajectory": str(sampler["force_evals"]),
         "chains x draws": f"{sampler['chains']} x {sampler['draws']}",
@@ -43,7 +44,7 @@ def _column(sampler: Mapping[str, Any]) -> dict[str, str]:
 
 def comparison_rows(summary: Mapping[str, Any]) -> list[list[str]]:
     """The header comes first."""
-    columns = {LABELS[name]: _column(sampler) for name, sampler in summary["samplers"].items()}
+    columns = {LABELS[name]: _column(sampler) for name, sampler in every_sampler(summary).items()}
     if not columns:
         return []
     exact = {"exp(-dH)": "1"}
@@ -56,7 +57,7 @@ def comparison_rows(summary: Mapping[str, Any]) -> list[list[str]]:
 
 
 def verdict_lines(summary: Mapping[str, Any]) -> list[str]:
-    lines, gain = [], summary["gain"]
+    lines = []
     if hmc := summary["samplers"].get("hmc"):
         chosen = hmc["settings"]
         lines.append(
@@ -73,11 +74,15 @@ def verdict_lines(summary: Mapping[str, Any]) -> list[str]:
             "no flow), so the samplers are judged on the flowed energy E, not on Q."
         )
     if len(summary["samplers"]) == 2:
-        units = {"per_second": "second", "per_force_eval": "force", "per_trajectory": "trajectory"}
-        parts = [
-            (f"> {gain['above'][name]:.3g}" if "above" in gain else show(gain[name]))
-            + f" per {unit}"
-            for name, unit in units.items()
-        ]
-        lines.append(f"Gain over HMC in {summary['compared_on']}: " + ", ".join(parts))
+        lines.append(f"Gain over HMC in {summary['compared_on']}: {_gains(summary['gain'])}")
+    if summary["winding"] and hmc:
+        lines.append(f"A winding hop, with no training, gains {_gains(summary['winding']['gain'])}")
     return lines
+
+
+def _gains(gain: Mapping[str, Any]) -> str:
+    units = {"per_second": "second", "per_force_eval": "force", "per_trajectory": "trajectory"}
+    return ", ".join(
+        (f"> {gain['above'][name]:.3g}" if "above" in gain else show(gain[name])) + f" per {unit}"
+        for name, unit in units.items()
+    )

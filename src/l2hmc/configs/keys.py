@@ -37,6 +37,7 @@ OPERATIONAL = (
     "width",
     *("backend", "port", "compression", "ds_config_path"),
     *("use_wandb", "init_wandb", "wandb", "init_aim", "aim_repo", "use_tb", "tracker_timeout"),
+    "compare_winding",
     "steps.print",
     "steps.nera",
     "steps.test",

@@ -29,17 +29,21 @@ class GroupFacts(NamedTuple):
     precision: str  # the default
     starts: tuple[str, ...]  # the first is the default
     gauge_formats: tuple[str, ...]  # the first is the default
+    patch: int  # the default
     idle_keys: tuple[str, ...]
 
 
 GROUPS = {
-    "U1": GroupFacts(2, "float32", ("exact", "hot", "cold"), ("h5",), ("c1", "flow", "kernels")),
+    "U1": GroupFacts(
+        2, "float32", ("exact", "hot", "cold"), ("h5",), 16, ("c1", "flow", "kernels")
+    ),
     "SU3": GroupFacts(
         4,
         "float64",
         ("cold", "hot"),
         ("nersc", "ildg", "h5"),
-        ("dynamics.use_ncp", "net_weights.x.s"),
+        0,
+        ("dynamics.use_ncp", "net_weights.x.s", "winding", "compare_winding"),
     ),
 }
 
@@ -111,6 +115,7 @@ class SaveGauge(Section):
 class Network(Section):
     kind: Annotated[str, one_of("equivariant", "dense", "custom")]
     custom: Block | None
+    patch: Annotated[Annotated[Integer, Field(ge=0, le=1024)] | None, Nullable]
     basis_size: Annotated[Integer, Field(ge=1, le=12)]
     units: Annotated[Sizes, Field(min_length=1)]
     activation_fn: Annotated[str, one_of("relu", "leaky_relu", "elu", "tanh", "gelu", swish="silu")]
@@ -125,6 +130,13 @@ class Network(Section):
         if not tree.get("custom"):
             raise ValueError("network.kind=custom needs network.custom, a block with a _target_")
         return tree | {"kind": "custom"}
+
+    @field_validator("patch")
+    @classmethod
+    def _holds_a_link(cls, patch: int | None) -> int | None:
+        if patch == 1:
+            raise ValueError("use 0 for no shift, or at least 2")
+        return patch
 
     @property
     def tied_to_volume(self) -> bool:
@@ -194,6 +206,8 @@ class Config(Section):
     start: Annotated[Text, Field(min_length=1)]
     c1: Annotated[Real, Field(ge=-10, lt=0.125)]
     nchains: Annotated[PositiveCount | None, Nullable]
+    winding: Annotated[Integer, Field(ge=0, le=10**4)]
+    compare_winding: bool
 
     gradient_accumulation_steps: StepCount
     stages: Annotated[tuple[dict[str, Any], ...], Field(max_length=99)]
@@ -253,6 +267,30 @@ class Config(Section):
             if not self.save_gauge.every:
                 raise ValueError(f"save_gauge.format={chosen} has no effect: set save_gauge.every")
         return self
+
+    @property
+    def patch(self) -> int:
+        """The side of the learned shift; 0 if there is none."""
+        if self.network.kind != "equivariant":
+            return 0
+        return (
+            GROUPS[self.dynamics.group].patch if self.network.patch is None else self.network.patch
+        )
+
+    @property
+    def aims(self) -> bool:
+        return bool(self.patch and self.loss.aim_weight)
+
+    @property
+    def can_wind(self) -> bool:
+        return "winding" not in GROUPS[self.dynamics.group].idle_keys
+
+    def measured(self, trained: bool = False) -> list[str]:
+        """The stages of a run that follow its training."""
+        if not (trained or self.load or self.steps.nera):
+            return ["hmc"] if self.steps.test else []
+        reference = ["winding"] * (self.compare_winding and self.can_wind and not self.winding)
+        return ["eval", "hmc", *reference] if self.steps.test else []
 
     @property
     def needs_settling(self) -> bool:

@@ -44,6 +44,7 @@ class Loss(Section):
     plaq_weight: NonNegative
     rmse_weight: NonNegative
     aux_weight: NonNegative
+    aim_weight: NonNegative
     dh_weight: NonNegative
     use_mixed_loss: bool
     use_log_loss: Annotated[bool | None, Nullable]

@@ -39,10 +39,12 @@ _PLATEAU_ONLY = tuple(
 _LAYERS_ONLY = (
     "dynamics.use_ncp",
     "dynamics.use_split_xnets",
-    "net_weights.x",
+    "net_weights.x.s",
+    "net_weights.x.q",
     "net_weights.v.s",
     "net_weights.v.q",
 )
+_IDLE_AT_ZERO = ("net_weights", "network.patch", "loss.aim_weight", "compare_winding")
 
 
 def shipped(name: str) -> Path:
@@ -121,7 +123,17 @@ def _keys_without_effect(config: Config) -> Iterator[str]:
     # Keys, whether they have an effect here, and what would give them one.
     conditions = [
         (GROUPS[group].idle_keys, False, f"on dynamics.group={group}: leave it out"),
-        (("network.basis_size",), kind == "equivariant", "here: set network=equivariant"),
+        (
+            ("network.basis_size", "network.patch"),
+            kind == "equivariant",
+            "here: set network=equivariant",
+        ),
+        (("loss.aim_weight",), bool(config.patch), "without a learned shift: set network.patch"),
+        (
+            ("net_weights.x.t",),
+            bool(config.patch) or kind != "equivariant",
+            "without network.patch",
+        ),
         (_DENSE_ONLY, kind == "dense", f"on network={kind}: leave it out, or set network=dense"),
         (
             _LAYERS_ONLY,
@@ -138,7 +150,7 @@ def _keys_without_effect(config: Config) -> Iterator[str]:
         ),
     ]
     for key, value in flat_values(config).items():
-        if value == defaults().get(key) or (key.startswith("net_weights") and value == 0):
+        if value == defaults().get(key) or (among(key, _IDLE_AT_ZERO) and value == 0):
             continue
         mends = [mend for keys, active, mend in conditions if not active and among(key, keys)]
         if mends:

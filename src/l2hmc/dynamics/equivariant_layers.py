@@ -1,4 +1,6 @@
-"""Leapfrog layers with learned step sizes and a learned, gauge-equivariant force."""
+"""Leapfrog layers with learned step sizes, a learned force, and a learned shift half way."""
+
+import math
 
 import numpy as np
 
@@ -9,8 +11,13 @@ from l2hmc.dynamics.randomness import Noise
 from l2hmc.dynamics.splitting import Splitting
 from l2hmc.lattice.protocol import Lattice
 from l2hmc.network.equivariant import EquivariantNetwork
+from l2hmc.network.shift import PatchShift
 from l2hmc.network.weights import Weights
-from l2hmc.ops import Array, Arrays
+from l2hmc.ops import Array, Arrays, Carry
+
+# The heading is a smoothed sign: within 1e-3 of +1 or -1 in all but 0.3% of the trajectories.
+_SHARPNESS = 1000.0
+_MOST_INLINED_LAYERS = 3
 
 
 class EquivariantLayers(Layers):
@@ -18,12 +25,18 @@ class EquivariantLayers(Layers):
 
     Neighbouring halves share their force, so a layer costs one evaluation, as in HMC. The learned
     part of the force is the translation t of the momentum update; there is no scaling.
+
+    The shift is the translation t of one link update. It goes forwards or backwards as the momenta
+    decide, so it is a shear like any other drift, and flipping them undoes it.
     """
 
     def __init__(self, lattice: Lattice, config: Config) -> None:
         self._lattice, self._dynamics = lattice, config.dynamics
         self._weight = config.net_weights.v.t
-        self._splitting = Splitting(lattice, traced=config.dynamics.verbose)
+        # A compiled call costs as much as several layers, so a short trajectory is a single one.
+        short = config.dynamics.nleapfrog <= _MOST_INLINED_LAYERS and not lattice.integrate
+        self._splitting = Splitting(lattice, config.dynamics.verbose, inline=short)
+        self._run = lattice.ops.compile(self._trajectory) if short else self._trajectory
         self._network = EquivariantNetwork(
             lattice.ops,
             lattice.dtype,
@@ -33,14 +46,28 @@ class EquivariantLayers(Layers):
             half=config.half,
             merged=config.dynamics.merge_directions,
         )
+        self._components = math.prod(lattice.momentum_shape)
+        self._shift, self._shift_weight = None, config.net_weights.x.t
+        if config.patch:
+            channels = self._components // math.prod(lattice.shape)
+            self._shift = PatchShift(
+                lattice.ops, lattice.dtype, channels, config.patch, lattice.shape
+            )
+            self.extra_forces = 1  # the links have moved, so one kick needs two
 
     def init(self, rng: np.random.Generator) -> Weights:
         count = self._dynamics.nleapfrog
-        weights = Weights(self._network.init(), {})
+        weights = Weights(self._network.init() | (self._shift.init() if self._shift else {}), {})
         return with_step_sizes(weights, self._dynamics, log_xeps=count, log_veps=count + 1)
 
     def parameter_count(self) -> int:
-        return sum(a.size for a in self._network.init().values()) + 2 * self._dynamics.nleapfrog + 1
+        count = sum(a.size for a in self._network.init().values())
+        return (
+            count
+            + 2 * self._dynamics.nleapfrog
+            + 1
+            + (self._shift.parameter_count if self._shift else 0)
+        )
 
     def draw_dropout(self, noise: Noise, nchains: int) -> Arrays:
         return {}
@@ -55,24 +82,65 @@ class EquivariantLayers(Layers):
             kicks, sign = kicks[::-1], -1.0
         drifts = [0, *map(min, kicks, kicks[1:])]
         inner = np.ones(len(kicks) - 2)
+        rows = np.c_[
+            kicks, drifts, np.r_[0.5, inner, 0.5], np.r_[0, inner, 1], np.r_[0, inner / 2, 1]
+        ]
+        profiles = self._network.apply(weights, self._weight)
 
-        def steps(name: str, indices: list[int], factors: np.ndarray) -> Array:
-            return ops.exp(ops.take(weights[name], indices)) * ops.asarray(sign * factors, dtype)
+        def schedule(rows: np.ndarray) -> Arrays:
+            """A row is its kick's and drift's numbers, their factors, and its closing part."""
+            kicks, drifts = rows[:, :2].T.astype(int)
+            factors = ops.asarray(sign * rows[:, 2:4].T, dtype)
+            found = {
+                "drift": ops.exp(ops.take(weights["log_xeps"], drifts)) * factors[1],
+                "kick": ops.exp(ops.take(weights["log_veps"], kicks)) * factors[0],
+                "profile": ops.take(profiles, kicks),
+            }
+            return found | (
+                {"closing": ops.asarray(rows[:, 4], dtype)} if self._dynamics.verbose else {}
+            )
 
-        schedule = {
-            "drift": steps("log_xeps", drifts, np.r_[0, inner, 1]),
-            "kick": steps("log_veps", kicks, np.r_[0.5, inner, 0.5]),
-            "profile": ops.take(self._network.apply(weights, self._weight), kicks),
-        }
-        if self._dynamics.verbose:
-            schedule["closing"] = ops.asarray(np.r_[0, inner / 2, 1], dtype)
-        return schedule
+        if not self._shift:
+            return {"before": schedule(rows)}
+        # The middle kick is cut where it passes from closing one layer to opening the next.
+        middle = kicks.index(count if self._dynamics.merge_directions else count // 2)
+        before, after = rows[: middle + 1].copy(), rows[middle:].copy()
+        before[-1, 2] *= rows[middle, 4]
+        before[-1, 4] = 1
+        after[0, 2:4] = rows[middle, 2] - before[-1, 2], 0
+        shift = self._shift.apply(weights, sign * self._shift_weight)
+        return {"before": schedule(before), "shift": shift, "after": schedule(after)}
+
+    def place(self, plan: Arrays, noise: Noise) -> Arrays:
+        if not self._shift:
+            return plan
+        return plan | {"shift": self._shift.displaced(plan["shift"], noise.generator("patch"))}
+
+    def _shifted(self, x: Array, v: Array, shift: Array) -> tuple[Array, Array]:
+        lattice, ops = self._lattice, self._lattice.ops
+        total = lattice.chain_sum(ops.stop_gradient(v)) / math.sqrt(self._components)
+        heading = ops.astype(ops.tanh(_SHARPNESS * total), lattice.dtype)
+        return lattice.drift(x, lattice.unflatten(ops.reshape(shift, (-1, 1)) * heading)), heading
+
+    def _trajectory(
+        self, plan: Arrays, x: Array, v: Array, beta: Array
+    ) -> tuple[Carry, Arrays, Array]:
+        (x, v), trace = self._splitting.advance(plan["before"], x, v, beta)
+        heading = None
+        if self._shift:
+            x, heading = self._shifted(x, v, plan["shift"])
+            (x, v), later = self._splitting.advance(plan["after"], x, v, beta)
+            trace = {
+                name: self._lattice.ops.concat([trace[name], a[1:]]) for name, a in later.items()
+            }
+        return (x, -v if self._dynamics.merge_directions else v), trace, heading
 
     def run(
         self, plan: Arrays, x: Array, v: Array, beta: Array, forward: bool, dropout: Arrays
     ) -> Proposal:
-        proposal = self._splitting.run(plan, x, v, beta)
-        return proposal._replace(v=-proposal.v) if self._dynamics.merge_directions else proposal
+        state, trace, heading = self._run(plan, x, v, beta)
+        heading = heading if forward or heading is None else -heading
+        return self._splitting.proposal(state, trace)._replace(heading=heading)
 
     def moments(self, weights: Arrays, x: Array, v: Array, beta: Array) -> Arrays:
         return {}

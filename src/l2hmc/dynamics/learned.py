@@ -15,6 +15,8 @@ from l2hmc.ops import Array, Arrays
 class Layers(Protocol):
     """A stack of invertible leapfrog layers."""
 
+    extra_forces: int = 0  # in one `run`, beyond those of its layers
+
     def init(self, rng: np.random.Generator) -> Weights:
         """The first weights, in NumPy."""
 
@@ -25,6 +27,10 @@ class Layers(Protocol):
 
     def plan(self, weights: Arrays, forward: bool) -> Arrays:
         """The part of `run` that does not depend on the chains."""
+
+    def place(self, plan: Arrays, noise: Noise) -> Arrays:
+        """The plan for one measured trajectory: what is local in it goes to a random place."""
+        return plan
 
     def run(
         self, plan: Arrays, x: Array, v: Array, beta: Array, forward: bool, dropout: Arrays
@@ -48,7 +54,9 @@ class LearnedSampler:
         self.lattice, self.layers = lattice, layers
         self._merged = config.merge_directions
         # Unmerged, both directions are computed for every chain, which keeps the shapes fixed.
-        self.force_evals = 2 * config.nleapfrog + (1 if self._merged else 2)
+        self.force_evals = 2 * config.nleapfrog + (1 + layers.extra_forces) * (
+            1 if self._merged else 2
+        )
 
     def plans(self, weights: Arrays) -> list[Arrays]:
         directions = (True,) if self._merged else (True, False)
@@ -73,4 +81,5 @@ class LearnedSampler:
             self.lattice.select(forward, ahead.v, behind.v),
             where(forward, ahead.logdet, behind.logdet),
             {name: where(forward, ahead.trace[name], behind.trace[name]) for name in ahead.trace},
+            None if ahead.heading is None else where(forward, ahead.heading, behind.heading),
         )

@@ -12,6 +12,7 @@ class Proposal(NamedTuple):
     v: Array
     logdet: Array  # float64, per chain
     trace: Arrays  # [leapfrog, chain] diagnostics of `dynamics.verbose`
+    heading: Array | None = None  # per chain: which way a learned shift went
 
 
 def hamiltonian(lattice: Lattice, x: Array, v: Array, beta: Array) -> Array:
@@ -23,7 +24,10 @@ def energy_change(lattice: Lattice, x: Array, v: Array, proposal: Proposal, beta
     """dH with the log-Jacobian in it, so that exp(-dH) has the mean 1. NaN becomes infinity."""
     ops = lattice.ops
     change = hamiltonian(lattice, proposal.x, proposal.v, beta) - hamiltonian(lattice, x, v, beta)
-    change = change - proposal.logdet
+    return finite_or_infinite(ops, change - proposal.logdet)
+
+
+def finite_or_infinite(ops: Ops, change: Array) -> Array:
     return ops.where(ops.isfinite(change), change, ops.zeros_like(change) + math.inf)
 
 
@@ -31,13 +35,18 @@ def acceptance(ops: Ops, dH: Array) -> Array:
     return ops.exp(-ops.maximum(dH, 0.0))
 
 
+def decide(ops: Ops, dH: Array, uniform: Array) -> tuple[Array, Array]:
+    """Whether each chain accepts, and the probability that it had."""
+    probability = acceptance(ops, dH)
+    return uniform < probability, probability
+
+
 def accept(
     lattice: Lattice, x: Array, proposal: Proposal, dH: Array, uniform: Array
 ) -> tuple[Array, Arrays]:
     """The next links, and the record of the decision."""
     ops = lattice.ops
-    probability = acceptance(ops, dH)
-    accepted = uniform < probability
+    accepted, probability = decide(ops, dH, uniform)
     record = {
         "acc": probability,
         "acc_mask": ops.astype(accepted, lattice.dtype),
@@ -51,3 +60,13 @@ def metropolis(
     lattice: Lattice, x: Array, v: Array, proposal: Proposal, beta: Array, uniform: Array
 ) -> tuple[Array, Arrays]:
     return accept(lattice, x, proposal, energy_change(lattice, x, v, proposal, beta), uniform)
+
+
+def link_metropolis(
+    lattice: Lattice, x: Array, proposed: Array, log_odds: Array, beta: Array, uniform: Array
+) -> tuple[Array, Array]:
+    """For a move without momenta, whose way back is exp(log_odds) times as likely."""
+    ops = lattice.ops
+    change = beta * (lattice.action(proposed) - lattice.action(x)) - log_odds
+    accepted, probability = decide(ops, finite_or_infinite(ops, change), uniform)
+    return lattice.select(accepted, lattice.project(proposed), x), probability

@@ -1,8 +1,11 @@
 """Trajectories of alternating link and momentum updates: HMC, and the equivariant sampler."""
 
+import numpy as np
+
 from l2hmc.dynamics.metropolis import Proposal, hamiltonian
 from l2hmc.lattice.protocol import Lattice
 from l2hmc.ops import Array, Arrays, Carry
+from l2hmc.ops.protocol import python_scan
 
 _UNROLL = 4
 
@@ -12,11 +15,16 @@ class Splitting:
 
     A row may add the force's `profile`. Every row is a shear, so volume is preserved.
     With `traced`, the energy is recorded once the part `closing` of each kick is done.
+    With `inline`, the loop is left for the caller to compile.
     """
 
-    def __init__(self, lattice: Lattice, traced: bool = False) -> None:
+    def __init__(self, lattice: Lattice, traced: bool = False, inline: bool = False) -> None:
         self._lattice, self._traced = lattice, traced
-        self._scan = lattice.ops.scan(self._row, _UNROLL)
+        self._scan = (
+            python_scan(lattice.ops.stack, self._row)
+            if inline
+            else lattice.ops.scan(self._row, _UNROLL)
+        )
 
     def _row(self, carry: Carry, row: Arrays, constants: Arrays) -> tuple[Carry, Arrays]:
         lattice, (x, v), beta = self._lattice, carry, constants["beta"]
@@ -28,14 +36,19 @@ class Splitting:
             trace["energy"] = hamiltonian(lattice, x, v - row["closing"] * impulse, beta)
         return (x, v - impulse), trace
 
-    def run(self, schedule: Arrays, x: Array, v: Array, beta: Array) -> Proposal:
-        lattice, ops = self._lattice, self._lattice.ops
-        trace: Arrays = {}
+    def advance(self, schedule: Arrays, x: Array, v: Array, beta: Array) -> tuple[Carry, Arrays]:
+        """`(x, v)` and the trace."""
+        lattice = self._lattice
         if lattice.integrate and not self._traced:
-            kicks = schedule["kick"] * ops.astype(beta, lattice.dtype)
-            x, v = lattice.integrate(x, v, schedule["drift"], kicks, schedule.get("profile"))
-        else:
-            (x, v), trace = self._scan((x, v), schedule, {"beta": beta})
+            kicks = schedule["kick"] * lattice.ops.astype(beta, lattice.dtype)
+            return lattice.integrate(x, v, schedule["drift"], kicks, schedule.get("profile")), {}
+        return self._scan((x, v), schedule, {"beta": beta})
+
+    def proposal(self, state: Carry, trace: Arrays) -> Proposal:
+        (x, v), ops = state, self._lattice.ops
         if self._traced:
-            trace["logdet"] = ops.zeros_like(trace["energy"])
-        return Proposal(x, v, ops.asarray([0.0] * lattice.nchains(x), "float64"), trace)
+            trace = trace | {"logdet": ops.zeros_like(trace["energy"])}
+        return Proposal(x, v, ops.asarray(np.zeros(self._lattice.nchains(x)), "float64"), trace)
+
+    def run(self, schedule: Arrays, x: Array, v: Array, beta: Array) -> Proposal:
+        return self.proposal(*self.advance(schedule, x, v, beta))

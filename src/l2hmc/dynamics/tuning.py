@@ -124,18 +124,23 @@ def _tune_length(pilot: Pilot, base: HmcSettings, seconds: float) -> tuple[HmcSe
     """The best length, and a trajectory's fixed cost in force evaluations."""
     counts = sorted({_steps_for(length, base.eps) for length in _LENGTHS})
     options = [base._replace(nleapfrog=count) for count in counts]
-    trials = {option: pilot(option, seconds / len(options)) for option in options}
+    trials = {option: pilot(option, 0.4 * seconds / len(options)) for option in options}
     # With the charge frozen, accepted time is all that can be measured.
     seen = max(trial.moves for trial in trials.values()) >= _ENOUGH_MOVES
 
-    def rate(option: HmcSettings) -> float:
-        trial = trials[option]
+    def rate(option: HmcSettings, trial: Trial) -> float:
         gained = trial.movement if seen else trial.acceptance * option.nleapfrog
         return gained / trial.seconds if math.isfinite(gained) else 0.0
+
+    # The best three take turns, so that neither a lucky trial nor a busy moment decides.
+    rates = {option: rate(option, trial) for option, trial in trials.items()}
+    finalists = sorted(options, key=rates.__getitem__)[-3:]
+    for option in finalists * 3:
+        rates[option] += rate(option, pilot(option, 0.2 * seconds / len(finalists)))
 
     short, long = options[0], options[-1]
     extra = trials[long].seconds - trials[short].seconds
     overhead = (
         trials[short].seconds * (long.force_evals - short.force_evals) / extra if extra > 0 else 0
     )
-    return max(options, key=rate), max(overhead - short.force_evals, 0.0)
+    return max(finalists, key=rates.__getitem__), max(overhead - short.force_evals, 0.0)

@@ -37,6 +37,7 @@ from l2hmc.experiment.training_stage import Training
 from l2hmc.ops import Ops
 from l2hmc.storage.files import explained
 from l2hmc.storage.history import as_dataset, open_history
+from l2hmc.storage.memory import keep_freed_memory
 
 _log = logging.getLogger(__name__)
 
@@ -52,6 +53,7 @@ class BaseExperiment(ABC):
         self.config, self._folder, loaded = resolve(config, ranks)
         self.outdir = self._folder.path
         check_memory(self.config, ranks.launch.local_size)
+        keep_freed_memory()
         cores = cores_for(config, ranks.launch)
         ops = self._start_framework(cores)
         with self._placement():
@@ -96,12 +98,8 @@ class BaseExperiment(ABC):
             if config.print_config:
                 _log.info("%s", self._folder.config.read_text(encoding="utf-8"))
             self._train(loop)
-            if config.steps.test and (
-                config.load or config.steps.nera or self.trainer.model.updates
-            ):
-                self._measure(loop, "eval")
-            if config.steps.test:
-                self._measure(loop, "hmc")
+            for name in config.measured(bool(self.trainer.model.updates)):
+                self._measure(loop, name)
             summary = self._write_results()
             self._display.closing_table(heading, summary)
         return summary
@@ -121,13 +119,13 @@ class BaseExperiment(ABC):
         eval_steps: int | None = None,
         x: ArrayLike | None = None,
     ) -> xr.Dataset:
-        """Measures the learned sampler ("eval") or HMC ("hmc").
+        """Measures the learned sampler ("eval"), HMC ("hmc"), or HMC with a hop ("winding").
 
         With no other argument this is the run's own stage, kept in its folder. With any, it is a
         fresh measurement that is only returned. Links `x` are continued without thermalisation.
         """
-        if job_type not in ("eval", "hmc"):
-            raise ConfigError(f"evaluate({job_type!r}): use 'eval' or 'hmc'")
+        if job_type not in ("eval", "hmc") and not (job_type == "winding" and self.config.can_wind):
+            raise ConfigError(f"evaluate({job_type!r}): use 'eval' or 'hmc', or in U(1) 'winding'")
         if beta is None and nchains is None and eval_steps is None and x is None:
             with self._working() as loop:
                 self._measure(loop, job_type)
@@ -236,11 +234,11 @@ class BaseExperiment(ABC):
             )
         propose: Propose
         attrs = {}
-        if name == "hmc":
+        if name != "eval":
             if "settings" not in notes:
-                notes["settings"] = choose_hmc(trainer, beta, nchains, loop.check_signals)
+                notes["settings"] = choose_hmc(trainer, beta, nchains, loop.check_signals, name)
             settings = HmcSettings(*(notes["settings"][field] for field in HmcSettings._fields))
-            _log.info("hmc: %s, step size %.4g, %d steps", *settings)
+            _log.info("%s: %s, step size %.4g, %d steps", name, *settings)
             propose, attrs = trainer.stepper.hmc(settings), settings._asdict()
             notes["force_evals"] = settings.force_evals
         else:

@@ -1,8 +1,8 @@
 """Markov chains: their state, and one measured transition under either sampler."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from functools import partial
-from typing import Any, NamedTuple
+from typing import Any, NamedTuple, Protocol
 
 import numpy as np
 
@@ -17,6 +17,15 @@ Metrics = dict[str, Any]
 Propose = Callable[[Array, Array, Array, Noise], Proposal]
 
 SETTLING_TRAJECTORIES = 30
+
+
+class Move(Protocol):
+    """An exact update of the links alone, which follows a trajectory."""
+
+    name: str
+
+    def __call__(self, x: Array, beta: Array, noise: Noise) -> tuple[Array, Array]:
+        """The next links, and each chain's probability of acceptance."""
 
 
 class Chains(NamedTuple):
@@ -38,7 +47,8 @@ class Stepper:
 
         def propose(x: Array, v: Array, beta: Array, noise: Noise) -> Proposal:
             draws = self._sampler.draw(noise, self.lattice.nchains(x), training=False)
-            return self._sampler.propose(plans, x, v, beta, draws)
+            placed = [self._sampler.layers.place(plan, noise) for plan in plans]
+            return self._sampler.propose(placed, x, v, beta, draws)
 
         return propose
 
@@ -46,13 +56,23 @@ class Stepper:
         return Chains(x, self.lattice.measure(x))
 
     def step(
-        self, propose: Propose, chains: Chains, beta: float, noise: Noise, flow: bool = True
+        self,
+        propose: Propose,
+        chains: Chains,
+        beta: float,
+        noise: Noise,
+        flow: bool = True,
+        moves: Sequence[Move] = (),
     ) -> tuple[Chains, Metrics]:
         count, coupling = self.lattice.nchains(chains.x), self._ops.asarray(beta, "float64")
         v = noise.momenta(count)
         proposal = propose(chains.x, v, coupling, noise)
         uniform = noise.uniform("accept", count)
         x, record = self._metropolis(chains.x, v, proposal, coupling, uniform)
+        for index, move in enumerate(moves):
+            x, chance = move(x, coupling, noise.at("move", index))
+            key = f"{move.name}_acc"
+            record[key] = record.get(key, 0.0) + chance / moves.count(move)
         return self.advance(chains, x, record, flow)
 
     def advance(

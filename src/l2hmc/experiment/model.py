@@ -42,7 +42,7 @@ class Model:
     ) -> None:
         self._config, self._sampler, self._ranks = config, sampler, ranks
         self._lattice, self._ops = sampler.lattice, sampler.lattice.ops
-        self.objective = Objective(sampler, config.loss, config.gradient_accumulation_steps, ranks)
+        self.objective = Objective(sampler, config, ranks)
         params, buffers = sampler.layers.init(noise.generator("weights"))
         self._buffers = self._native(buffers)
         groups = treatments(config.optimizer, params, config.global_batch)
@@ -132,7 +132,7 @@ class Model:
             return self._inputs(links, beta, noise.from_chain(part * size)) | {"others": others}
 
         others: list[dict[str, Arrays]] = [{}] * parts
-        if parts > 1 and self._config.loss.logarithmic:
+        if parts > 1 and self.objective.nonlinear:
             terms = [self._learner.evaluate(inputs(part, {})).terms for part in range(parts)]
             means, everywhere = self._rank_mean(_mean(terms)), parts * self._ranks.size
             others = [

@@ -2,13 +2,13 @@
 
 from typing import Any, NamedTuple
 
-from l2hmc.configs.training import Loss
+from l2hmc.configs.schema import Config
 from l2hmc.distributed.ranks import Ranks
 from l2hmc.dynamics.learned import LearnedSampler
 from l2hmc.dynamics.metropolis import accept, acceptance, energy_change
 from l2hmc.experiment.extensions import Extension
 from l2hmc.ops import Array, Arrays
-from l2hmc.training.loss import loss_terms, total_loss
+from l2hmc.training.loss import loss_terms, whole_losses
 
 
 class Outcome(NamedTuple):
@@ -21,19 +21,23 @@ class Outcome(NamedTuple):
 
 
 class Objective:
-    def __init__(self, sampler: LearnedSampler, config: Loss, parts: int, ranks: Ranks) -> None:
-        self._sampler, self._lattice, self._config = sampler, sampler.lattice, config
+    def __init__(self, sampler: LearnedSampler, config: Config, ranks: Ranks) -> None:
+        self._sampler, self._lattice, self._config = sampler, sampler.lattice, config.loss
+        parts = config.gradient_accumulation_steps
+        self.nonlinear = config.loss.logarithmic or config.aims
         self._parts, self._ranks = parts * ranks.size, ranks
         # With one micro-batch a rank, the ranks can tell each other their means in mid-pass.
-        self._asks_others = config.logarithmic and parts == 1 and ranks.size > 1
-        self._own_terms = [Extension("loss.terms", block, "__call__") for block in config.terms]
+        self._asks_others = self.nonlinear and parts == 1 and ranks.size > 1
+        self._own_terms = [
+            Extension("loss.terms", block, "__call__") for block in config.loss.terms
+        ]
 
     def losses(self, terms: dict[str, Arrays]) -> Arrays:
         """`loss` and its parts, from the means over the whole batch."""
         ops, config = self._lattice.ops, self._config
-        losses = terms["main"] | {"loss": total_loss(ops, config, terms["main"])}
+        losses = whole_losses(ops, config, terms["main"])
         if "aux" in terms:
-            losses["loss_aux"] = config.aux_weight * total_loss(ops, config, terms["aux"])
+            losses["loss_aux"] = config.aux_weight * whole_losses(ops, config, terms["aux"])["loss"]
             losses["loss"] = losses["loss"] + losses["loss_aux"]
         return losses
 
@@ -59,7 +63,7 @@ class Objective:
         def attempt(x: Array, v: Array, draws: Arrays) -> tuple[Any, Array, Arrays]:
             proposal = self._sampler.propose(plans, x, v, beta, draws)
             dH = energy_change(lattice, x, v, proposal, beta)
-            found = loss_terms(lattice, self._config, x, proposal.x, dH)
+            found = loss_terms(lattice, self._config, x, proposal, dH)
             chance = ops.astype(acceptance(ops, dH), lattice.dtype)
             for index, term in enumerate(self._own_terms):
                 per_chain = term.__call__(lattice, x, proposal.x, chance)

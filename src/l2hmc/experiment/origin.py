@@ -9,7 +9,7 @@ from typing import Any, NamedTuple
 
 from l2hmc.configs.keys import ARCHITECTURE, OPERATIONAL, SHARING, among, show
 from l2hmc.configs.schema import Config
-from l2hmc.configs.validate import flat_values, replace, validate
+from l2hmc.configs.validate import flat_values, replace, shipped, validate
 from l2hmc.distributed.ranks import Ranks
 from l2hmc.errors import ConfigError, StorageError
 from l2hmc.storage.checkpoint import Checkpoint, read_checkpoint
@@ -115,10 +115,14 @@ def _default_outdir(config: Config) -> Path:
 
 def _find(load: str) -> Path:
     path = Path(load).expanduser()
-    for candidate in (path, RunFolder(path).checkpoint):
+    named = {file.stem: file for file in sorted(shipped("checkpoints").glob("*.h5"))}
+    for candidate in (path, RunFolder(path).checkpoint, named.get(load.lower(), path)):
         if candidate.is_file():
             return candidate
-    raise ConfigError(f"load={load}: there is no such checkpoint file or run folder")
+    raise ConfigError(
+        f"load={load}: there is no such checkpoint file or run folder. "
+        f"The trained samplers are {', '.join(named)}"
+    )
 
 
 def _check_fit(config: Config, source: Config) -> None:

@@ -22,7 +22,11 @@ _USUAL_PROBES = 30
 
 
 def choose_hmc(
-    trainer: Trainer, beta: float, nchains: int, check_signals: Callable[[], None]
+    trainer: Trainer,
+    beta: float,
+    nchains: int,
+    check_signals: Callable[[], None],
+    stage: str = "hmc",
 ) -> dict[str, Any]:
     """The fields of `HmcSettings`, and under "tuned" those that the user left open."""
     config = trainer.config
@@ -34,7 +38,8 @@ def choose_hmc(
     if not (tuned := [name for name, value in fixed.items() if value is None]):
         return fixed | {"tuned": []}
 
-    _log.info("hmc: tuning %s", ", ".join(tuned))
+    _log.info("%s: tuning %s", stage, ", ".join(tuned))
+    extra = trainer.moves(stage, beta)
     stepper, ranks, steps = trainer.stepper, trainer.ranks, 0
     noise, own_chains = trainer.share(trainer.noise.at("tune"), nchains)
     chains = stepper.observe(settled_start(trainer, beta, own_chains, noise))
@@ -59,7 +64,9 @@ def choose_hmc(
             started = time.perf_counter()
             for left in reversed(range(block)):
                 steps, flow = steps + 1, bool(seconds) and not left
-                chains, metrics = stepper.step(propose, chains, beta, noise.at(steps), flow)
+                chains, metrics = stepper.step(
+                    propose, chains, beta, noise.at(steps), flow, extra if seconds else ()
+                )
                 accepted.append(metrics["acc"])
             times.append(time.perf_counter() - started)
             path.append(chains.observed)

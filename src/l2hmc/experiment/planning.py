@@ -92,29 +92,25 @@ def pilot_lines(config: Config, target_error: float) -> Iterator[str]:
     total = time.time() - psutil.Process().create_time() + _CLOSING_SECONDS
     goal = f"for an error of {target_error:g} on Q^2"
 
-    def sample(name: str, propose: Any) -> tuple[float, str]:
-        stage = Sampling(trainer, name, propose, trainer.noise.at(name), beta, chains, steps.test)
-        stage.first_timed = min(stage.first_timed, stage.settling)
-        seconds, charges = _pilot(experiment, stage)
-        return seconds, _trajectories(charges, config.flow.every, pooled_error)
-
     if steps.nera:
         seconds, _ = _pilot(experiment, Training(trainer, {}))
         total += seconds
         yield f"train: {seconds:.0f} s"
-    if steps.test and (steps.nera or config.load):
-        seconds, needed = sample("eval", trainer.stepper.learned(trainer.model.weights()))
-        total += seconds
-        caveat = "; that is after a few steps of training, and should fall" * bool(steps.nera)
-        yield f"eval: {seconds:.0f} s; {goal}: {needed}{caveat}"
-    if steps.test:
-        started = time.perf_counter()
-        chosen = choose_hmc(trainer, beta, chains, lambda: None)
+    for name in config.measured():
+        started, caveat = time.perf_counter(), ""
+        if name == "eval":
+            propose = trainer.stepper.learned(trainer.model.weights())
+            caveat = "; that is after a few steps of training, and should fall" * bool(steps.nera)
+        else:
+            chosen = choose_hmc(trainer, beta, chains, lambda: None, name)
+            propose = trainer.stepper.hmc(HmcSettings(*(chosen[f] for f in HmcSettings._fields)))
+        stage = Sampling(trainer, name, propose, trainer.noise.at(name), beta, chains, steps.test)
+        stage.first_timed = min(stage.first_timed, stage.settling)
         tuning = time.perf_counter() - started
-        settings = HmcSettings(*(chosen[field] for field in HmcSettings._fields))
-        seconds, needed = sample("hmc", trainer.stepper.hmc(settings))
+        seconds, charges = _pilot(experiment, stage)
         total += tuning + seconds
-        yield f"hmc: {tuning + seconds:.0f} s; {goal}: {needed}"
+        needed = _trajectories(charges, config.flow.every, pooled_error)
+        yield f"{name}: {tuning + seconds:.0f} s; {goal}: {needed}{caveat}"
     peak = resource.getrusage(resource.RUSAGE_SELF).ru_maxrss * (
         1 if sys.platform == "darwin" else 1024
     )

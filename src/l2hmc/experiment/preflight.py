@@ -117,7 +117,9 @@ def _gauge_invariance(experiment: Any, x: np.ndarray, beta: float) -> Finding:
     lattice, fields = experiment.trainer.lattice, [x[:2]]
     fields.append(lattice.gauge_transformed(np.random.default_rng(0), x[:2]))
     name = "gauge invariance"
-    if experiment.config.network.kind == "equivariant":
+    config = experiment.config
+    if config.network.kind == "equivariant" and (config.can_wind or not config.patch):
+        # Only in an abelian theory does a fixed shift commute with gauge transformations.
         # Momenta at rest look the same in every gauge.
         rest, name = np.zeros((2, *lattice.momentum_shape)), "gauge equivariance"
         fields = [experiment.propose(field, rest, beta)[0] for field in fields]

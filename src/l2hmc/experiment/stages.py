@@ -83,6 +83,7 @@ class Sampling(Stage):
         self._trainer, self._propose = trainer, propose
         self._beta, self.nchains, self._x = beta, nchains, x
         self._noise, self._own_chains = trainer.share(noise, nchains)
+        self._moves = trainer.moves(name, beta)
         # Links that the caller gives are continued as they are.
         self.first_timed = trainer.config.steps.therm if x is None else 0
         self.name, self.total = name, self.first_timed + draws
@@ -96,7 +97,9 @@ class Sampling(Stage):
         return self._noise.links(self._trainer.config.start, self._beta, self._own_chains)
 
     def warm_up(self, chains: Chains) -> None:
-        self._trainer.stepper.step(self._propose, chains, self._beta, self._noise)
+        self._trainer.stepper.step(
+            self._propose, chains, self._beta, self._noise, moves=self._moves
+        )
 
     def step(self, chains: Chains, index: int) -> tuple[Chains, Metrics | None]:
         stepper, noise = self._trainer.stepper, self._noise.at(index)
@@ -107,7 +110,9 @@ class Sampling(Stage):
         else:
             # The last flow of the thermalisation gives the first draw its dQint.
             flow = draw % every == 0 and draw >= -every
-            chains, metrics = stepper.step(self._propose, chains, self._beta, noise, flow)
+            chains, metrics = stepper.step(
+                self._propose, chains, self._beta, noise, flow, self._moves
+            )
         metrics = self._trainer.ranks.gather(metrics, self.nchains)
         if draw >= 0:
             return chains, metrics

@@ -3,6 +3,7 @@
 import math
 from collections.abc import Callable
 from contextlib import AbstractContextManager
+from functools import cached_property
 
 import numpy as np
 from numpy.typing import ArrayLike
@@ -13,9 +14,10 @@ from l2hmc.distributed.ranks import Ranks
 from l2hmc.dynamics.hmc import HmcSettings
 from l2hmc.dynamics.learned import LearnedSampler
 from l2hmc.dynamics.randomness import Noise
+from l2hmc.dynamics.winding import WindingHop
 from l2hmc.errors import ConfigError
 from l2hmc.experiment.build import build_lattice, build_layers
-from l2hmc.experiment.chains import Chains, Metrics, Propose, Stepper
+from l2hmc.experiment.chains import Chains, Metrics, Move, Propose, Stepper
 from l2hmc.experiment.ensemble import offer_start_file
 from l2hmc.experiment.model import LearnerClass, Model
 from l2hmc.ops import Array, Ops
@@ -103,6 +105,15 @@ class Trainer:
         self.calls += 1
         return self.noise.at("by hand", self.calls)
 
+    @cached_property
+    def _hop(self) -> WindingHop:
+        return WindingHop(self.lattice)
+
+    def moves(self, stage: str, beta: float) -> list[Move]:
+        """What follows each measured trajectory."""
+        hops = self.config.winding or int(stage == "winding")
+        return [self._hop for _ in range(hops)]
+
     def share(self, noise: Noise, total: int) -> tuple[Noise, int]:
         """The random numbers and the count of this rank's chains, of `total`."""
         own = self.ranks.share(total)
@@ -129,5 +140,7 @@ class Trainer:
         return chains, checked_beta(beta), self.fresh_noise().from_chain(first)
 
     def _sample(self, propose: Propose, state: State) -> tuple[np.ndarray, Metrics]:
-        chains, metrics = self.stepper.step(propose, *self._by_hand(state))
+        chains, beta, noise = self._by_hand(state)
+        moves = self.moves("by hand", beta)
+        chains, metrics = self.stepper.step(propose, chains, beta, noise, moves=moves)
         return self.lattice.links_to_numpy(chains.x), metrics

@@ -1,6 +1,5 @@
 """Stencils as compiled vector code on the CPU, with generated adjoints."""
 
-import ctypes
 import math
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
@@ -14,23 +13,15 @@ from l2hmc.kernels.runner import Call, run
 from l2hmc.kernels.stencil import Engine, Pattern, Stencil
 from l2hmc.ops import Array, Ops
 from l2hmc.ops.numpy import NumpyOps
+from l2hmc.storage.memory import keep_freed_memory
 
 _ALIGNMENT = 64
-_M_TRIM_THRESHOLD, _M_MMAP_THRESHOLD = -1, -3
 Fields = Sequence[np.ndarray]
 
 
 @cache
 def _kernel(variant: Variant) -> int:
     return compile_kernel(kernel_source(variant))
-
-
-@cache
-def _keep_freed_memory() -> None:
-    """glibc hands each freed field back to the system, and faulting it in again costs a fifth."""
-    if mallopt := getattr(ctypes.CDLL(None), "mallopt", None):
-        mallopt(_M_MMAP_THRESHOLD, 2**25)
-        mallopt(_M_TRIM_THRESHOLD, 2**27)
 
 
 def native_lanes(dtype: str) -> int:
@@ -41,7 +32,7 @@ class FusedEngine(Engine):
     def __init__(self, ops: Ops, dtype: str, lanes: int, threads: int) -> None:
         self.ops, self.dtype, self.lanes, self._threads = ops, dtype, lanes, threads
         self._waiting: list[Call] | None = None
-        _keep_freed_memory()
+        keep_freed_memory()
 
     def array(self, shape: tuple[int, ...], fill: np.ndarray | float | None = None) -> np.ndarray:
         """On a cache line's boundary, so that no vector straddles two."""

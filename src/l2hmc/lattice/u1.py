@@ -88,6 +88,13 @@ class U1Lattice(Lattice):
     def project(self, x: Array) -> Array:
         return u1.wrap(self.ops, x)
 
+    def winding_field(self) -> Array:
+        """Every plaquette of it is 2 pi / V, up to one whole turn."""
+        (length, width), field = self.shape, np.zeros((1, *self.link_shape))
+        field[0, 1] = np.arange(length)[:, None] / (length * width)
+        field[0, 0, -1] = -np.arange(width) / width
+        return self.links_from_numpy(u1.TWO_PI * field)
+
     def stable_step(self, beta: float) -> float:
         return 2 / math.sqrt(8 * max(beta, 0.5))
 
@@ -117,7 +124,10 @@ class U1Lattice(Lattice):
         return ops.sum(density, (0, 1)) / u1.TWO_PI
 
     def plaquette_distance(self, x: Array, y: Array) -> Array:
-        return self._site_mean(2 - 2 * self.ops.cos(self._plaquettes(y - x)))
+        """Of cos P: the angles move furthest in half a period, which leaves the action as it was."""
+        return self._site_mean(
+            (self.ops.cos(self._plaquettes(y)) - self.ops.cos(self._plaquettes(x))) ** 2
+        )
 
     def link_distance(self, x: Array, y: Array) -> Array:
         return self.ops.mean(2 - 2 * self.ops.cos(y - x), (0, 1, 2))

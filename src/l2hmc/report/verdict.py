@@ -5,7 +5,7 @@ from typing import Any
 
 from l2hmc.analysis.diagnostics import SIGMAS
 from l2hmc.analysis.estimate import show
-from l2hmc.analysis.summary import LABELS
+from l2hmc.analysis.summary import LABELS, every_sampler
 
 Summary = Mapping[str, Any]
 _NAMES = {"plaqs": "plaquette", "Q2": "Q²"}
@@ -20,7 +20,7 @@ def verdict(summary: Summary) -> dict[str, str]:
 
 
 def _agreement(summary: Summary) -> str:
-    samplers, exact = summary["samplers"], summary["exact"]
+    samplers, exact = every_sampler(summary), summary["exact"]
     pulls, unmeasured = {}, []
     for name, sampler in samplers.items():
         for key in filter(exact.__contains__, _NAMES):

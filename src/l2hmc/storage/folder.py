@@ -12,7 +12,7 @@ from filelock import FileLock, Timeout
 from l2hmc.errors import StorageError
 from l2hmc.storage.files import explained, write_text
 
-STAGES = ("train", "eval", "hmc")
+STAGES = ("train", "eval", "hmc", "winding")
 RECORD_FORMAT = 1  # of progress.json and provenance.json
 
 _MAX_RECORD_BYTES = 2**24

@@ -1,10 +1,13 @@
-"""How much memory this process may have."""
+"""How much memory this process may have, and how it holds on to it."""
 
+import ctypes
 from contextlib import suppress
+from functools import cache
 from pathlib import Path
 
 import psutil
 
+_M_TRIM_THRESHOLD, _M_MMAP_THRESHOLD = -1, -3
 _CGROUP_LIMITS = ("/sys/fs/cgroup/memory.max", "/sys/fs/cgroup/memory/memory.limit_in_bytes")
 
 
@@ -14,3 +17,11 @@ def memory_limit() -> int:
         with suppress(OSError, ValueError):
             limits.append(int(Path(path).read_text()))
     return min(limits)
+
+
+@cache
+def keep_freed_memory() -> None:
+    """glibc hands each freed field back to the system, and faulting it in again costs a fifth."""
+    if mallopt := getattr(ctypes.CDLL(None), "mallopt", None):
+        mallopt(_M_MMAP_THRESHOLD, 2**25)
+        mallopt(_M_TRIM_THRESHOLD, 2**27)

@@ -1,29 +1,34 @@
 """The loss: expected squared jumps of the charge, the plaquettes and the links."""
 
 from l2hmc.configs.training import Loss
-from l2hmc.dynamics.metropolis import acceptance
+from l2hmc.dynamics.metropolis import Proposal, acceptance
 from l2hmc.lattice.protocol import Lattice
 from l2hmc.ops import Array, Arrays, Ops
 
 # These keep the reciprocal and the logarithm finite when nothing is accepted.
 _MIXED_FLOOR = 1e-4
 _LOG_FLOOR = 1e-3
+# A jump of one unit changes either differentiable charge by this much. Jumps of two would
+# score higher, but never change whether the charge is even.
+_AIM = (0.7, 1.1)
 _JUMPS = ("loss_charge", "loss_plaq", "loss_rmse")
 
 
-def loss_terms(lattice: Lattice, config: Loss, x: Array, proposed: Array, dH: Array) -> Arrays:
+def loss_terms(lattice: Lattice, config: Loss, x: Array, proposal: Proposal, dH: Array) -> Arrays:
     """The batch mean of each term that is switched on, in float64."""
     ops, smooth = lattice.ops, config.charge == "smooth"
 
-    def charge_distance(x: Array, y: Array) -> Array:
-        return (lattice.loss_charge(y, smooth) - lattice.loss_charge(x, smooth)) ** 2
+    proposed, change = proposal.x, 0.0
+    aiming = proposal.heading is not None and config.aim_weight
+    if config.charge_weight or aiming:
+        change = lattice.loss_charge(proposed, smooth) - lattice.loss_charge(x, smooth)
 
     def finite(a: Array) -> Array:
         return ops.where(ops.isfinite(dH), a, ops.zeros_like(a))
 
     terms = {}
     for name, weight, distance in (
-        ("loss_charge", config.charge_weight, charge_distance),
+        ("loss_charge", config.charge_weight, lambda *_: change**2),
         ("loss_plaq", config.plaq_weight, lattice.plaquette_distance),
         ("loss_rmse", config.rmse_weight, lattice.link_distance),
     ):
@@ -31,16 +36,27 @@ def loss_terms(lattice: Lattice, config: Loss, x: Array, proposed: Array, dH: Ar
             jump = acceptance(ops, dH) * finite(ops.astype(distance(x, proposed), "float64"))
             penalty = weight / (jump + _MIXED_FLOOR) if config.use_mixed_loss else 0.0
             terms[name] = ops.mean(penalty - jump / weight)
+    if aiming:
+        terms["aimed_dQ"] = ops.mean(finite(ops.astype(proposal.heading * change, "float64")))
     if config.dh_weight:
         # The one term that still has a gradient once the acceptance has collapsed.
         terms["loss_dh"] = config.dh_weight * ops.mean(finite(ops.maximum(dH, 0.0)))
     return terms
 
 
-def total_loss(ops: Ops, config: Loss, terms: Arrays) -> Array:
-    """The logarithm is of the jump terms alone; dH's and users' terms are added as they are."""
+def whole_losses(ops: Ops, config: Loss, terms: Arrays) -> Arrays:
+    """Adds `loss`, and whatever else is not linear in the means of the whole batch.
+
+    The logarithm is of the jump terms alone; the others are added as they are.
+    """
+    if "aimed_dQ" in terms:
+        # No accepted jump leads a shift over the barrier between two charges, so this ignores the
+        # acceptance. It vanishes once the shift changes the charge by one unit along its heading.
+        along = terms["aimed_dQ"]
+        miss = ops.maximum(_AIM[0] - along, 0.0) + ops.maximum(along - _AIM[1], 0.0)
+        terms = terms | {"loss_aim": config.aim_weight * miss**2}
     jumps = [term for name, term in terms.items() if name in _JUMPS]
-    others = sum(term for name, term in terms.items() if name not in _JUMPS)
+    others = sum(term for name, term in terms.items() if name not in (*_JUMPS, "aimed_dQ"))
     if jumps and config.logarithmic:
-        return others - ops.log(_LOG_FLOOR - sum(jumps))
-    return others + sum(jumps)
+        return terms | {"loss": others - ops.log(_LOG_FLOOR - sum(jumps))}
+    return terms | {"loss": others + sum(jumps)}

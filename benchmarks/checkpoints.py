@@ -1,0 +1,41 @@
+"""Trains the samplers of checkpoints/ afresh, and prints the figures of their runs."""
+
+import tempfile
+from pathlib import Path
+
+from l2hmc.analysis.estimate import show
+from l2hmc.storage.checkpoint import Checkpoint, read_checkpoint, write_checkpoint
+from runs import run
+
+COMMANDS = {
+    "u1-16x16-beta6": "seed=1 steps.nepoch=600 steps.test=6000",
+    "u1-16x16-beta7": "seed=1 steps.nepoch=600 steps.test=8000 annealing_schedule.beta_final=7",
+    "su3-4x4x4x4-beta6": "seed=1 experiment=su3",
+}
+COLUMNS = [
+    "name",
+    "training (s)",
+    "plaquette",
+    "Q²",
+    "forces",
+    "τ",
+    "τ of HMC",
+    "gain",
+    "winding hop's gain",
+]
+
+print("|", " | ".join(COLUMNS), "|\n" + "| --- " * len(COLUMNS) + "|")
+for name, command in COMMANDS.items():
+    with tempfile.TemporaryDirectory() as folder:
+        summary = run(*command.split(), keep_in=folder)
+        whole = read_checkpoint(Path(folder, "checkpoint.h5"))
+    weights = {key: a for key, a in whole.arrays.items() if key.startswith(("params", "buffers"))}
+    target = Path(__file__).parents[1] / "checkpoints" / f"{name}.h5"
+    write_checkpoint(target, Checkpoint(whole.config | {"outdir": None}, {}, weights))
+
+    learned, hmc = summary["samplers"]["eval"], summary["samplers"]["hmc"]
+    tau, winding = f"tau_int_{summary['compared_on']}", summary["winding"]
+    cells = [name, f"{summary['train_seconds']:.0f}", show(learned["plaqs"]), show(learned["Q2"])]
+    cells += [str(learned["force_evals"]), show(learned[tau]), show(hmc[tau])]
+    cells += [show(summary["gain"]["per_second"]), show(winding and winding["gain"]["per_second"])]
+    print("|", " | ".join(cells), "|", *summary["warnings"], flush=True)

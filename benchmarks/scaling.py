@@ -1,0 +1,26 @@
+"""Runs the sweeps of the scaling study, and writes the table that qmd/scaling.qmd shows."""
+
+import subprocess
+import sys
+import tempfile
+from pathlib import Path
+
+import pandas as pd
+
+from l2hmc.report import compare_runs, read_runs
+
+
+def sweep(*settings: str) -> pd.DataFrame:
+    with tempfile.TemporaryDirectory() as folder:
+        subprocess.run(
+            [sys.executable, "-m", "l2hmc", "-m", *settings, f"outdir={folder}"], check=True
+        )
+        return compare_runs(read_runs(folder))
+
+
+frames = [
+    sweep("sweep=scaling"),
+    sweep("sweep=scaling_dense", "network=dense").query("sampler == 'dense'"),
+]
+target = Path(__file__).parents[1] / "qmd" / "scaling.csv"
+pd.concat(frames).drop(columns="run").to_csv(target, index=False, float_format="%.5g")
