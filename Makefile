@@ -2,17 +2,17 @@ PYTHON ?= python3
 BIN := .venv/bin
 INSTALLED := .venv/installed
 
-.PHONY: run test test-engines horovod lint site install
+.PHONY: run test test-slow horovod lint site install
 
 run: $(INSTALLED)
 	$(BIN)/l2hmc $(ARGS)
 
 test: $(INSTALLED)
-	$(BIN)/pytest -n auto --maxprocesses 4 -m "not engines" $(ARGS)
+	$(BIN)/pytest -n auto --maxprocesses 4 -m "not slow" $(ARGS)
 
-# Two real ranks of every engine. Horovod's need `make horovod`.
-test-engines: $(INSTALLED)
-	$(BIN)/pytest -m engines $(ARGS)
+# The rest: mostly two real ranks of every engine. Horovod's need `make horovod`.
+test-slow: $(INSTALLED)
+	$(BIN)/pytest -n 2 -m slow $(ARGS)
 
 horovod: $(INSTALLED)
 	scripts/build-horovod $(BIN)/python

@@ -8,8 +8,8 @@ from l2hmc.storage.checkpoint import Checkpoint, read_checkpoint, write_checkpoi
 from runs import run
 
 COMMANDS = {
-    "u1-16x16-beta6": "seed=1 steps.nepoch=600 steps.test=6000",
-    "u1-16x16-beta7": "seed=1 steps.nepoch=600 steps.test=8000 annealing_schedule.beta_final=7",
+    "u1-16x16-beta6": "seed=1 steps.nepoch=600",
+    "u1-16x16-beta7": "seed=1 steps.nepoch=600 steps.test=6000 annealing_schedule.beta_final=7",
     "su3-4x4x4x4-beta6": "seed=1 experiment=su3",
 }
 COLUMNS = [

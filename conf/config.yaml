@@ -109,6 +109,11 @@ flow:
   step: 0.1
   every: 1
 
+diffusion:
+  moves: 0
+  nsteps: 20
+  fit_steps: 400
+
 save_gauge:
   every: 0
   format: null

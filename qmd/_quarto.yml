@@ -5,7 +5,7 @@ website:
   title: l2hmc
   search: false
   navbar:
-    left: [u1.qmd, su3.qmd, frameworks.qmd, method.qmd]
+    left: [u1.qmd, su3.qmd, frameworks.qmd, method.qmd, scaling.qmd, diffusion.qmd]
 
 format:
   html:

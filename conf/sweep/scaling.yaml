@@ -2,8 +2,8 @@
 # l2hmc -m sweep=scaling: for each beta, train on 16x16, and measure those weights on three volumes.
 seed: 1
 annealing_schedule: {beta_init: 3.0}
-hmc: {tune_seconds: 4}
-steps: {test: 3000}
+hmc: {tune_seconds: 3}
+steps: {test: 2500}
 stages:
   - {name: 16x16}
   - {name: 32x32, nchains: 32, dynamics: {latvolume: [32, 32]}, steps: {nera: 0}}

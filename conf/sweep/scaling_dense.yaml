@@ -3,7 +3,7 @@
 seed: 1
 compare_winding: false
 annealing_schedule: {beta_init: 3.0}
-hmc: {tune_seconds: 4}
+hmc: {tune_seconds: 3}
 steps: {nepoch: 200, test: 1500}
 
 hydra:

@@ -61,7 +61,7 @@ def test_ordinary_spellings(typed, meant):
         ("network.units=[4]", "no effect.*network=dense"),
         ("conv=default", "no effect.*network=dense"),
         ("conv.filters=[4]", "one entry each"),
-        ("loss.charge_weight=0", "rewards no movement"),
+        ("loss={charge_weight:0,plaq_weight:0}", "rewards no movement"),
         ("learning_rate.patience=9", "without learning_rate.schedule=plateau"),
         ("learning_rate.warmup=99999", "outlasts"),
         ("optimizer.momentum=0.9", "without optimizer.name=sgd"),

@@ -15,6 +15,7 @@ from l2hmc.experiment.chains import Stepper
 from support import DENSE, SMALL
 
 CONVOLVED = (DENSE, "conv=default")
+DIFFUSED = ("diffusion.moves=1", "diffusion.fit_steps=0", "dynamics.latvolume=[2,2]")
 PLATEAU = ("learning_rate.schedule=plateau", "learning_rate.patience=0", "steps.nepoch=6")
 # A changed key, and the settings under which it matters.
 CHANGES = {
@@ -62,6 +63,9 @@ CHANGES = {
     "network.patch=3": (),
     "net_weights.x.t=0.3": (),
     "winding=2": (),
+    "diffusion.moves=2": DIFFUSED,
+    "diffusion.nsteps=3": DIFFUSED,
+    "diffusion.fit_steps=20": DIFFUSED,
     "loss.rmse_weight=1": (),
     "loss.aux_weight=1": (),
     "loss.dh_weight=2": (),

@@ -21,7 +21,7 @@ from support import SMALL, SU3, SWITCHES, histories, needs, pull
 BIN = Path(sys.executable).parent
 JOBS = Path(__file__).with_name("jobs.py")
 LOOPBACK = {"FI_TCP_IFACE": "lo", "GLOO_SOCKET_IFNAME": "lo", "UCX_TLS": "self,sm"}
-slow = pytest.mark.engines
+slow = pytest.mark.slow
 
 PAIRINGS = [
     pytest.param("pytorch", "DDP", marks=slow),
@@ -180,6 +180,7 @@ def test_a_killed_rank_ends_the_job_and_loses_nothing(make, framework, backend):
     assert_alike("parts", "whole", tolerance)
 
 
+@slow
 @needs("mpi4py")
 def test_the_command_detects_its_launcher_and_says_a_mistake_once(make):
     command = [*launcher("mpi"), "-m", "l2hmc", *SMALL, "steps.test=0", "outdir=run"]

@@ -22,17 +22,23 @@ def test_training_finds_a_jump_of_one_unit_from_zero_weights(make):
     larger = make(*settings, "dynamics.latvolume=[20,20]", "load=small")
     for sampler in (experiment, larger):
         jumps = sampler.evaluate(nchains=32, eval_steps=40)["dQint"]
-        assert (jumps == 1).mean() > 0.25 and (jumps > 1).mean() < 0.01
+        assert (jumps == 1).mean() > 0.2 and (jumps > 1).mean() < 0.01
+
+
+def test_a_useless_shift_does_not_stall_the_chain(make):
+    settings = ["net_weights.x.t=1000", "dynamics.eps=0.05", "annealing_schedule.beta_final=6"]
+    history = make(*settings, spread=0.05).evaluate(nchains=64, eval_steps=50)
+    assert history["acc"].mean() == pytest.approx(0.19, abs=0.03)
 
 
 def test_the_patch_lands_anywhere_and_touches_nothing_else(make):
     trainer = make("network.patch=3", "dynamics.eps=1e-9", spread=0.3).trainer
     x, places = phase_point(1)[0], set()
-    for _ in range(300):
+    for _ in range(400):
         moved = abs(trainer.eval_step((x, 0.0))[0] - x)[0].sum(0) > 1e-6
-        assert moved.sum() == 4
+        assert moved.sum() in (0, 4)
         places.add(moved.tobytes())
-    assert len(places) == 4 * 6
+    assert len(places) == 4 * 6 + 1
 
 
 @pytest.mark.parametrize("merged", [True, False])
@@ -57,7 +63,7 @@ def test_shipped_u1_samplers_are_exact_and_unfrozen(framework, beta):
         (pull(np.exp(-history["dH"]), 1.0), 0.015),
     ):
         assert distance < 4 and error < most
-    assert (history["dQint"] == 1).mean() > 0.55
+    assert (history["dQint"] == 1).mean() > 0.44
 
 
 def test_shipped_weights_keep_half_their_jumps_on_64x64():

@@ -181,6 +181,7 @@ def test_plan_predicts_the_trajectories_for_an_error(make, capsys, monkeypatch):
     assert hmc["Q2"]["error"] == pytest.approx(0.01, rel=0.35)
 
 
+@pytest.mark.slow
 def test_optuna_maximises_the_samples_a_second():
     pytest.importorskip("hydra_plugins.hydra_optuna_sweeper", reason="the optuna extra is missing")
     Path("mine/experiment").mkdir(parents=True)
@@ -190,7 +191,7 @@ def test_optuna_maximises_the_samples_a_second():
     fixed = [word for word in SMALL if not word.startswith(swept)]
     done = run_command(
         *("-m", "--config-dir", "mine", "experiment=saved", "sweep=optuna", *fixed),
-        *("steps.test=60", "hydra.sweeper.n_trials=2", "outdir=search"),
+        *("steps.test=300", "hydra.sweeper.n_trials=2", "outdir=search"),
     )
     assert done.returncode == 0, done.stderr
     samplers = [

@@ -22,6 +22,7 @@ def compilations(framework, monkeypatch):
     return lambda: len(traces)
 
 
+@pytest.mark.slow
 def test_compiled_runs_equal_eager_ones_and_compile_once(make, framework, monkeypatch):
     count = compilations(framework, monkeypatch)
     eager, compiled = (

@@ -74,6 +74,7 @@ class StopInEval(Callback):
 
 @needs_quarto
 @pytest.mark.plots
+@pytest.mark.slow
 def test_a_sweep_of_unfinished_hmc_only_and_su3_runs(make, monkeypatch):
     with monkeypatch.context() as patch:
         patch.setattr("l2hmc.analysis.plots.run_figures", lambda *_: {})

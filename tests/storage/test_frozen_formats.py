@@ -14,7 +14,7 @@ from l2hmc.gauge import read_gauge
 from support import FIXTURES, histories
 
 
-@pytest.mark.parametrize("name", ["u1-dense", "su3"])
+@pytest.mark.parametrize("name", ["u1", "u1-dense", "su3"])
 def test_a_stored_run_opens_and_goes_on(name):
     frozen = FIXTURES / "format-1" / name
     shutil.copytree(frozen, "run")

@@ -2,7 +2,6 @@ import numpy as np
 import pytest
 
 from l2hmc.configs import get_config
-from l2hmc.dynamics.metropolis import Proposal
 from l2hmc.lattice import measure
 from l2hmc.lattice.u1 import U1Lattice
 from l2hmc.ops.numpy import NumpyOps
@@ -28,7 +27,7 @@ def test_forms_of_the_loss(overrides, expected):
     ).loss
     lattice = U1Lattice(NumpyOps(), (4, 6), "float64")
     x, y = map(lattice.links_from_numpy, (X, Y))
-    terms = loss_terms(lattice, config, x, Proposal(y, None, None, {}), DH)
+    terms = loss_terms(lattice, config, x, y, DH)
     assert whole_losses(lattice.ops, config, terms)["loss"] == pytest.approx(expected)
 
 

@@ -21,6 +21,7 @@ _FLOW_ROWS = {
     "t0": "t0",
     "susceptibility": "chi_top",
 }
+_MOVE_ROWS = {"hops accepted": "winding_acc", "diffusion accepted": "diffusion_acc"}
 _CHARGE_ROWS = ("Q^2", "tau_int(Q)", "samples of Q a second", "susceptibility")
 
 
@@ -36,6 +37,7 @@ def _column(sampler: Mapping[str, Any]) -> dict[str, str]:
         ),
         "tau_int(plaquette)": show(sampler["tau_int_plaqs"]),
         **{label: show(sampler[key]) for label, key in _FLOW_ROWS.items() if key in sampler},
+        **{label: show(sampler[key]) for label, key in _MOVE_ROWS.items() if key in sampler},
         "forces a trajectory": str(sampler["force_evals"]),
         "chains x draws": f"{sampler['chains']} x {sampler['draws']}",
         "seconds": f"{sampler['seconds']:.1f}",

@@ -5,9 +5,10 @@ from importlib import import_module
 from typing import Any
 
 from l2hmc.configs.compose import dict_to_list_of_overrides, get_config
+from l2hmc.configs.diffusion import DiffusionConfig
 from l2hmc.configs.schema import Config
 
-__all__ = ["dict_to_list_of_overrides", "get_config", "get_experiment"]
+__all__ = ["DiffusionConfig", "dict_to_list_of_overrides", "get_config", "get_experiment"]
 
 
 def get_experiment(overrides: Sequence[str] | Config = ()) -> Any:

@@ -43,7 +43,7 @@ GROUPS = {
         ("cold", "hot"),
         ("nersc", "ildg", "h5"),
         0,
-        ("dynamics.use_ncp", "net_weights.x.s", "winding", "compare_winding"),
+        ("dynamics.use_ncp", "net_weights.x.s", "winding", "compare_winding", "diffusion"),
     ),
 }
 
@@ -105,6 +105,12 @@ class Flow(Section):
     time: Annotated[Real, Field(ge=0, le=1000)]
     step: Annotated[Real, Field(ge=1e-3, le=0.15)]  # the integrator is unstable beyond
     every: PositiveCount
+
+
+class LatticeDiffusion(Section):
+    moves: Annotated[Integer, Field(ge=0, le=10**4)]
+    nsteps: Annotated[Integer, Field(ge=1, le=1000)]
+    fit_steps: Count
 
 
 class SaveGauge(Section):
@@ -232,6 +238,7 @@ class Config(Section):
     dynamics: Dynamics
     hmc: Hmc
     flow: Flow
+    diffusion: LatticeDiffusion
     save_gauge: SaveGauge
     network: Network
     conv: Conv

@@ -10,7 +10,7 @@ from l2hmc.errors import ConfigError
 _OVERRIDABLE = (
     *("steps", "loss", "optimizer", "learning_rate", "annealing_schedule", "hmc", "flow"),
     *("save_gauge", "start", "nchains", "gradient_accumulation_steps", "callbacks"),
-    *("winding", "compare_winding"),
+    *("winding", "compare_winding", "diffusion"),
     *("dynamics.latvolume", "dynamics.nchains", "dynamics.eps_hmc"),
 )
 

@@ -1,5 +1,6 @@
 """From plain data to a `Config`, or to a message that names each mistake."""
 
+import math
 from collections.abc import Iterator, Mapping
 from difflib import get_close_matches
 from functools import cache
@@ -44,6 +45,7 @@ _LAYERS_ONLY = (
     "net_weights.v.s",
     "net_weights.v.q",
 )
+_MAX_DIFFUSION_SITES = 1024
 _IDLE_AT_ZERO = ("net_weights", "network.patch", "loss.aim_weight", "compare_winding")
 
 
@@ -140,6 +142,7 @@ def _keys_without_effect(config: Config) -> Iterator[str]:
             kind != "equivariant",
             f"on network={kind}: leave it out, or set network=dense",
         ),
+        (("diffusion",), bool(config.diffusion.moves), "without diffusion.moves"),
         (_PLATEAU_ONLY, schedule == "plateau", "without learning_rate.schedule=plateau"),
         (("learning_rate.lr_final",), decays, f"with learning_rate.schedule={schedule}"),
         (("optimizer.momentum",), config.optimizer.name == "sgd", "without optimizer.name=sgd"),
@@ -188,6 +191,8 @@ def _contradictions(config: Config) -> Iterator[str]:
         yield "ds_config_path has no effect without backend=deepspeed"
     if steps.test and config.eval_chains < (config.ranks or 1):
         yield f"nchains={config.nchains} leaves some of the {config.ranks} ranks idle: raise it"
+    if config.diffusion.moves and math.prod(config.dynamics.latvolume) > _MAX_DIFFUSION_SITES:
+        yield f"diffusion.moves accepts nothing on a lattice of over {_MAX_DIFFUSION_SITES} sites"
     if config.init_wandb not in (None, config.use_wandb):
         yield (
             f"init_wandb={show(config.init_wandb)} contradicts use_wandb={show(config.use_wandb)}: "

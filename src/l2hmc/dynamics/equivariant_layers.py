@@ -15,8 +15,9 @@ from l2hmc.network.shift import PatchShift
 from l2hmc.network.weights import Weights
 from l2hmc.ops import Array, Arrays, Carry
 
-# The heading is a smoothed sign: within 1e-3 of +1 or -1 in all but 0.3% of the trajectories.
-_SHARPNESS = 1000.0
+# The heading is the sign of a standard normal number, but 0 where that is small: a fifth of the
+# trajectories go without the shift, so a poor one cannot stall the chain. Its steps are smooth.
+_DEAD_ZONE, _SHARPNESS = 0.25, 1000.0
 _MOST_INLINED_LAYERS = 3
 
 
@@ -116,31 +117,34 @@ class EquivariantLayers(Layers):
             return plan
         return plan | {"shift": self._shift.displaced(plan["shift"], noise.generator("patch"))}
 
-    def _shifted(self, x: Array, v: Array, shift: Array) -> tuple[Array, Array]:
+    def _shifted(self, x: Array, shift: Array, heading: Array) -> Array:
+        step = self._lattice.ops.reshape(shift, (-1, 1)) * heading
+        return self._lattice.drift(x, self._lattice.unflatten(step))
+
+    def _heading(self, v: Array) -> Array:
         lattice, ops = self._lattice, self._lattice.ops
         total = lattice.chain_sum(ops.stop_gradient(v)) / math.sqrt(self._components)
-        heading = ops.astype(ops.tanh(_SHARPNESS * total), lattice.dtype)
-        return lattice.drift(x, lattice.unflatten(ops.reshape(shift, (-1, 1)) * heading)), heading
+        steps = (ops.tanh(_SHARPNESS * (total + edge)) for edge in (-_DEAD_ZONE, _DEAD_ZONE))
+        return ops.astype(sum(steps) / 2, lattice.dtype)
 
-    def _trajectory(
-        self, plan: Arrays, x: Array, v: Array, beta: Array
-    ) -> tuple[Carry, Arrays, Array]:
+    def shift_alone(self, plan: Arrays, x: Array) -> Array:
+        forwards = self._lattice.ops.asarray(np.ones(self._lattice.nchains(x)), self._lattice.dtype)
+        return self._shifted(x, plan["shift"], forwards)
+
+    def _trajectory(self, plan: Arrays, x: Array, v: Array, beta: Array) -> tuple[Carry, Arrays]:
         (x, v), trace = self._splitting.advance(plan["before"], x, v, beta)
-        heading = None
         if self._shift:
-            x, heading = self._shifted(x, v, plan["shift"])
+            x = self._shifted(x, plan["shift"], self._heading(v))
             (x, v), later = self._splitting.advance(plan["after"], x, v, beta)
             trace = {
                 name: self._lattice.ops.concat([trace[name], a[1:]]) for name, a in later.items()
             }
-        return (x, -v if self._dynamics.merge_directions else v), trace, heading
+        return (x, -v if self._dynamics.merge_directions else v), trace
 
     def run(
         self, plan: Arrays, x: Array, v: Array, beta: Array, forward: bool, dropout: Arrays
     ) -> Proposal:
-        state, trace, heading = self._run(plan, x, v, beta)
-        heading = heading if forward or heading is None else -heading
-        return self._splitting.proposal(state, trace)._replace(heading=heading)
+        return self._splitting.proposal(*self._run(plan, x, v, beta))
 
     def moments(self, weights: Arrays, x: Array, v: Array, beta: Array) -> Arrays:
         return {}

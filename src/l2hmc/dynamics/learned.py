@@ -32,6 +32,10 @@ class Layers(Protocol):
         """The plan for one measured trajectory: what is local in it goes to a random place."""
         return plan
 
+    def shift_alone(self, plan: Arrays, x: Array) -> Array:
+        """The links after only the learned shift, if there is one."""
+        return x
+
     def run(
         self, plan: Arrays, x: Array, v: Array, beta: Array, forward: bool, dropout: Arrays
     ) -> Proposal:
@@ -81,5 +85,4 @@ class LearnedSampler:
             self.lattice.select(forward, ahead.v, behind.v),
             where(forward, ahead.logdet, behind.logdet),
             {name: where(forward, ahead.trace[name], behind.trace[name]) for name in ahead.trace},
-            None if ahead.heading is None else where(forward, ahead.heading, behind.heading),
         )

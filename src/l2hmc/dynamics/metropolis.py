@@ -12,7 +12,6 @@ class Proposal(NamedTuple):
     v: Array
     logdet: Array  # float64, per chain
     trace: Arrays  # [leapfrog, chain] diagnostics of `dynamics.verbose`
-    heading: Array | None = None  # per chain: which way a learned shift went
 
 
 def hamiltonian(lattice: Lattice, x: Array, v: Array, beta: Array) -> Array:

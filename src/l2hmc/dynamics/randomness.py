@@ -37,25 +37,25 @@ class Noise:
         """For what is drawn on the host, whatever the framework."""
         return np.random.default_rng(self._key(*branch))
 
-    def _per_chain(self, purpose: str, nchains: int) -> list[np.random.Generator]:
+    def per_chain(self, purpose: str, nchains: int) -> list[np.random.Generator]:
         return [self.generator(purpose, self.first_chain + chain) for chain in range(nchains)]
 
     def momenta(self, nchains: int) -> Array:
         if not self.portable:
             return self.lattice.draw_momenta(self._native_key("momenta"), nchains)
         shape = self.lattice.momentum_shape
-        drawn = [rng.standard_normal(shape) for rng in self._per_chain("momenta", nchains)]
+        drawn = [rng.standard_normal(shape) for rng in self.per_chain("momenta", nchains)]
         return self.lattice.momenta_from_numpy(np.stack(drawn))
 
     def uniform(self, purpose: str, nchains: int, shape: tuple[int, ...] = ()) -> Array:
         """float64 numbers in [0, 1), [*shape, chain]."""
         if not self.portable:
             return self.lattice.ops.uniform(self._native_key(purpose), (*shape, nchains))
-        drawn = [rng.random(shape) for rng in self._per_chain(purpose, nchains)]
+        drawn = [rng.random(shape) for rng in self.per_chain(purpose, nchains)]
         return self.lattice.ops.asarray(np.stack(drawn, axis=-1), "float64")
 
     def links(self, start: str, beta: float, nchains: int) -> Array:
         make = self.lattice.starts[start]
-        drawn = [make(rng, beta) for rng in self._per_chain("links", nchains)]
+        drawn = [make(rng, beta) for rng in self.per_chain("links", nchains)]
         # A file may be in single precision, and then is in the group only to that.
         return self.lattice.project(self.lattice.links_from_numpy(np.stack(drawn)))

@@ -98,5 +98,10 @@ class Stepper:
         proposal = self._hmc.propose(settings, x, v, self._ops.asarray(beta, "float64"), noise)
         return self.lattice.project(proposal.x)
 
+    def settled(self, x: Array, beta: float, noise: Noise) -> Array:
+        for index in range(SETTLING_TRAJECTORIES):
+            x = self.settle(x, beta, noise.at("settle", index))
+        return x
+
     def _to_host(self, arrays: Arrays) -> Metrics:
         return {name: self._ops.to_numpy(a).copy() for name, a in arrays.items()}

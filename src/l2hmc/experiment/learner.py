@@ -1,6 +1,7 @@
 """What differs between the frameworks: variables, gradients and the optimizer."""
 
 from collections.abc import Callable
+from importlib import import_module
 from typing import Any, Protocol
 
 from l2hmc.ops import Array, Arrays
@@ -38,3 +39,8 @@ class Learner(Protocol):
     def finish(self) -> None:
         """Training has ended."""
         return None
+
+
+def standalone(framework: str) -> Any:
+    """That twin's learner module, whose `LEARNER` and `ops_for` serve a model outside a run."""
+    return import_module(f"l2hmc.experiment.{framework}.learner")

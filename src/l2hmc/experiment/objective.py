@@ -8,7 +8,7 @@ from l2hmc.dynamics.learned import LearnedSampler
 from l2hmc.dynamics.metropolis import accept, acceptance, energy_change
 from l2hmc.experiment.extensions import Extension
 from l2hmc.ops import Array, Arrays
-from l2hmc.training.loss import loss_terms, whole_losses
+from l2hmc.training.loss import loss_terms, shift_jump, whole_losses
 
 
 class Outcome(NamedTuple):
@@ -24,7 +24,7 @@ class Objective:
     def __init__(self, sampler: LearnedSampler, config: Config, ranks: Ranks) -> None:
         self._sampler, self._lattice, self._config = sampler, sampler.lattice, config.loss
         parts = config.gradient_accumulation_steps
-        self.nonlinear = config.loss.logarithmic or config.aims
+        self._aims, self.nonlinear = config.aims, config.loss.logarithmic or config.aims
         self._parts, self._ranks = parts * ranks.size, ranks
         # With one micro-batch a rank, the ranks can tell each other their means in mid-pass.
         self._asks_others = self.nonlinear and parts == 1 and ranks.size > 1
@@ -63,7 +63,10 @@ class Objective:
         def attempt(x: Array, v: Array, draws: Arrays) -> tuple[Any, Array, Arrays]:
             proposal = self._sampler.propose(plans, x, v, beta, draws)
             dH = energy_change(lattice, x, v, proposal, beta)
-            found = loss_terms(lattice, self._config, x, proposal, dH)
+            found = loss_terms(lattice, self._config, x, proposal.x, dH)
+            if self._aims:
+                shifted = self._sampler.layers.shift_alone(plans[0], x)
+                found["shift_dQ"] = shift_jump(lattice, self._config, x, shifted)
             chance = ops.astype(acceptance(ops, dH), lattice.dtype)
             for index, term in enumerate(self._own_terms):
                 per_chain = term.__call__(lattice, x, proposal.x, chance)

@@ -23,6 +23,8 @@ def needed_bytes(config: Config) -> int:
     itemsize = np.dtype(config.dtype).itemsize
     chain = lattice.link_reals * itemsize
     needed = _SAMPLING_COPIES * chain * config.rank_eval_chains if config.steps.test else 0
+    if config.diffusion.moves:  # two paths of float64 noise, held twice, and the links' copy
+        needed += 48 * config.diffusion.nsteps * lattice.link_reals * config.rank_eval_chains
     if config.steps.nera:
         layers = 2 * config.dynamics.nleapfrog * (2 if config.loss.aux_weight else 1)
         per_layer = _TRAINING_COPIES[config.network.kind]

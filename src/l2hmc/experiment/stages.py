@@ -53,9 +53,7 @@ class Stage(Protocol):
 def settled_start(trainer: Trainer, beta: float, nchains: int, noise: Noise) -> Array:
     """Links near equilibrium, for chains that are not measured."""
     x = noise.links(trainer.config.start, beta, nchains)
-    for index in range(SETTLING_TRAJECTORIES if trainer.config.needs_settling else 0):
-        x = trainer.stepper.settle(x, beta, noise.at("settle", index))
-    return x
+    return trainer.stepper.settled(x, beta, noise) if trainer.config.needs_settling else x
 
 
 def history_attrs(trainer: Trainer) -> dict[str, Any]:

@@ -3,7 +3,7 @@
 import math
 from collections.abc import Callable
 from contextlib import AbstractContextManager
-from functools import cached_property
+from functools import cached_property, lru_cache
 
 import numpy as np
 from numpy.typing import ArrayLike
@@ -11,6 +11,7 @@ from numpy.typing import ArrayLike
 from l2hmc.configs.schema import Config
 from l2hmc.configs.validate import replace
 from l2hmc.distributed.ranks import Ranks
+from l2hmc.dynamics.denoisers import AngleDenoiser
 from l2hmc.dynamics.hmc import HmcSettings
 from l2hmc.dynamics.learned import LearnedSampler
 from l2hmc.dynamics.randomness import Noise
@@ -18,12 +19,16 @@ from l2hmc.dynamics.winding import WindingHop
 from l2hmc.errors import ConfigError
 from l2hmc.experiment.build import build_lattice, build_layers
 from l2hmc.experiment.chains import Chains, Metrics, Move, Propose, Stepper
+from l2hmc.experiment.denoising import DiffusionModel, DiffusionMove
 from l2hmc.experiment.ensemble import offer_start_file
+from l2hmc.experiment.learner import standalone
 from l2hmc.experiment.model import LearnerClass, Model
 from l2hmc.ops import Array, Ops
 from l2hmc.training.schedules import learning_rate
 
 State = tuple[ArrayLike, float]
+
+_DIFFUSION_POINTS = 512
 
 
 def checked_array(
@@ -66,6 +71,8 @@ class Trainer:
         self.sampler = LearnedSampler(self.lattice, layers, config.dynamics)
         self.model = Model(config, self.sampler, learner_class, self.noise, ranks)
         self.stepper = Stepper(self.sampler, config.hmc.jitter)
+        self._diffusion = lru_cache(1)(self._fit_diffusion)
+        self._plain_learner = standalone(config.framework).LEARNER
         self.calls = 0  # made by hand: each has its own random numbers
 
     def train_step(self, state: State) -> tuple[np.ndarray, Metrics]:
@@ -112,7 +119,17 @@ class Trainer:
     def moves(self, stage: str, beta: float) -> list[Move]:
         """What follows each measured trajectory."""
         hops = self.config.winding or int(stage == "winding")
-        return [self._hop for _ in range(hops)]
+        moves: list[Move] = [self._hop for _ in range(hops)]
+        return moves + [self._diffusion(beta) for _ in range(self.config.diffusion.moves)]
+
+    def _fit_diffusion(self, beta: float) -> DiffusionMove:
+        """From the seed alone, so that a resumed run fits the same model again."""
+        lattice, config, noise = self.lattice, self.config.diffusion, self.noise.at("diffusion")
+        x = self.stepper.settled(noise.links("hot", beta, _DIFFUSION_POINTS), beta, noise)
+        denoiser, rng = AngleDenoiser(lattice, config.nsteps, beta), noise.generator("fit")
+        model = DiffusionModel(lattice.ops, lattice.dtype, self._plain_learner, denoiser, rng)
+        model.fit(lattice.ops.to_numpy(x), config.fit_steps, _DIFFUSION_POINTS, rate=0.02)
+        return DiffusionMove(lattice, model)
 
     def share(self, noise: Noise, total: int) -> tuple[Noise, int]:
         """The random numbers and the count of this rank's chains, of `total`."""

@@ -15,8 +15,7 @@ from l2hmc.training.steering import CollapseGuard, Ladder, Mean, Plateau
 _log = logging.getLogger(__name__)
 
 _RATE_AFTER_COLLAPSE = 0.5
-_SETTLED_ACCEPTANCE = 0.2
-_AIM_MET = 0.01  # of the term's weight; without a jump it is about 0.5
+_AIM_MISSED = 0.1  # of the term's weight; without a jump it is about 0.5
 
 
 class Training(Stage):
@@ -31,9 +30,7 @@ class Training(Stage):
 
         config, means = self._config, notes.setdefault("means", {})
         self._notes, self._window = notes, config.steps.window or max(config.steps.nepoch // 20, 1)
-        aims = ["loss_aim"] if config.aims else []
-        notes.setdefault("searching", bool(aims))
-        watched = {"loss", "acc", config.learning_rate.monitor, *aims}
+        watched = {"loss", "acc", config.learning_rate.monitor}
         self._means = {name: Mean(means, name) for name in watched}
         self._halves = [Mean(means, f"half {half}") for half in (0, 1)]
         self._plateau = Plateau(config.learning_rate, notes.setdefault("plateau", {}))
@@ -86,6 +83,12 @@ class Training(Stage):
         if (epoch + 1) % steps.nepoch == 0:
             self._ladder.record(*(half.take() for half in self._halves))
 
+        aim = self._config.loss.aim_weight
+        if index + 1 == self.total and metrics.get("loss_aim", 0.0) > _AIM_MISSED * aim:
+            _log.warning(
+                "train: the shift has found no jump of the charge. Train for longer or from a "
+                "lower beta, or leave it out with network.patch=0"
+            )
         if index % steps.log:
             return chains, None
         counts = {"era": era, "epoch": epoch, "step": index, "collapses": self._guard.returns}
@@ -102,19 +105,7 @@ class Training(Stage):
         means, config = {name: mean.take() for name, mean in self._means.items()}, self._config
         if config.learning_rate.schedule == "plateau" and index >= config.learning_rate.warmup:
             self._plateau.record(means[config.learning_rate.monitor])
-        if self._notes["searching"]:
-            # While the shift crosses the barrier and settles, a low acceptance is no collapse.
-            met = means["loss_aim"] < _AIM_MET * config.loss.aim_weight
-            settled = met and means["acc"] > _SETTLED_ACCEPTANCE
-            self._notes["searching"] = not settled and index < self.total / 2
-            if met:
-                self._trainer.model.best = tried
-            elif not self._notes["searching"]:
-                _log.warning(
-                    "train: half way through, the shift has found no jump of the charge. More "
-                    "steps, a lower annealing_schedule.beta_init or a higher loss.aim_weight help"
-                )
-        elif self._guard.is_best(means["loss"], min(means["acc"], acceptance)):
+        if self._guard.is_best(means["loss"], min(means["acc"], acceptance)):
             self._trainer.model.best = tried
         elif self._guard.must_return(means["acc"]):
             self._trainer.model.return_to_best()

@@ -70,7 +70,6 @@ class Lattice(Protocol):
 
     def winding_field(self) -> Array:
         """A `drift` that adds one unit of charge to any chain, if the theory has such a step."""
-        raise NotImplementedError
 
     def stable_step(self, beta: float) -> float:
         """About the largest step at which leapfrog is stable."""

@@ -176,6 +176,9 @@ class SU3Lattice(Lattice):
     def scale(self, x: Array, exponent: Array) -> tuple[Array, Array]:
         raise NotImplementedError("SU(3) links are never scaled")
 
+    def winding_field(self) -> Array:
+        raise NotImplementedError("no fixed step changes the charge of SU(3)")
+
     def project(self, x: Array) -> Array:
         return self._apply(stencils.REUNITARISE, [x], stencils.link_pattern, 1)
 

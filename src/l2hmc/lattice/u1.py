@@ -124,7 +124,7 @@ class U1Lattice(Lattice):
         return ops.sum(density, (0, 1)) / u1.TWO_PI
 
     def plaquette_distance(self, x: Array, y: Array) -> Array:
-        """Of cos P: the angles move furthest in half a period, which leaves the action as it was."""
+        """Of cos P: the angles move furthest in half a period, which leaves the action alone."""
         return self._site_mean(
             (self.ops.cos(self._plaquettes(y)) - self.ops.cos(self._plaquettes(x))) ** 2
         )

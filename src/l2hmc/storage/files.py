@@ -52,6 +52,13 @@ def write_text(path: Path, text: str) -> None:
         scratch.write_text(text, encoding="utf-8")
 
 
+def save_figure(figure: Any, stem: Path) -> None:
+    for suffix in ("png", "pdf"):
+        with replacing(stem.with_suffix(f".{suffix}")) as scratch:
+            figure.savefig(scratch, format=suffix, dpi=130)
+        figure.set_layout_engine("none")  # solving the layout is half of the time
+
+
 class _DeferringFile(io.FileIO):
     """Keeps the first write error to itself, to be raised once the file is closed."""
 

@@ -23,9 +23,10 @@ if TYPE_CHECKING:
 FORMAT = 1
 Row = Mapping[str, Any]
 
-# A value is a scalar, [chain], or [leapfrog, chain]; one named flow_* is [flow_time, chain].
+# A value is a scalar, [chain], or [leapfrog, chain]; flow_* and x have other first axes.
 _DIMENSIONS = {0: ("draw",), 1: ("chain", "draw"), 2: ("chain", "draw", "leapfrog")}
-_CHUNKS = {"chain": 16, "draw": 128, "leapfrog": 16, "flow_time": 1}
+_OWN_AXES = {"flow": "flow_time", "x": "dim"}
+_CHUNKS = {"chain": 16, "draw": 128, "leapfrog": 16, "flow_time": 1, "dim": 16}
 _MAX_BUFFERED_ROWS = 1024
 _MAX_BUFFERED_BYTES = 2**25
 
@@ -34,8 +35,8 @@ def _columns(rows: list[Row]) -> dict[str, tuple[tuple[str, ...], np.ndarray]]:
     columns = {}
     for name, first in rows[0].items():
         stacked = np.stack([row[name] for row in rows])
-        curve = name.startswith("flow_")
-        dims = ("chain", "draw", "flow_time") if curve else _DIMENSIONS[np.ndim(first)]
+        own = _OWN_AXES.get(name.partition("_")[0])
+        dims = ("chain", "draw", own) if own else _DIMENSIONS[np.ndim(first)]
         columns[name] = (dims, np.moveaxis(stacked, -1, 0))
     return columns
 

@@ -1,7 +1,7 @@
 """The loss: expected squared jumps of the charge, the plaquettes and the links."""
 
 from l2hmc.configs.training import Loss
-from l2hmc.dynamics.metropolis import Proposal, acceptance
+from l2hmc.dynamics.metropolis import acceptance
 from l2hmc.lattice.protocol import Lattice
 from l2hmc.ops import Array, Arrays, Ops
 
@@ -14,21 +14,19 @@ _AIM = (0.7, 1.1)
 _JUMPS = ("loss_charge", "loss_plaq", "loss_rmse")
 
 
-def loss_terms(lattice: Lattice, config: Loss, x: Array, proposal: Proposal, dH: Array) -> Arrays:
+def loss_terms(lattice: Lattice, config: Loss, x: Array, proposed: Array, dH: Array) -> Arrays:
     """The batch mean of each term that is switched on, in float64."""
     ops, smooth = lattice.ops, config.charge == "smooth"
 
-    proposed, change = proposal.x, 0.0
-    aiming = proposal.heading is not None and config.aim_weight
-    if config.charge_weight or aiming:
-        change = lattice.loss_charge(proposed, smooth) - lattice.loss_charge(x, smooth)
+    def charge_distance(x: Array, y: Array) -> Array:
+        return (lattice.loss_charge(y, smooth) - lattice.loss_charge(x, smooth)) ** 2
 
     def finite(a: Array) -> Array:
         return ops.where(ops.isfinite(dH), a, ops.zeros_like(a))
 
     terms = {}
     for name, weight, distance in (
-        ("loss_charge", config.charge_weight, lambda *_: change**2),
+        ("loss_charge", config.charge_weight, charge_distance),
         ("loss_plaq", config.plaq_weight, lattice.plaquette_distance),
         ("loss_rmse", config.rmse_weight, lattice.link_distance),
     ):
@@ -36,12 +34,18 @@ def loss_terms(lattice: Lattice, config: Loss, x: Array, proposal: Proposal, dH:
             jump = acceptance(ops, dH) * finite(ops.astype(distance(x, proposed), "float64"))
             penalty = weight / (jump + _MIXED_FLOOR) if config.use_mixed_loss else 0.0
             terms[name] = ops.mean(penalty - jump / weight)
-    if aiming:
-        terms["aimed_dQ"] = ops.mean(finite(ops.astype(proposal.heading * change, "float64")))
     if config.dh_weight:
         # The one term that still has a gradient once the acceptance has collapsed.
         terms["loss_dh"] = config.dh_weight * ops.mean(finite(ops.maximum(dH, 0.0)))
     return terms
+
+
+def shift_jump(lattice: Lattice, config: Loss, x: Array, shifted: Array) -> Array:
+    """`shift_dQ`: the batch mean of what the shift alone adds to the charge."""
+    before, after = (
+        lattice.loss_charge(links, config.charge == "smooth") for links in (x, shifted)
+    )
+    return lattice.ops.mean(lattice.ops.astype(after - before, "float64"))
 
 
 def whole_losses(ops: Ops, config: Loss, terms: Arrays) -> Arrays:
@@ -49,14 +53,16 @@ def whole_losses(ops: Ops, config: Loss, terms: Arrays) -> Arrays:
 
     The logarithm is of the jump terms alone; the others are added as they are.
     """
-    if "aimed_dQ" in terms:
+    if "shift_dQ" in terms:
         # No accepted jump leads a shift over the barrier between two charges, so this ignores the
-        # acceptance. It vanishes once the shift changes the charge by one unit along its heading.
-        along = terms["aimed_dQ"]
+        # acceptance. It vanishes once the shift changes the charge by one unit.
+        along = terms["shift_dQ"]
         miss = ops.maximum(_AIM[0] - along, 0.0) + ops.maximum(along - _AIM[1], 0.0)
         terms = terms | {"loss_aim": config.aim_weight * miss**2}
     jumps = [term for name, term in terms.items() if name in _JUMPS]
-    others = sum(term for name, term in terms.items() if name not in (*_JUMPS, "aimed_dQ"))
+    others = sum(
+        term for name, term in terms.items() if name.startswith("loss_") and name not in _JUMPS
+    )
     if jumps and config.logarithmic:
         return terms | {"loss": others - ops.log(_LOG_FLOOR - sum(jumps))}
     return terms | {"loss": others + sum(jumps)}

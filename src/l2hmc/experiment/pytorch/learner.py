@@ -8,6 +8,7 @@ from torch.utils._pytree import tree_map_only
 from l2hmc.configs.training import Optimizer
 from l2hmc.experiment.learner import ADAM_BETAS, ADAM_EPSILON, Learner, Objective
 from l2hmc.ops import Arrays, Ops
+from l2hmc.ops.pytorch import TorchOps
 from l2hmc.training.groups import Treatment
 
 
@@ -71,3 +72,11 @@ class TorchLearner(Learner):
         self._optimizer.step()
         self._optimizer.zero_grad()
         return None
+
+
+LEARNER = TorchLearner
+
+
+def ops_for(example: Any) -> Ops:
+    """On the device of `example`. Compiling would take longer than a small model runs."""
+    return TorchOps(str(example.device) if isinstance(example, torch.Tensor) else "cpu")

@@ -11,6 +11,7 @@ import tensorflow as tf
 from l2hmc.configs.training import Optimizer
 from l2hmc.experiment.learner import ADAM_BETAS, ADAM_EPSILON, Learner, Objective
 from l2hmc.ops import Array, Arrays, Ops
+from l2hmc.ops.tensorflow import TensorFlowOps
 from l2hmc.training.groups import Treatment
 
 
@@ -90,3 +91,10 @@ class TensorFlowLearner(Learner):
                 )
             else:
                 variable.assign_sub(lr * gradient)
+
+
+LEARNER = TensorFlowLearner
+
+
+def ops_for(_example: Any) -> Ops:
+    return TensorFlowOps(compiled=True)
