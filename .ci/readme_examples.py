@@ -8,7 +8,8 @@ from pathlib import Path
 
 root = Path(__file__).resolve().parents[1]
 environment = os.environ | {
-    "PATH": f"{Path(sys.executable).parent}{os.pathsep}{os.environ['PATH']}"
+    "FI_TCP_IFACE": "lo",
+    "PATH": f"{Path(sys.executable).parent}{os.pathsep}{os.environ['PATH']}",
 }
 blocks = re.findall(r"^```(sh|python)\n(.*?)^```", (root / "README.md").read_text(), re.M | re.S)
 assert blocks, "the README has no examples"

@@ -1,5 +1,6 @@
-"""Trains the samplers of checkpoints/ afresh, and prints the figures of their runs."""
+"""Trains the samplers of checkpoints/ afresh (all, or those named), and prints their figures."""
 
+import sys
 import tempfile
 from pathlib import Path
 
@@ -9,7 +10,7 @@ from runs import run
 
 COMMANDS = {
     "u1-16x16-beta6": "seed=1 steps.nepoch=600",
-    "u1-16x16-beta7": "seed=1 steps.nepoch=600 steps.test=6000 annealing_schedule.beta_final=7",
+    "u1-16x16-beta7": "seed=1 steps.nepoch=600 steps.test=24000 annealing_schedule.beta_final=7",
     "su3-4x4x4x4-beta6": "seed=1 experiment=su3",
 }
 COLUMNS = [
@@ -25,9 +26,9 @@ COLUMNS = [
 ]
 
 print("|", " | ".join(COLUMNS), "|\n" + "| --- " * len(COLUMNS) + "|")
-for name, command in COMMANDS.items():
+for name in sys.argv[1:] or COMMANDS:
     with tempfile.TemporaryDirectory() as folder:
-        summary = run(*command.split(), keep_in=folder)
+        summary = run(*COMMANDS[name].split(), keep_in=folder)
         whole = read_checkpoint(Path(folder, "checkpoint.h5"))
     weights = {key: a for key, a in whole.arrays.items() if key.startswith(("params", "buffers"))}
     target = Path(__file__).parents[1] / "checkpoints" / f"{name}.h5"

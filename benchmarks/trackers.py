@@ -2,7 +2,7 @@
 
 from runs import run
 
-SETTINGS = ["seed=1", "hmc.integrator=omf2", "dynamics.eps_hmc=0.22", "hmc.nleapfrog=24"]
+SETTINGS = ["seed=1", "hmc.integrator=omf2", "dynamics.eps_hmc=0.21", "hmc.nleapfrog=76"]
 TRACKERS = ["use_wandb=true", "wandb.setup.mode=offline", "init_aim=true", "use_tb=true"]
 
 run(*SETTINGS, "steps.nepoch=2", "steps.test=2")  # fills the compilation cache

@@ -68,7 +68,8 @@ def test_mode_weights_from_unequal_seeds(target, effort):
 def test_those_checks_catch_a_missing_path_weight(monkeypatch):
     propose = Diffusion.propose
     monkeypatch.setattr(Diffusion, "propose", lambda *a: (propose(*a)[0], torch.zeros(128)))
-    assert weight_pulls(sample(mixture(*PAIR, train_iters=1)), *PAIR[:2]) > 8
+    target = (PAIR[0], [0.5, 0.5], [0.25, 0.8])
+    assert weight_pulls(sample(mixture(*target, train_iters=1)), *target[:2]) > 8
 
 
 def test_an_untrained_model_is_slow_but_exact():

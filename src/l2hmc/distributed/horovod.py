@@ -25,8 +25,12 @@ class Engine(Communicator):
         self.rank, self.size = self._horovod.rank(), self._horovod.size()
 
     def sum(self, values: np.ndarray) -> np.ndarray:
-        return self._horovod.allreduce(self._tensor(values), op=self._horovod.Sum).numpy()
+        name = f"sum-{values.dtype}-{values.size}"  # a name seen before needs no negotiation
+        return self._horovod.allreduce(
+            self._tensor(values), name=name, op=self._horovod.Sum
+        ).numpy()
 
     def gather(self, data: np.ndarray) -> np.ndarray | None:
-        everyone = self._horovod.allgather(self._tensor(data[None]))  # it has no gather
+        name = f"gather-{data.size}"
+        everyone = self._horovod.allgather(self._tensor(data[None]), name=name)  # it has no gather
         return None if self.rank else everyone.numpy()

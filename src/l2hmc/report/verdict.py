@@ -59,7 +59,9 @@ def _gain(summary: Summary) -> str:
     if not gain["per_second"]:
         return "The run is too short, or its charge too frozen, to measure one."
     fixed = "" if summary["samplers"]["hmc"]["settings"]["tuned"] else " HMC was not tuned."
-    return f"{show(gain['per_second'])} times, {unit}.{fixed}"
+    hop = summary["winding"] and summary["winding"]["gain"]["per_second"]
+    beside = f" A winding hop, which needs no training, gains {show(hop)}." if hop else ""
+    return f"{show(gain['per_second'])} times, {unit}.{fixed}{beside}"
 
 
 def _payback(summary: Summary) -> str:
