@@ -58,12 +58,12 @@ SMALL = [
     "dynamics.eps_hmc=0.25",
 ]
 
-DENSE = "network=dense"
+DENSE, SHIFT = "network=dense", "network.patch=16"
 # Each switch that changes the map, alone or with others that do not interact with it.
 SWITCHES = {
-    "equivariant": [],
-    "equivariant unmerged": ["dynamics.merge_directions=false", "dynamics.verbose=true"],
-    "equivariant unshifted": ["network.patch=0", "dynamics.nleapfrog=4"],
+    "equivariant": [SHIFT],
+    "equivariant unmerged": [SHIFT, "dynamics.merge_directions=false", "dynamics.verbose=true"],
+    "equivariant unshifted": ["dynamics.nleapfrog=4"],
     "equivariant shared": ["dynamics.use_separate_networks=false", "dynamics.eps_fixed=true"],
     "dense": [DENSE],
     "dense unmerged": [DENSE, "dynamics.merge_directions=false", "network.activation_fn=tanh"],

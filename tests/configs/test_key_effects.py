@@ -12,7 +12,7 @@ from l2hmc.configs import get_experiment
 from l2hmc.configs.validate import defaults
 from l2hmc.errors import ConfigError
 from l2hmc.experiment.chains import Stepper
-from support import DENSE, SMALL
+from support import DENSE, SHIFT, SMALL
 
 CONVOLVED = (DENSE, "conv=default")
 DIFFUSED = ("diffusion.moves=1", "diffusion.fit_steps=0", "dynamics.latvolume=[2,2]")
@@ -59,9 +59,9 @@ CHANGES = {
     "loss.charge=sin": (),
     "loss.charge_weight=0.1": (),
     "loss.plaq_weight=1": (),
-    "loss.aim_weight=1": (),
+    "loss.aim_weight=1": (SHIFT,),
     "network.patch=3": (),
-    "net_weights.x.t=0.3": (),
+    "net_weights.x.t=0.3": (SHIFT,),
     "winding=2": (),
     "diffusion.moves=2": DIFFUSED,
     "diffusion.nsteps=3": DIFFUSED,

@@ -16,7 +16,7 @@ import pytest
 import xarray as xr
 
 from l2hmc.storage.checkpoint import read_checkpoint
-from support import SMALL, SU3, SWITCHES, histories, needs, pull
+from support import SHIFT, SMALL, SU3, SWITCHES, histories, needs, pull
 
 BIN = Path(sys.executable).parent
 JOBS = Path(__file__).with_name("jobs.py")
@@ -113,7 +113,7 @@ def test_two_ranks_do_the_work_of_one(make, framework, backend):
     dense = [*SWITCHES["dense regularised"], "dynamics.nleapfrog=1", "compile=false"]
     # What both run, and what only the two ranks do.
     cases = {
-        "plain": (["dynamics.nchains=32", "save_gauge.every=5"], ["dynamics.nchains=16"]),
+        "plain": ([SHIFT, "dynamics.nchains=32", "save_gauge.every=5"], ["dynamics.nchains=16"]),
         "dense": (
             [*dense, "dynamics.nchains=8", "loss.aux_weight=1", "steps.nepoch=2"],
             ["dynamics.nchains=2", "gradient_accumulation_steps=2"],

@@ -2,7 +2,7 @@ import numpy as np
 import pytest
 from numpy.testing import assert_allclose
 
-from support import DENSE, SWITCHES, each_switch, gauge_shift, phase_point
+from support import DENSE, SHIFT, SWITCHES, each_switch, gauge_shift, phase_point
 
 BETA = 2.0
 
@@ -61,6 +61,7 @@ def test_zero_net_weights_give_plain_leapfrog(make, network, merged):
         f"dynamics.merge_directions={merged}",
         "dynamics.verbose=true",
     ]
+    switches += [SHIFT] * (network == "equivariant")
     experiment = make(*switches, "dynamics.eps_fixed=true", *zeros, spread=0.3)
     lattice, start = experiment.trainer.lattice, phase_point()
     x, v = map(lattice.links_from_numpy, start)

@@ -7,7 +7,7 @@ from numpy.testing import assert_allclose
 from l2hmc.configs import get_experiment
 from l2hmc.configs.validate import shipped
 from l2hmc.errors import ConfigError
-from support import SU3, phase_point, pull, su3_point
+from support import SHIFT, SU3, phase_point, pull, su3_point
 
 PLAIN = ["seed=1", "threads=1", "compile=false"]
 
@@ -25,8 +25,21 @@ def test_training_finds_a_jump_of_one_unit_from_zero_weights(make):
         assert (jumps == 1).mean() > 0.2 and (jumps > 1).mean() < 0.01
 
 
+def test_by_default_only_a_run_that_can_learn_a_shift_has_one(make):
+    roomy, long = "dynamics.latvolume=[8,8]", "steps.nepoch=100"
+    patches = [make(*case).config.network.patch for case in ([roomy, long], [roomy], [long])]
+    assert patches == [16, 0, 0]
+    make(roomy, "outdir=run").train()
+    assert make(roomy, "outdir=run", "steps.nera=100").config.network.patch == 0
+
+
 def test_a_useless_shift_does_not_stall_the_chain(make):
-    settings = ["net_weights.x.t=1000", "dynamics.eps=0.05", "annealing_schedule.beta_final=6"]
+    settings = [
+        SHIFT,
+        "net_weights.x.t=1000",
+        "dynamics.eps=0.05",
+        "annealing_schedule.beta_final=6",
+    ]
     history = make(*settings, spread=0.05).evaluate(nchains=64, eval_steps=50)
     assert history["acc"].mean() == pytest.approx(0.19, abs=0.03)
 

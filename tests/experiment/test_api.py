@@ -50,7 +50,7 @@ def test_run_folder(make, framework):
     assert summary["format"] == 1 and summary["train_seconds"] > 0
     assert set(summary["gain"]) >= {"per_second", "per_force_eval", "per_trajectory"}
     assert summary["samplers"]["hmc"]["acceptance"] == pytest.approx(hmc["acc"].mean())
-    assert [sampler["force_evals"] for sampler in summary["samplers"].values()] == [6, 4]
+    assert [sampler["force_evals"] for sampler in summary["samplers"].values()] == [5, 4]
     assert len(list(Path("run/plots").glob("*.png"))) == 6
     assert "train 9/9" in Path("run/run.log").read_text()
 
@@ -136,7 +136,7 @@ def test_load_brings_the_weights_and_their_architecture(make):
 
 
 def test_equivariant_weights_load_at_another_volume(make):
-    small = make("outdir=small", "network.patch=0", spread=0.2)
+    small = make("outdir=small", spread=0.2)
     small.train()
     tile = lambda a: np.tile(a, (1, 1, 2, 2))  # noqa: E731
     x, v = phase_point()

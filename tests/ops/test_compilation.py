@@ -4,7 +4,7 @@ import numpy as np
 import pytest
 import xarray as xr
 
-from support import SMALL, run_command
+from support import SHIFT, SMALL, run_command
 
 ANNEALED = ["steps.nera=3", "steps.nepoch=2", "dynamics.nleapfrog=3", "rng=portable"]
 
@@ -26,7 +26,7 @@ def compilations(framework, monkeypatch):
 def test_compiled_runs_equal_eager_ones_and_compile_once(make, framework, monkeypatch):
     count = compilations(framework, monkeypatch)
     eager, compiled = (
-        make(f"framework={framework}", f"compile={on}", *ANNEALED) for on in (False, True)
+        make(f"framework={framework}", f"compile={on}", SHIFT, *ANNEALED) for on in (False, True)
     )
     x = np.zeros((6, 2, 4, 6))
 

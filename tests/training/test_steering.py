@@ -9,7 +9,7 @@ from numpy.testing import assert_allclose
 
 from l2hmc.errors import ConfigError, Interrupted
 from l2hmc.experiment.trainer import Trainer
-from support import DENSE, SU3, SWITCHES, needs_tensorflow, phase_point, pull
+from support import DENSE, SHIFT, SU3, SWITCHES, needs_tensorflow, phase_point, pull
 
 GROUPS = "optimizer.groups=[{match:log_*eps,lr_scale:0.1},{match:vnet.*,weight_decay:0.0}]"
 
@@ -23,7 +23,7 @@ def assert_same_weights(first, second):
 @pytest.mark.parametrize(
     "case",
     [
-        ["loss.aux_weight=0.5", "dynamics.merge_directions=false"],
+        [SHIFT, "loss.aux_weight=0.5", "dynamics.merge_directions=false"],
         [*SWITCHES["dense regularised"], "dynamics.nleapfrog=1", "loss.use_mixed_loss=true"],
         [*SU3, "loss.charge=sin"],
     ],
@@ -119,7 +119,6 @@ def test_training_returns_to_its_best_weights_after_a_collapse(
 
     monkeypatch.setattr(Trainer, "learn", derailed)
     settings = ["steps.nera=1", "steps.nepoch=10", "learning_rate.schedule=constant"]
-    settings += ["experiment=force_only"]
     threshold = f"optimizer.collapse_acceptance={0.02 * guarded}"
     history = make(f"framework={framework}", *settings, threshold).train()
     assert history["acc"][:, 4].mean() < 0.02

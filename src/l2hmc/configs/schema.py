@@ -1,5 +1,6 @@
 """The typed configuration. Its defaults are in conf/config.yaml."""
 
+import math
 from typing import Annotated, Any, Literal, NamedTuple, Self
 
 from pydantic import Field, field_validator, model_validator
@@ -46,6 +47,9 @@ GROUPS = {
         ("dynamics.use_ncp", "net_weights.x.s", "winding", "compare_winding", "diffusion"),
     ),
 }
+
+# A half-learned shift is worse than none, and so is one with no room for a unit of charge.
+_FEWEST_SHIFT_STEPS, _FEWEST_SHIFT_SITES = 200, 64
 
 
 class Steps(Section):
@@ -280,9 +284,11 @@ class Config(Section):
         """The side of the learned shift; 0 if there is none."""
         if self.network.kind != "equivariant":
             return 0
-        return (
-            GROUPS[self.dynamics.group].patch if self.network.patch is None else self.network.patch
-        )
+        if self.network.patch is not None:
+            return self.network.patch
+        roomy = math.prod(self.dynamics.latvolume) >= _FEWEST_SHIFT_SITES
+        learnable = roomy and self.steps.training >= _FEWEST_SHIFT_STEPS
+        return GROUPS[self.dynamics.group].patch if learnable else 0
 
     @property
     def aims(self) -> bool:

@@ -121,6 +121,7 @@ def _keys_without_effect(config: Config) -> Iterator[str]:
         config.dynamics.group,
         config.learning_rate.schedule,
     )
+    shifts = bool(config.patch or config.load or config.stages)
     decays = schedule not in ("constant", "plateau")
     # Keys, whether they have an effect here, and what would give them one.
     conditions = [
@@ -130,10 +131,10 @@ def _keys_without_effect(config: Config) -> Iterator[str]:
             kind == "equivariant",
             "here: set network=equivariant",
         ),
-        (("loss.aim_weight",), bool(config.patch), "without a learned shift: set network.patch"),
+        (("loss.aim_weight",), shifts, "without a learned shift: set network.patch"),
         (
             ("net_weights.x.t",),
-            bool(config.patch) or kind != "equivariant",
+            shifts or kind != "equivariant",
             "without network.patch",
         ),
         (_DENSE_ONLY, kind == "dense", f"on network={kind}: leave it out, or set network=dense"),

@@ -61,6 +61,8 @@ def resolve(config: Config, ranks: Ranks) -> Origin:
                 f"load={config.load} needs network.custom={show(source.network.custom)}"
             )
         changes |= {k: value for k, value in flat_values(source).items() if among(k, ARCHITECTURE)}
+    if config.network.patch is None or config.load:  # its default depends on the length of the run
+        changes["network.patch"] = (source or config).patch
     config = replace(config, changes)
     if own:
         check_resumable(config, own, folder)
