@@ -10,7 +10,7 @@ from runs import run
 
 COMMANDS = {
     "u1-16x16-beta6": "seed=1 steps.nepoch=600",
-    "u1-16x16-beta7": "seed=1 steps.nepoch=600 steps.test=24000 annealing_schedule.beta_final=7",
+    "u1-16x16-beta7": "seed=1 steps.nepoch=600 steps.test=16000 annealing_schedule.beta_final=7",
     "su3-4x4x4x4-beta6": "seed=1 experiment=su3",
 }
 COLUMNS = [

@@ -8,11 +8,11 @@ SETTINGS = [
     "seed=1",
     "dynamics.latvolume=8x8x8x8",
     "nchains=2",
-    "steps.test=1500",
+    "steps.test=1200",
 ]
 SETTINGS += ["annealing_schedule.beta_init=5.8", "annealing_schedule.beta_final=5.8"]
-SETTINGS += ["dynamics.nchains=2", "dynamics.nleapfrog=20", "dynamics.eps=0.06", "steps.nepoch=200"]
-SETTINGS += ["loss.charge_weight=1", "steps.therm=100", "hmc.tune_seconds=60"]
+SETTINGS += ["dynamics.nchains=2", "dynamics.nleapfrog=20", "dynamics.eps=0.06", "steps.nepoch=150"]
+SETTINGS += ["loss.charge_weight=1", "steps.therm=100", "hmc.tune_seconds=40"]
 
 force = run(*SETTINGS)
 hmc = force["samplers"]["hmc"]
@@ -23,7 +23,7 @@ shift = run(
     "hmc.integrator=leapfrog",
     "hmc.nleapfrog=1",
     "dynamics.eps_hmc=0.01",
-    "steps.test=1000",
+    "steps.test=600",
 )
 COLUMNS = [
     "sampler",

@@ -4,9 +4,9 @@ seed: 1
 compare_winding: false
 annealing_schedule: {beta_init: 3.0}
 hmc: {tune_seconds: 3}
-steps: {nepoch: 200, test: 1500}
+steps: {nepoch: 100, test: 1000}
 
 hydra:
   sweeper:
     params:
-      annealing_schedule.beta_final: 3,4,5
+      annealing_schedule.beta_final: 3,4

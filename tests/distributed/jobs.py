@@ -3,13 +3,18 @@
 import json
 import os
 import sys
+import time
 from pathlib import Path
 
 import l2hmc.analysis.plots
 from l2hmc.configs import get_experiment
 from l2hmc.distributed.launch import detect
+from l2hmc.experiment.chains import Stepper
 
 Path(f"rank{detect().rank}.pid").write_text(str(os.getpid()))
 l2hmc.analysis.plots.run_figures = lambda *_: {}
+if pause := float(os.environ.get("PAUSE_A_STEP", 0)):  # leaves a test the time to kill a rank
+    advance = Stepper.advance
+    Stepper.advance = lambda *arguments: time.sleep(pause) or advance(*arguments)
 for overrides in json.loads(sys.argv[1]):
     get_experiment(overrides).run()

@@ -165,7 +165,7 @@ def test_a_killed_rank_ends_the_job_and_loses_nothing(make, framework, backend):
         job, tolerance = [*job, "ds_config_path=ds.yaml"], 2e-2
     for step, victim in ((4, 1), (12, 0)):
         command = [*launcher(backend), JOBS, json.dumps([[*job, "checkpoint_seconds=0"]])]
-        with started(command) as process:
+        with started(command, PAUSE_A_STEP="0.25") as process:
             wait_for(logged(process, "parts/run.log", f"train {step}/"))
             family = [child.pid for child in process.children(recursive=True)]
             victim_pid = int(Path(f"rank{victim}.pid").read_text())
@@ -209,7 +209,7 @@ def test_ranks_of_srun_meet_at_a_port_and_stop_together_on_one_signal():
 @slow
 @needs("submitit")
 def test_submitit_saves_and_requeues_at_the_time_limit(make):
-    settings = ["steps.nepoch=150", "steps.print=5", "steps.test=0", "checkpoint_seconds=1000"]
+    settings = ["steps.nepoch=300", "steps.print=5", "steps.test=0", "checkpoint_seconds=1000"]
     command = [sys.executable, "-m", "l2hmc", "-m", "launcher=local", *SMALL, *settings]
     with started([*command, "outdir=sweep"]) as process:
         wait_for(logged(process, "sweep/0/run.log", "train 5/"))

@@ -121,12 +121,14 @@ def test_trackers_that_fail_stall_or_are_missing_cost_a_warning(make, monkeypatc
         started.append(link := Link(module, *arguments))
         if "tensorboard" in module:
             link._process.send_signal(signal.SIGSTOP)
+        else:
+            link._process.wait(120)
         return link
 
     Path("a file").touch()
     monkeypatch.setattr(tracking, "Link", start)
     monkeypatch.setattr(tracking, "find_spec", lambda name: name != "wandb")
-    summary = make(*ALL, "aim_repo=a file", "tracker_timeout=8", "steps.test=120").run()
+    summary = make(*ALL, "aim_repo=a file", "tracker_timeout=1", "steps.test=120").run()
     said = capsys.readouterr().out
     assert summary["samplers"]["hmc"]["draws"] == 120 and "wandb is not installed" in said
     assert "aim failed (FileExistsError" in said and "tensorboard did not finish" in said
