@@ -19,6 +19,7 @@ table = ["| lattice | " + " | ".join(f"β = {beta}" for beta in BETAS) + " |", "
 for side in SIDES:
     experiment = get_experiment([*SETTINGS, f"dynamics.latvolume={side}x{side}"])
     runs = (experiment.evaluate("hmc", beta, nchains=64, eval_steps=60) for beta in BETAS)
-    cells = [show(gamma_method(history["diffusion_acc"]).mean) for history in runs]
+    chances = (history["diffusion_acc"] for history in runs)
+    cells = [show(gamma_method(a).mean) if a.mean() > 1e-3 else "< 0.001" for a in chances]
     table.append(f"| {side}x{side} | " + " | ".join(cells) + " |")
 print("\n".join(table))
