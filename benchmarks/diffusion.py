@@ -83,7 +83,7 @@ report(
 # The second suits several modes: now and then it jumps by the whole difference of two walkers.
 DIFFERENCES = [(emcee.moves.DEMove(), 0.8), (emcee.moves.DEMove(gamma0=1.0), 0.2)]
 for name, moves in (("emcee, stretch", None), ("emcee, differential evolution", DIFFERENCES)):
-    ensemble = emcee.EnsembleSampler(CHAINS, DIM, log_likelihood, moves, vectorize=True)
+    ensemble = emcee.EnsembleSampler(CHAINS, DIM, log_likelihood, moves=moves, vectorize=True)
     ensemble.random_state, started = np.random.RandomState(0).get_state(), time.perf_counter()
     ensemble.run_mcmc(SEEDS, STEPS)
     seconds = time.perf_counter() - started
