@@ -88,6 +88,7 @@ dynamics:
   group: U1
   latvolume: [16, 16]
   nchains: 64
+  integrator: leapfrog
   nleapfrog: 2
   eps: 0.08
   eps_fixed: false

@@ -64,6 +64,12 @@ SWITCHES = {
     "equivariant": [SHIFT],
     "equivariant unmerged": [SHIFT, "dynamics.merge_directions=false", "dynamics.verbose=true"],
     "equivariant unshifted": ["dynamics.nleapfrog=4"],
+    "equivariant omf4": [
+        SHIFT,
+        "dynamics.integrator=omf4",
+        "dynamics.nleapfrog=1",
+        "dynamics.merge_directions=false",
+    ],
     "equivariant shared": ["dynamics.use_separate_networks=false", "dynamics.eps_fixed=true"],
     "dense": [DENSE],
     "dense unmerged": [DENSE, "dynamics.merge_directions=false", "network.activation_fn=tanh"],

@@ -34,6 +34,7 @@ CHANGES = {
     "annealing_schedule.beta_final=3": (),
     "dynamics.latvolume=[4,4]": (),
     "dynamics.nchains=4": (),
+    "dynamics.integrator=omf2": (),
     "dynamics.nleapfrog=1": (),
     "dynamics.eps=0.1": (),
     "dynamics.eps_fixed=true": (),

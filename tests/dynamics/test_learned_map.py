@@ -79,3 +79,28 @@ def test_zero_net_weights_give_plain_leapfrog(make, network, merged):
     assert_allclose(v2, lattice.momenta_to_numpy(-v if merged else v), atol=1e-12)
     assert_allclose(logdet, 0, atol=1e-12)
     assert_allclose(trace["energy"], np.stack(energies), atol=1e-10)
+
+
+@pytest.mark.parametrize("merged", [True, False])
+@pytest.mark.parametrize(("integrator", "order", "layers"), [("omf2", 2, 2), ("omf4", 4, 5)])
+def test_untrained_layers_have_the_order_of_their_integrator(
+    make, integrator, order, layers, merged
+):
+    def energy_error(steps):
+        experiment = make(
+            SHIFT,
+            f"dynamics.integrator={integrator}",
+            f"dynamics.merge_directions={merged}",
+            f"dynamics.nleapfrog={steps}",
+            f"dynamics.eps={0.4 / steps}",
+        )
+        assert experiment.trainer.sampler.force_evals == 2 * layers * steps + (2 if merged else 4)
+        lattice, start = experiment.trainer.lattice, phase_point()
+        before, after = (
+            BETA * np.asarray(lattice.action(lattice.links_from_numpy(x)))
+            + (v**2).sum((1, 2, 3)) / 2
+            for x, v in (start, experiment.propose(*start, BETA)[:2])
+        )
+        return np.linalg.norm(after - before)
+
+    assert np.log2(energy_error(4) / energy_error(8)) == pytest.approx(order, abs=0.2)

@@ -9,6 +9,7 @@ ARCHITECTURE = (
     "network",
     "conv",
     "net_weights",
+    "dynamics.integrator",
     "dynamics.nleapfrog",
     "dynamics.eps_fixed",
     "dynamics.merge_directions",

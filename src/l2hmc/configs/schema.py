@@ -51,6 +51,8 @@ GROUPS = {
 # A half-learned shift is worse than none, and so is one with no room for a unit of charge.
 _FEWEST_SHIFT_STEPS, _FEWEST_SHIFT_SITES = 200, 64
 
+IntegratorName = Annotated[str, one_of("leapfrog", "omf2", "omf4")]
+
 
 class Steps(Section):
     nera: Count
@@ -77,6 +79,7 @@ class Dynamics(Section):
     group: Annotated[str, one_of(*GROUPS)]
     latvolume: Sizes
     nchains: PositiveCount
+    integrator: IntegratorName
     nleapfrog: StepCount
     eps: Positive
     eps_fixed: bool
@@ -99,7 +102,7 @@ class Dynamics(Section):
 
 
 class Hmc(Section):
-    integrator: Annotated[Annotated[str, one_of("leapfrog", "omf2", "omf4")] | None, Nullable]
+    integrator: Annotated[IntegratorName | None, Nullable]
     nleapfrog: Annotated[StepCount | None, Nullable]
     jitter: Fraction
     tune_seconds: Positive

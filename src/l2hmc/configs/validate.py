@@ -127,7 +127,7 @@ def _keys_without_effect(config: Config) -> Iterator[str]:
     conditions = [
         (GROUPS[group].idle_keys, False, f"on dynamics.group={group}: leave it out"),
         (
-            ("network.basis_size", "network.patch"),
+            ("network.basis_size", "network.patch", "dynamics.integrator"),
             kind == "equivariant",
             "here: set network=equivariant",
         ),

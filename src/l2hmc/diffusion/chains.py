@@ -8,7 +8,7 @@ from l2hmc.diffusion.target import Target
 from l2hmc.dynamics.denoisers import VectorDenoiser
 from l2hmc.dynamics.metropolis import decide, finite_or_infinite
 from l2hmc.experiment.denoising import DiffusionModel
-from l2hmc.experiment.learner import standalone
+from l2hmc.experiment.learner import twin_learner
 from l2hmc.ops.numpy import NumpyOps
 from l2hmc.storage.history import Row
 
@@ -32,7 +32,7 @@ class MixedChains:
         denoiser = VectorDenoiser(
             target.ops, config.dim, variances, validate({"network": dense}).network
         )
-        learner = standalone(target.framework).LEARNER
+        learner = twin_learner(target.framework).LEARNER
         self._model = DiffusionModel(target.ops, "float32", learner, denoiser, rng)
         seeds = self._standardise(target.seeds)
         self._x = target.seeds[_spread_out(seeds, config.nchains)]

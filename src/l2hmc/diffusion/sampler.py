@@ -4,7 +4,6 @@ import logging
 import math
 import secrets
 import time
-from itertools import count
 from pathlib import Path
 from typing import Any
 
@@ -16,7 +15,7 @@ from l2hmc.configs.diffusion import DiffusionConfig
 from l2hmc.diffusion.chains import MixedChains
 from l2hmc.diffusion.target import Target
 from l2hmc.errors import ConfigError
-from l2hmc.storage.files import explained, save_figure
+from l2hmc.storage.files import explained, move_aside, save_figure
 from l2hmc.storage.history import HistoryWriter, Row, as_dataset
 from l2hmc.storage.memory import memory_limit
 
@@ -92,9 +91,7 @@ def _statistics(config: DiffusionConfig, rows: list[Row]) -> dict[str, Any]:
 
 def _write(path: Path, rows: list[Row], attrs: dict[str, Any]) -> None:
     if path.exists():
-        names = (path.with_name(f"history-earlier-{n}.h5") for n in count(1))
-        with explained("move", path):
-            path.rename(next(name for name in names if not name.exists()))
+        move_aside(path)
     writer = HistoryWriter(path, 0, attrs)
     for row in rows:
         writer.append(row)

@@ -6,7 +6,7 @@ import numpy as np
 
 from l2hmc.configs.diffusion import DiffusionConfig
 from l2hmc.errors import ConfigError
-from l2hmc.experiment.learner import standalone
+from l2hmc.experiment.learner import twin_learner
 
 _FRAMEWORKS = {"torch": "pytorch", "tensorflow": "tensorflow"}
 _DRAWN_SEEDS = 4096
@@ -26,7 +26,7 @@ class Target:
             raise ConfigError("the seeds and bounds mix PyTorch and TensorFlow arrays: use one")
         self._native, self.framework = bool(native), next(iter(native), "pytorch")
         example = native.get(self.framework)
-        self.ops = standalone(self.framework).ops_for(example)
+        self.ops = twin_learner(self.framework).ops_for(example)
         single = native and self._numbers("the seeds and bounds", example).dtype != np.float64
         self._dtype = "float32" if single else "float64"
 

@@ -5,7 +5,8 @@ import math
 import numpy as np
 
 from l2hmc.configs.schema import Config
-from l2hmc.dynamics.learned import Layers, with_step_sizes
+from l2hmc.dynamics.integrators import INTEGRATORS
+from l2hmc.dynamics.learned import Layers, layer_count, with_step_sizes
 from l2hmc.dynamics.metropolis import Proposal
 from l2hmc.dynamics.randomness import Noise
 from l2hmc.dynamics.splitting import Splitting
@@ -26,6 +27,7 @@ class EquivariantLayers(Layers):
 
     Neighbouring halves share their force, so a layer costs one evaluation, as in HMC. The learned
     part of the force is the translation t of the momentum update; there is no scaling.
+    The learned step sizes multiply the coefficients of `dynamics.integrator`.
 
     The shift is the translation t of one link update. It goes forwards or backwards as the momenta
     decide, so it is a shear like any other drift, and flipping them undoes it.
@@ -33,15 +35,15 @@ class EquivariantLayers(Layers):
 
     def __init__(self, lattice: Lattice, config: Config) -> None:
         self._lattice, self._dynamics = lattice, config.dynamics
-        self._weight = config.net_weights.v.t
+        self._weight, self._count = config.net_weights.v.t, layer_count(config.dynamics)
         # A compiled call costs as much as several layers, so a short trajectory is a single one.
-        short = config.dynamics.nleapfrog <= _MOST_INLINED_LAYERS and not lattice.integrate
+        short = self._count <= _MOST_INLINED_LAYERS and not lattice.integrate
         self._splitting = Splitting(lattice, config.dynamics.verbose, inline=short)
         self._run = lattice.ops.compile(self._trajectory) if short else self._trajectory
         self._network = EquivariantNetwork(
             lattice.ops,
             lattice.dtype,
-            kicks=config.dynamics.nleapfrog + 1,
+            kicks=self._count + 1,
             basis_size=config.network.basis_size,
             separate=config.dynamics.use_separate_networks,
             half=config.half,
@@ -57,24 +59,19 @@ class EquivariantLayers(Layers):
             self.extra_forces = 1  # the links have moved, so one kick needs two
 
     def init(self, rng: np.random.Generator) -> Weights:
-        count = self._dynamics.nleapfrog
+        count = self._count
         weights = Weights(self._network.init() | (self._shift.init() if self._shift else {}), {})
         return with_step_sizes(weights, self._dynamics, log_xeps=count, log_veps=count + 1)
 
     def parameter_count(self) -> int:
         count = sum(a.size for a in self._network.init().values())
-        return (
-            count
-            + 2 * self._dynamics.nleapfrog
-            + 1
-            + (self._shift.parameter_count if self._shift else 0)
-        )
+        return count + 2 * self._count + 1 + (self._shift.parameter_count if self._shift else 0)
 
     def draw_dropout(self, noise: Noise, nchains: int) -> Arrays:
         return {}
 
     def plan(self, weights: Arrays, forward: bool) -> Arrays:
-        ops, dtype, count = self._lattice.ops, self._lattice.dtype, self._dynamics.nleapfrog
+        ops, dtype, count = self._lattice.ops, self._lattice.dtype, self._count
         # Undoing a layer with v flipped is running it mirrored, and flipping v at the end.
         kicks, sign = list(range(count + 1)), 1.0
         if self._dynamics.merge_directions:
@@ -82,10 +79,10 @@ class EquivariantLayers(Layers):
         elif not forward:
             kicks, sign = kicks[::-1], -1.0
         drifts = [0, *map(min, kicks, kicks[1:])]
-        inner = np.ones(len(kicks) - 2)
-        rows = np.c_[
-            kicks, drifts, np.r_[0.5, inner, 0.5], np.r_[0, inner, 1], np.r_[0, inner / 2, 1]
-        ]
+        steps = self._dynamics.nleapfrog * (2 if self._dynamics.merge_directions else 1)
+        unit = INTEGRATORS[self._dynamics.integrator].schedule(steps)
+        closing = np.r_[0, np.full(len(kicks) - 2, 0.5), 1]
+        rows = np.c_[kicks, drifts, unit["kick"], unit["drift"], closing]
         profiles = self._network.apply(weights, self._weight)
 
         def schedule(rows: np.ndarray) -> Arrays:

@@ -5,6 +5,7 @@ from typing import Protocol
 import numpy as np
 
 from l2hmc.configs.schema import Dynamics
+from l2hmc.dynamics.integrators import INTEGRATORS
 from l2hmc.dynamics.metropolis import Proposal
 from l2hmc.dynamics.randomness import Noise
 from l2hmc.lattice.protocol import Lattice
@@ -45,6 +46,11 @@ class Layers(Protocol):
         """Batch means of the normalised activations, and of their squares."""
 
 
+def layer_count(config: Dynamics) -> int:
+    """A step of the integrator has a layer for each of its drifts."""
+    return config.nleapfrog * len(INTEGRATORS[config.integrator].drifts)
+
+
 def with_step_sizes(weights: Weights, config: Dynamics, **counts: int) -> Weights:
     """Adds the logarithms of the step sizes: trained, unless `eps_fixed` holds."""
     steps = {name: np.full(count, np.log(config.eps)) for name, count in counts.items()}
@@ -58,7 +64,7 @@ class LearnedSampler:
         self.lattice, self.layers = lattice, layers
         self._merged = config.merge_directions
         # Unmerged, both directions are computed for every chain, which keeps the shapes fixed.
-        self.force_evals = 2 * config.nleapfrog + (1 + layers.extra_forces) * (
+        self.force_evals = 2 * layer_count(config) + (1 + layers.extra_forces) * (
             1 if self._merged else 2
         )
 

@@ -22,6 +22,7 @@ from l2hmc.errors import ConfigError
 from l2hmc.experiment.chains import Propose
 from l2hmc.experiment.display import Display
 from l2hmc.experiment.extensions import Extension
+from l2hmc.experiment.learner import twin_learner
 from l2hmc.experiment.ledger import Ledger
 from l2hmc.experiment.loop import Loop
 from l2hmc.experiment.model import LearnerClass
@@ -74,15 +75,15 @@ class BaseExperiment(ABC):
         }
 
     @abstractmethod
-    def _learner_class(self) -> LearnerClass: ...
-
-    @abstractmethod
     def _start_framework(self, threads: int) -> Ops:
         """Sets the threads and picks the device."""
 
     @abstractmethod
     def _trace(self, folder: Path, work: Callable[[], None]) -> dict[str, float]:
         """Writes the framework's own trace of `work`, and returns each operation's seconds."""
+
+    def _learner_class(self) -> LearnerClass:
+        return twin_learner(self.config.framework).LEARNER
 
     def _placement(self) -> AbstractContextManager:
         """The scope in which new arrays land on the chosen device."""

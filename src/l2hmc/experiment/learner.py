@@ -41,6 +41,6 @@ class Learner(Protocol):
         return None
 
 
-def standalone(framework: str) -> Any:
-    """That twin's learner module, whose `LEARNER` and `ops_for` serve a model outside a run."""
+def twin_learner(framework: str) -> Any:
+    """That twin's learner module, with its `LEARNER`, and `ops_for` an array of its own."""
     return import_module(f"l2hmc.experiment.{framework}.learner")

@@ -4,7 +4,6 @@ import logging
 import secrets
 from dataclasses import asdict
 from functools import cached_property
-from itertools import count
 from typing import Any
 
 import numpy as np
@@ -15,7 +14,7 @@ from l2hmc.experiment.provenance import record_start
 from l2hmc.experiment.stages import Progress
 from l2hmc.experiment.trainer import Trainer
 from l2hmc.storage.checkpoint import Checkpoint, write_checkpoint
-from l2hmc.storage.files import explained
+from l2hmc.storage.files import move_aside
 from l2hmc.storage.folder import STAGES, RunFolder, write_record
 
 _log = logging.getLogger(__name__)
@@ -128,9 +127,7 @@ class Ledger:
         if self.stages["eval"].notes.get("updates") == updates:
             return
         if self.ranks.is_root and self.stages["eval"].rows and folder.exists():
-            names = (folder.with_name(f"eval-earlier-{n}") for n in count(1))
-            with explained("move", folder):
-                kept = folder.rename(next(name for name in names if not name.exists()))
+            kept = move_aside(folder)
             _log.info("eval: the weights have changed; the earlier results are now in %s", kept)
         self.stages["eval"] = Progress(notes={"updates": updates})
         self.chains.pop("eval", None)

@@ -11,7 +11,7 @@ from importlib import metadata
 from typing import Any
 
 from l2hmc.configs.validate import shipped
-from l2hmc.storage.folder import RunFolder, read_record, write_record
+from l2hmc.storage.folder import RunFolder, write_record
 
 _PACKAGES = (
     *("l2hmc", "torch", "tensorflow", "numpy", "scipy", "xarray", "h5py", "llvmlite"),
@@ -51,7 +51,7 @@ def record_start(folder: RunFolder, **facts: Any) -> None:
         "git_commit": _git_commit(),
         "versions": _versions(),
     }
-    starts = read_record(folder.provenance).get("starts", []) if folder.provenance.exists() else []
+    starts = folder.read_starts()
     if not starts or starts[-1] | entry != starts[-1]:
         now = datetime.now(UTC).isoformat(timespec="seconds")
         write_record(folder.provenance, {"starts": [*starts, {"time": now, **entry}]})

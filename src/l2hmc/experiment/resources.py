@@ -5,6 +5,7 @@ import math
 import numpy as np
 
 from l2hmc.configs.schema import Config
+from l2hmc.dynamics.learned import layer_count
 from l2hmc.errors import ConfigError
 from l2hmc.experiment.build import build_lattice, build_layers
 from l2hmc.ops.numpy import NumpyOps
@@ -26,7 +27,7 @@ def needed_bytes(config: Config) -> int:
     if config.diffusion.moves:  # two paths of float64 noise, held twice, and the links' copy
         needed += 48 * config.diffusion.nsteps * lattice.link_reals * config.rank_eval_chains
     if config.steps.nera:
-        layers = 2 * config.dynamics.nleapfrog * (2 if config.loss.aux_weight else 1)
+        layers = 2 * layer_count(config.dynamics) * (2 if config.loss.aux_weight else 1)
         per_layer = _TRAINING_COPIES[config.network.kind]
         if lattice.integrate and config.network.kind == "equivariant":
             per_layer = 0  # its gradient retraces the trajectory, and keeps no layer

@@ -21,7 +21,7 @@ from l2hmc.experiment.build import build_lattice, build_layers
 from l2hmc.experiment.chains import Chains, Metrics, Move, Propose, Stepper
 from l2hmc.experiment.denoising import DiffusionModel, DiffusionMove
 from l2hmc.experiment.ensemble import offer_start_file
-from l2hmc.experiment.learner import standalone
+from l2hmc.experiment.learner import twin_learner
 from l2hmc.experiment.model import LearnerClass, Model
 from l2hmc.ops import Array, Ops
 from l2hmc.training.schedules import learning_rate
@@ -72,7 +72,7 @@ class Trainer:
         self.model = Model(config, self.sampler, learner_class, self.noise, ranks)
         self.stepper = Stepper(self.sampler, config.hmc.jitter)
         self._diffusion = lru_cache(1)(self._fit_diffusion)
-        self._plain_learner = standalone(config.framework).LEARNER
+        self._plain_learner = twin_learner(config.framework).LEARNER
         self.calls = 0  # made by hand: each has its own random numbers
 
     def train_step(self, state: State) -> tuple[np.ndarray, Metrics]:

@@ -23,7 +23,7 @@ from l2hmc.errors import ConfigError, L2hmcError
 from l2hmc.report.folders import PathLike, read_runs
 from l2hmc.report.verdict import verdict
 from l2hmc.storage.files import write_text
-from l2hmc.storage.folder import read_record, read_small_file
+from l2hmc.storage.folder import read_small_file
 
 _MOST_RUNS_WITH_FIGURES = 12
 _RENDER_SECONDS = 600
@@ -102,7 +102,6 @@ class _Page:
 
 def _section(run: Run, with_figures: bool) -> dict[str, Any]:
     folder, stages = run.folder, run.record["stages"]
-    starts = read_record(folder.provenance).get("starts", []) if folder.provenance.exists() else []
     config = read_small_file(folder.config) if folder.config.exists() else b""
     progress = [
         f"{name} at {s['step']} of {s['total']} steps"
@@ -120,7 +119,7 @@ def _section(run: Run, with_figures: bool) -> dict[str, Any]:
         "figures": run.figures if with_figures else [],
         "figure": run.figure,
         "config": config.decode(errors="replace"),
-        "provenance": yaml.safe_dump(starts, sort_keys=False, allow_unicode=True),
+        "provenance": yaml.safe_dump(folder.read_starts(), sort_keys=False, allow_unicode=True),
     }
 
 

@@ -4,6 +4,7 @@ import io
 import os
 from collections.abc import Iterator
 from contextlib import contextmanager, suppress
+from itertools import count
 from pathlib import Path
 from typing import Any
 
@@ -21,6 +22,13 @@ def explained(action: str, path: Path) -> Iterator[None]:
 def hidden_sibling(path: Path, suffix: str) -> Path:
     # Long names are cut, so that the sibling's name is as legal as the file's.
     return path.with_name(f".{path.name[-48:]}.{suffix}")
+
+
+def move_aside(path: Path) -> Path:
+    """Renames a file or folder to the first free `<stem>-earlier-N`, which it returns."""
+    names = (path.with_stem(f"{path.stem}-earlier-{n}") for n in count(1))
+    with explained("move", path):
+        return path.rename(next(name for name in names if not name.exists()))
 
 
 def sync(path: Path) -> None:

@@ -68,6 +68,10 @@ class RunFolder:
         except (yaml.YAMLError, TypeError, ValueError, RecursionError):
             raise StorageError(f"{self.config} is damaged") from None
 
+    def read_starts(self) -> list[dict[str, Any]]:
+        """The entries of provenance.json."""
+        return read_record(self.provenance).get("starts", []) if self.provenance.exists() else []
+
     def write_summary(self, summary: Mapping[str, Any]) -> None:
         write_text(self.summary, json.dumps(summary, indent=2, allow_nan=False) + "\n")
 

@@ -10,7 +10,6 @@ from l2hmc.errors import ConfigError
 from l2hmc.experiment.base import BaseExperiment
 from l2hmc.experiment.build import kernels_dominate
 from l2hmc.experiment.model import LearnerClass
-from l2hmc.experiment.pytorch.learner import TorchLearner
 from l2hmc.ops import Ops
 from l2hmc.ops.pytorch import TorchOps
 
@@ -18,7 +17,7 @@ from l2hmc.ops.pytorch import TorchOps
 class Experiment(BaseExperiment):
     def _learner_class(self) -> LearnerClass:
         if self.config.backend != "deepspeed":
-            return TorchLearner
+            return super()._learner_class()
         from l2hmc.experiment.pytorch.deepspeed import DeepSpeedLearner
 
         return partial(DeepSpeedLearner, self.config, self._ranks)

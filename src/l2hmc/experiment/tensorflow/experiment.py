@@ -13,8 +13,6 @@ import tensorflow as tf
 from l2hmc.errors import ConfigError
 from l2hmc.experiment.base import BaseExperiment
 from l2hmc.experiment.build import kernels_dominate
-from l2hmc.experiment.model import LearnerClass
-from l2hmc.experiment.tensorflow.learner import TensorFlowLearner
 from l2hmc.ops import Ops
 from l2hmc.ops.tensorflow import TensorFlowOps
 
@@ -26,9 +24,6 @@ _ENCLOSING = ("While", "StatelessWhile", "PartitionedCall", "StatefulPartitioned
 
 
 class Experiment(BaseExperiment):
-    def _learner_class(self) -> LearnerClass:
-        return TensorFlowLearner
-
     def _start_framework(self, threads: int) -> Ops:
         sites = math.prod(self.config.dynamics.latvolume) * self.config.rank_eval_chains
         split = sites >= _SITES_WORTH_SPLITTING or kernels_dominate(self.config)
