@@ -16,10 +16,10 @@ def charges(chains, draws, rate, seed=0):
     return np.take_along_axis(rng.integers(-1, 2, (chains, draws)), latest, axis=1).astype(float)
 
 
-def analyse(charge, seconds=1.0, force_evals=10, drift=0.0):
+def analyse(charge, seconds=1.0, force_evals=10, drift=0.0, dH=lambda noise: 0 * noise):
     noise = np.random.default_rng(1).normal(size=charge.shape)
     plaqs = 0.5 + 0.01 * noise + drift * np.exp(-np.arange(charge.shape[1]) / 5)
-    columns = {"intQ": charge, "plaqs": plaqs, "acc": np.ones_like(noise), "dH": 0 * noise}
+    columns = {"intQ": charge, "plaqs": plaqs, "acc": np.ones_like(noise), "dH": dH(noise)}
     history = xr.Dataset({name: (("chain", "draw"), a) for name, a in columns.items()})
     summary = summarise_sampler(history, seconds, force_evals, EXACT)
     json.dumps(summary, allow_nan=False)
@@ -70,6 +70,12 @@ def test_short_and_unthermalised_runs_are_flagged():
     assert "too short" in analyse(charges(64, 100, 0.03))[1]
     assert "look unthermalised" in analyse(charges(16, 400, 0.5), drift=0.05)[1]
     assert "misses the exact" in analyse(2 * charges(16, 400, 0.5))[1]
+
+
+def test_an_energy_change_that_is_too_low_is_flagged():
+    charge = charges(16, 400, 0.5)
+    assert not analyse(charge, dH=lambda noise: 0.125 + 0.5 * noise)[1]
+    assert "exp(-dH) is 1.1" in analyse(charge, dH=lambda noise: 0.5 * noise)[1]
 
 
 @pytest.mark.parametrize("shape", [(1, 1), (1, 2), (5, 1), (3, 7), (1, 500)])

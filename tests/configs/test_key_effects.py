@@ -147,6 +147,11 @@ def test_keys_of_the_display(make, capsys):
     assert "─" * 41 in plain and "─" * 41 not in changed
 
 
+def test_a_step_without_a_row_shows_the_latest_one(make, capsys):
+    make("steps.log=2", "steps.print=4").train()
+    assert "train 4/6 beta=1 loss=" in capsys.readouterr().out
+
+
 @pytest.mark.parametrize("on", [True, False])
 def test_debug_mode_and_ignore_warnings(make, monkeypatch, capsys, on):
     observe = Stepper.observe

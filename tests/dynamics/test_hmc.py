@@ -114,3 +114,15 @@ def test_a_high_fixed_cost_buys_a_higher_acceptance():
         cheap(tune(costly, 0.1, 1.0), 0).acceptance
         > cheap(tune(cheap, 0.1, 1.0), 0).acceptance + 0.05
     )
+
+
+def test_tuner_tries_no_long_trajectories_that_cannot_win():
+    model, tried = model_pilot(moves=0), []
+
+    def only_omf4_is_good(settings, seconds):
+        tried.append(settings)
+        handicap = 1 if settings.integrator == "omf4" else 8
+        return model(settings._replace(eps=handicap * settings.eps), seconds)
+
+    assert tune(only_omf4_is_good, 0.1, 1.0).integrator == "omf4"
+    assert {s.integrator for s in tried if s.eps * s.nleapfrog > 6} == {"omf4"}

@@ -127,3 +127,13 @@ def test_published_plaquettes(make, job, beta, overrides, draws, published):
     distance, error = pull(history["plaqs"], published[0])
     assert error < 1e-3 and distance * error < 3.5 * np.hypot(error, published[1])
     assert pull(history["acc"] - 2.0 * (history["dH"] < 0), 0)[0] < 4
+
+
+def test_rounding_does_not_bias_a_long_float32_trajectory(make):
+    """Links that are weighed before they are reunitarised miss by over 0.1."""
+    volume = [*FOUR, "dynamics.latvolume=[8,8,8,8]", "rng=portable", "hmc.integrator=omf4"]
+    double, single = (make(*volume, f"precision={p}").trainer for p in ("float64", "float32"))
+    x = double.stepper.settled(double.noise.links("cold", 6.0, 2), 6.0, double.noise)
+    state = (double.lattice.links_to_numpy(x), 6.0)
+    exact, rounded = (t.hmc_step(state, 0.38, 40)[1]["dH"] for t in (double, single))
+    assert_allclose(rounded, exact, atol=0.02)

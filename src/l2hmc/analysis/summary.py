@@ -178,6 +178,13 @@ def warnings_for(
             "standard errors from their last. Raise steps.therm."
         )
 
+    # Only an excess counts: the heavy tail often leaves the mean of a correct chain below 1.
+    if (weight := sampler["exp_minus_dH"]) and weight["mean"] - 1 > SIGMAS * weight["error"]:
+        yield (
+            f"{label}: the mean of exp(-dH) is {show(weight)}, not 1. The chains are "
+            "unthermalised, or rounding biases them: raise steps.therm, or use precision=float64."
+        )
+
     for name in ("plaqs", "Q2"):
         found: Estimate | None = sampler[name]
         if found and name in exact and abs(found["mean"] - exact[name]) > SIGMAS * found["error"]:

@@ -19,6 +19,15 @@ def hamiltonian(lattice: Lattice, x: Array, v: Array, beta: Array) -> Array:
     return beta * lattice.action(x) + lattice.chain_sum(v * v) / 2
 
 
+def projected(lattice: Lattice, proposal: Proposal) -> Proposal:
+    """The state that the chain would keep, which is the one to weigh.
+
+    Rounding makes all SU(3) links grow or shrink alike in each drift. In float32 that moves the
+    action of a large lattice by an amount of order one, which would bias the chain.
+    """
+    return proposal._replace(x=lattice.project(proposal.x))
+
+
 def energy_change(lattice: Lattice, x: Array, v: Array, proposal: Proposal, beta: Array) -> Array:
     """dH with the log-Jacobian in it, so that exp(-dH) has the mean 1. NaN becomes infinity."""
     ops = lattice.ops
@@ -43,7 +52,7 @@ def decide(ops: Ops, dH: Array, uniform: Array) -> tuple[Array, Array]:
 def accept(
     lattice: Lattice, x: Array, proposal: Proposal, dH: Array, uniform: Array
 ) -> tuple[Array, Arrays]:
-    """The next links, and the record of the decision."""
+    """The next links, and the record of the decision on a `projected` proposal."""
     ops = lattice.ops
     accepted, probability = decide(ops, dH, uniform)
     record = {
@@ -52,12 +61,13 @@ def accept(
         "sumlogdet": proposal.logdet,
         "dH": dH,
     }
-    return lattice.select(accepted, lattice.project(proposal.x), x), record | proposal.trace
+    return lattice.select(accepted, proposal.x, x), record | proposal.trace
 
 
 def metropolis(
     lattice: Lattice, x: Array, v: Array, proposal: Proposal, beta: Array, uniform: Array
 ) -> tuple[Array, Arrays]:
+    proposal = projected(lattice, proposal)
     return accept(lattice, x, proposal, energy_change(lattice, x, v, proposal, beta), uniform)
 
 
@@ -65,7 +75,7 @@ def link_metropolis(
     lattice: Lattice, x: Array, proposed: Array, log_odds: Array, beta: Array, uniform: Array
 ) -> tuple[Array, Array]:
     """For a move without momenta, whose way back is exp(log_odds) times as likely."""
-    ops = lattice.ops
+    ops, proposed = lattice.ops, lattice.project(proposed)
     change = beta * (lattice.action(proposed) - lattice.action(x)) - log_odds
     accepted, probability = decide(ops, finite_or_infinite(ops, change), uniform)
-    return lattice.select(accepted, lattice.project(proposed), x), probability
+    return lattice.select(accepted, proposed, x), probability

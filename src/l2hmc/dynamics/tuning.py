@@ -62,11 +62,14 @@ def tune(
 
     # A trajectory's fixed cost, such as a flow, makes a higher acceptance worth its price.
     scores = {}
-    for name, step in best_steps.items():
+    for name, step in sorted(best_steps.items(), key=lambda item: item[0] != best.integrator):
         search = _StepSearch(pilot, name, best.eps * best.nleapfrog, overhead=overhead)
         for power in (1, 0, -1, -2, -3, -5):
-            search.acceptance(step * _GRID_RATIO**power)
-        scores |= search.scores
+            trial = step * _GRID_RATIO**power
+            # Long trajectories are slow to try, so skip those that lose even if all are accepted.
+            if search.score(trial, 1.0) > max(scores.values(), default=0.0):
+                search.acceptance(trial)
+                scores |= search.scores
     return max(scores, key=scores.__getitem__)
 
 
@@ -94,10 +97,13 @@ class _StepSearch:
         settings = HmcSettings(self._integrator, eps, steps)
         acceptance = self._pilot(settings, 0.0).acceptance
         acceptance = acceptance if math.isfinite(acceptance) else 0.0
+        self.scores[settings] = self.score(eps, acceptance)
+        return acceptance
+
+    def score(self, eps: float, acceptance: float) -> float:
         # Rounding the steps changes the length a little, which must not count as a gain.
         forces = len(INTEGRATORS[self._integrator].drifts) / eps
-        self.scores[settings] = acceptance / (forces + self._overhead / self._length)
-        return acceptance
+        return acceptance / (forces + self._overhead / self._length)
 
     def scan(self, eps: float) -> None:
         """Brackets the fall of the acceptance, then climbs to it on a fine grid."""

@@ -75,7 +75,7 @@ class Display:
 
     @contextmanager
     def progress(self, name: str, done: int, total: int) -> Iterator[Callable[[int, Any], None]]:
-        """Yields a function of the steps done and their latest row."""
+        """Yields a function of the steps done and the row of the last, if it has one."""
         columns = (*Progress.get_default_columns(), MofNCompleteColumn())
         status = TextColumn("{task.fields[status]}", markup=False)
         live = self._console.is_terminal or self._console.is_jupyter
@@ -83,10 +83,11 @@ class Display:
             *columns, status, console=self._console, auto_refresh=False, disable=not live
         )
         task = bar.add_task(name, completed=done, total=total, status="")
-        shown = 0.0
+        shown, latest = 0.0, None
 
         def report(done: int, row: Mapping[str, Any] | None) -> None:
-            nonlocal shown
+            nonlocal shown, latest
+            row = latest = row or latest  # with steps.log, most steps have none
             if done % self._config.steps.print == 0 or done == total:
                 _log.info("%s %d/%d %s", name, done, total, _status(row), extra={"progress": True})
             if live and (bar.get_time() > shown + 0.2 or done == total):

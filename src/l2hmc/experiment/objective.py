@@ -5,7 +5,7 @@ from typing import Any, NamedTuple
 from l2hmc.configs.schema import Config
 from l2hmc.distributed.ranks import Ranks
 from l2hmc.dynamics.learned import LearnedSampler
-from l2hmc.dynamics.metropolis import accept, acceptance, energy_change
+from l2hmc.dynamics.metropolis import accept, acceptance, energy_change, projected
 from l2hmc.experiment.extensions import Extension
 from l2hmc.ops import Array, Arrays
 from l2hmc.training.loss import loss_terms, shift_jump, whole_losses
@@ -61,7 +61,7 @@ class Objective:
         plans = self._sampler.plans(weights)
 
         def attempt(x: Array, v: Array, draws: Arrays) -> tuple[Any, Array, Arrays]:
-            proposal = self._sampler.propose(plans, x, v, beta, draws)
+            proposal = projected(lattice, self._sampler.propose(plans, x, v, beta, draws))
             dH = energy_change(lattice, x, v, proposal, beta)
             found = loss_terms(lattice, self._config, x, proposal.x, dH)
             if self._aims:
