@@ -20,6 +20,7 @@ def sweep(*settings: str) -> pd.DataFrame:
 
 frames = [
     sweep("sweep=scaling"),
+    sweep("sweep=scaling_frozen"),
     sweep("sweep=scaling_dense", "network=dense").query("sampler == 'dense'"),
 ]
 target = Path(__file__).parents[1] / "qmd" / "scaling.csv"

@@ -12,4 +12,4 @@ stages:
 hydra:
   sweeper:
     params:
-      annealing_schedule.beta_final: 3,4,5,6,7
+      annealing_schedule.beta_final: 3,4,5,6

@@ -10,6 +10,7 @@ from hypothesis import strategies as st
 
 from l2hmc.configs import dict_to_list_of_overrides, get_config, get_experiment
 from l2hmc.configs.compose import read_overrides
+from l2hmc.configs.stages import stage_configs
 from l2hmc.configs.validate import defaults, flat_values
 from l2hmc.errors import ConfigError
 
@@ -101,6 +102,13 @@ def test_nested_dicts_become_overrides():
     config = get_config(overrides)
     assert (config.outdir, config.seed, config.save) == ("a b", None, False)
     assert (config.dynamics.latvolume, config.dynamics.eps) == ((4, 8), 1e-5)
+
+
+@pytest.mark.parametrize(("sweep", "draws"), [("scaling", 2000), ("scaling_frozen", 12000)])
+def test_the_scaling_study_trains_once_and_measures_three_volumes(sweep, draws):
+    stages = stage_configs(get_config([f"sweep={sweep}"])).values()
+    found = [(s.dynamics.latvolume[0], bool(s.steps.nera), s.steps.test) for s in stages]
+    assert found == [(16, True, draws), (32, False, draws), (64, False, draws)]
 
 
 def test_a_missing_framework_is_named(monkeypatch):
