@@ -1,6 +1,8 @@
 PYTHON ?= python3
 BIN := .venv/bin
 INSTALLED := .venv/installed
+# The tests start many processes, and each would compile every module that it imports.
+unexport PYTHONDONTWRITEBYTECODE
 
 .PHONY: run test test-slow horovod lint site install
 
@@ -8,11 +10,11 @@ run: $(INSTALLED)
 	$(BIN)/l2hmc $(ARGS)
 
 test: $(INSTALLED)
-	$(BIN)/pytest -n auto --maxprocesses 4 -m "not slow" $(ARGS)
+	$(BIN)/pytest -n auto --maxprocesses 4 --dist worksteal -m "not slow" $(ARGS)
 
-# The rest: mostly two real ranks of every engine. Horovod's need `make horovod`.
+# The rest: mostly real ranks, compilers and Quarto. Horovod's need `make horovod`.
 test-slow: $(INSTALLED)
-	$(BIN)/pytest -n 2 -m slow $(ARGS)
+	$(BIN)/pytest -n 2 --dist worksteal -m slow $(ARGS)
 
 horovod: $(INSTALLED)
 	scripts/build-horovod $(BIN)/python

@@ -14,6 +14,8 @@ environment = os.environ | {
 blocks = re.findall(r"^```(sh|python)\n(.*?)^```", (root / "README.md").read_text(), re.M | re.S)
 assert blocks, "the README has no examples"
 for language, code in blocks:
-    code = re.sub(r"^make test\b.*$", "", code, flags=re.M)  # .ci/run has just run it
+    code = re.sub(r"^make test\b.*$", "", code, flags=re.M)  # .ci/run runs it itself
     shell = ["bash", "-exc"] if language == "sh" else [sys.executable, "-c"]
+    if "make run" in code:  # the long runs keep to one core, as the tests run beside them
+        shell = ["taskset", "--cpu-list", str(min(os.sched_getaffinity(0))), *shell]
     subprocess.run([*shell, code], cwd=root, env=environment, check=True)

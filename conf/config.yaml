@@ -35,7 +35,11 @@ compression: none
 ds_config_path: null
 
 start: null
+beta: null
 c1: 0.0
+action_terms: []
+samplers: null
+observables: []
 nchains: 128
 winding: 0
 compare_winding: true
@@ -104,6 +108,11 @@ hmc:
   nleapfrog: null
   jitter: 0.1
   tune_seconds: 8
+
+heatbath:
+  overrelax: null
+  updates: null
+  thermalise: 0
 
 flow:
   time: 1.0
@@ -181,7 +190,7 @@ hydra:
   help:
     app_name: l2hmc
     template: |-
-      Train a learned sampler, measure it, and compare it with tuned HMC.
+      Train a learned sampler, measure it, and compare it with the other samplers.
 
         l2hmc [key=value ...]       one run; the same outdir= again resumes it
         l2hmc --config FILE ...     with the settings of a YAML file

@@ -1,13 +1,19 @@
+import gc
 import os
+import sys
+from pathlib import Path
 
 import pytest
 from hypothesis import HealthCheck, settings
 
-from support import FRAMEWORKS, SMALL, randomise
+from support import FRAMEWORKS, SMALL, quick_config, randomise, write_examples
 
 # The test workers already fill the cores.
 os.environ.setdefault("OMP_NUM_THREADS", "1")
 os.environ.setdefault("OPENBLAS_NUM_THREADS", "1")
+
+# Each full collection walks the millions of objects of both frameworks.
+gc.set_threshold(100_000, 50, 1000)
 
 settings.register_profile(
     "seeded",
@@ -47,12 +53,22 @@ def framework(request):
 
 
 @pytest.fixture
+def examples(request, monkeypatch):
+    """The manual's examples, and the test module's own `EXTRA` code, in the launch folder."""
+    write_examples(getattr(request.module, "EXTRA", ""))
+    monkeypatch.setattr(sys, "path", [*sys.path, str(Path.cwd())])
+    monkeypatch.setattr(sys, "dont_write_bytecode", True)
+    for name in ("mine", "mine_keras"):
+        monkeypatch.delitem(sys.modules, name, raising=False)
+
+
+@pytest.fixture
 def make():
     """Builds a small experiment; `spread` gives it random, non-zero weights."""
     from l2hmc.configs import get_experiment
 
     def build(*overrides, spread=0.0):
-        experiment = get_experiment([*SMALL, *overrides])
+        experiment = get_experiment(quick_config(*SMALL, *overrides))
         if spread:
             randomise(experiment, spread)
         return experiment

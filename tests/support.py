@@ -1,18 +1,33 @@
 """What several test modules share."""
 
+import multiprocessing
 import os
+import re
+import resource
 import shutil
 import subprocess
 import sys
+import time
+from contextlib import contextmanager, redirect_stderr
+from functools import cache
 from importlib.util import find_spec
+from itertools import count
 from pathlib import Path
 
 import numpy as np
 import pytest
 import xarray as xr
+import yaml
+from hydra import compose, initialize_config_dir
+from hydra.core.override_parser.overrides_parser import OverridesParser
+from omegaconf import OmegaConf
 
+from l2hmc.configs.compose import clean_override, dict_to_list_of_overrides
+from l2hmc.configs.keys import flatten
+from l2hmc.configs.validate import shipped, validate
 from l2hmc.group import su3
 
+DOCS = Path(__file__).parents[1] / "docs"
 FIXTURES = Path(__file__).parent / "fixtures"
 # Real files of other codes, which are not ours to ship; docs/development.md lists them.
 GAUGE_FILES = Path(
@@ -101,17 +116,35 @@ SWITCHES = {
 each_switch = pytest.mark.parametrize("switch", SWITCHES.values(), ids=SWITCHES)
 
 
+@cache
+def _presets(words):
+    with initialize_config_dir(str(shipped("conf")), version_base="1.3"):
+        return flatten(OmegaConf.to_container(compose("config", list(map(clean_override, words)))))
+
+
+@cache
+def _parsed(word):
+    return OverridesParser.create().parse_override(clean_override(word)).value()
+
+
+def quick_config(*overrides):
+    """What `get_config` gives. Hydra takes longer than a small run, so its parts are cached."""
+    given = {word.partition("=")[0]: word for word in overrides}
+    presets = tuple(given.pop(key) for key in list(given) if (shipped("conf") / key).is_dir())
+    return validate(_presets(presets) | {key: _parsed(word) for key, word in given.items()})
+
+
 def randomise(experiment, spread):
     from l2hmc.storage.checkpoint import Checkpoint
 
-    rng, arrays = np.random.default_rng(7), experiment.trainer.model.arrays()
+    rng, arrays = np.random.default_rng(7), experiment._simulation.trained.arrays()
     for name, a in sorted(arrays.items()):
         if name.startswith("params/") or name.endswith("norm.mean"):
             fan_in = a.shape[-1] if name.endswith("kernel") else 1
             boost = 4 if name.endswith(".s.kernel") else 1  # for a large log-Jacobian
             boost = 0.05 if name.endswith("shift") else boost  # a small lattice adds up many
             arrays[name] = a + boost * spread * rng.normal(size=a.shape) / np.sqrt(fan_in)
-    experiment.trainer.model.restore(Checkpoint({}, {}, arrays), with_optimizer=False)
+    experiment._simulation.trained.restore(Checkpoint({}, {}, arrays), with_optimizer=False)
 
 
 def phase_point(chains=3, shape=(4, 6), seed=0):
@@ -138,14 +171,81 @@ def histories(outdir):
     return {path.parent.name: xr.load_dataset(path, engine="h5netcdf") for path in paths}
 
 
-def assert_same_histories(first, second):
+def assert_same_histories(first, second, stages=("eval", "hmc", "train")):
     first, second = histories(first), histories(second)
-    assert list(first) == list(second) == ["eval", "hmc", "train"]
+    assert list(first) == list(second) == list(stages)
     for stage, history in first.items():
         xr.testing.assert_identical(history, second[stage])
 
 
+def after_calls(patch, owner, name, calls, action):
+    """Runs `action` before that call of a method."""
+    original, counter = getattr(owner, name), count(1)
+
+    def patched(*arguments, **options):
+        if next(counter) == calls:
+            action()
+        return original(*arguments, **options)
+
+    patch.setattr(owner, name, patched)
+
+
+def fastest(framework):
+    """Compiling pays within seconds in TensorFlow, and only after a minute in PyTorch."""
+    return [f"framework={framework}", f"compile={framework == 'tensorflow'}"]
+
+
+def code_blocks(page, language):
+    return re.findall(rf"^```{language}\n(.*?)^```", (DOCS / page).read_text(), re.M | re.S)
+
+
+def write_examples(extra=""):
+    """Saves the code of docs/extending.md as the modules that it speaks of."""
+    blocks = code_blocks("extending.md", "python")
+    Path("mine.py").write_text("\n\n".join([*(b for b in blocks if "keras" not in b), extra]))
+    Path("mine_keras.py").write_text(next(b for b in blocks if "keras" in b))
+
+
+def documented(*texts):
+    """The overrides of the YAML blocks in docs/extending.md that hold these texts."""
+    blocks = code_blocks("extending.md", "yaml")
+    chosen = [next(block for block in blocks if text in block) for text in texts]
+    return [word for block in chosen for word in dict_to_list_of_overrides(yaml.safe_load(block))]
+
+
 COMMAND = [sys.executable, "-m", "l2hmc"]
+
+
+def _command_in_child(arguments, file_size_limit):
+    import l2hmc.analysis.plots
+    import l2hmc.cli
+
+    if file_size_limit:
+        resource.setrlimit(resource.RLIMIT_FSIZE, (file_size_limit, file_size_limit))
+    l2hmc.analysis.plots.run_figures = lambda *_: {}
+    sys.argv = ["l2hmc", *arguments]
+    with Path("said").open("w") as sys.stdout, redirect_stderr(sys.stdout):
+        l2hmc.cli.main()
+
+
+@contextmanager
+def forked_command(*arguments, file_size_limit=None):
+    """The command in a process of its own that has PyTorch loaded. Its output goes to `said`."""
+    context = multiprocessing.get_context("forkserver")
+    context.set_forkserver_preload(["l2hmc.experiment.pytorch.experiment", "torch._dynamo"])
+    process = context.Process(target=_command_in_child, args=(arguments, file_size_limit))
+    process.start()
+    try:
+        yield process
+    finally:
+        process.kill()
+
+
+def wait_for(condition, seconds=120):
+    deadline = time.monotonic() + seconds
+    while not condition():
+        assert time.monotonic() < deadline
+        time.sleep(0.01)
 
 
 def run_command(*arguments, **options):
@@ -158,6 +258,17 @@ SU3 = ["dynamics.group=SU3", "dynamics.latvolume=[2,3,2,4]", "dynamics.nchains=2
 
 def dagger(matrices):
     return matrices.conj().swapaxes(-1, -2)
+
+
+def walk(x, steps):
+    """The product of SU(3) links along (direction, sign) steps, from every site."""
+    product, at = np.eye(3), np.zeros(4, int)
+    for mu, sign in steps:
+        at[mu] += min(sign, 0)
+        link = np.roll(x[:, mu], tuple(-at), (1, 2, 3, 4))
+        product = product @ (link if sign > 0 else dagger(link))
+        at[mu] += max(sign, 0)
+    return product
 
 
 def su3_point(chains=2, shape=(2, 3, 2, 4), seed=0):

@@ -2,3 +2,5 @@
 
 The public names are those of docs/python.md. Everything else is private and may change.
 """
+
+__version__ = "0.2.0"

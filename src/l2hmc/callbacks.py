@@ -3,7 +3,7 @@
 import csv
 import io
 from collections.abc import Mapping
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any
 
@@ -16,11 +16,11 @@ __all__ = ["Callback", "Csv", "StageInfo"]
 
 @dataclass
 class StageInfo:
-    name: str  # "train", "eval" or "hmc"
+    name: str  # "train", or the name of a sampler
     step: int  # how many are done, thermalisation included
     total: int
     outdir: Path
-    config: Any
+    config: Any = field(repr=False)
 
 
 class Callback:

@@ -4,7 +4,10 @@ import numpy as np
 import pytest
 import xarray as xr
 
-from l2hmc.analysis.summary import compare, summarise_sampler, warnings_for
+from l2hmc.analysis.gains import best_other, compare, verdict
+from l2hmc.analysis.summary import column_estimates, is_figure, summarise_sampler
+from l2hmc.analysis.warnings import warnings_for
+from support import SU3
 
 EXACT = {"plaqs": 0.5, "Q2": 2 / 3}
 
@@ -35,6 +38,39 @@ def test_gains_weigh_tau_int_by_each_cost():
         assert abs(gain["mean"] - expected[name]) < 3 * gain["error"] < 0.2 * expected[name]
     rate = learned["ess_Q_per_second"]
     assert abs(rate["mean"] - 64 * 2000 / (2 * 2) / 4) < 3 * rate["error"]
+
+
+def test_the_verdict_is_against_the_best_other_sampler():
+    rates = {"slow": 0.02, "trained": 0.2, "fast": 0.5, "frozen": 0}
+    samplers = {name: analyse(charges(32, 1000, rate))[0] for name, rate in rates.items()}
+    for name, sampler in samplers.items():
+        sampler["gain_over"] = {other: compare(sampler, samplers[other]) for other in samplers}
+        sampler |= {"trained": name == "trained", "best_other": best_other(samplers, name, "Q")}
+    found = verdict(samplers, "Q", train_seconds=5)
+    assert (found["sampler"], found["against"]) == ("trained", "fast")
+    assert found["gain"]["per_second"]["mean"] == pytest.approx(1.5 / 4.5, rel=0.2)
+    assert found["break_even_samples"] is None
+    samplers["trained"]["trained"] = False
+    assert [verdict(samplers, "Q", 0)[key] for key in ("sampler", "against")] == ["fast", "trained"]
+
+
+def test_every_scalar_column_has_a_mean_an_error_and_a_tau_int():
+    fast, slow = charges(32, 3000, 1.0), charges(32, 3000, 0.05, seed=1)
+    thinned = np.where(np.arange(3000) % 3, np.nan, slow)
+    columns = {"plaqs": fast, "slow": slow, "thinned": thinned, "fixed": 0 * fast + 2}
+    history = xr.Dataset({name: (("chain", "draw"), a) for name, a in columns.items()})
+    found = column_estimates(history.assign_attrs(flow_every=3))
+    for name, tau in (("plaqs", 0.5), ("slow", 19.5), ("thinned", 19.5)):
+        assert abs(found[f"tau_int_{name}"]["mean"] - tau) < 3 * found[f"tau_int_{name}"]["error"]
+        assert found[name]["error"] == pytest.approx(np.sqrt(2 / 3 * 2 * tau / fast.size), rel=0.1)
+    assert found["fixed"] == {"mean": 2, "error": 0} and found["tau_int_fixed"] is None
+    assert column_estimates(history.assign(plaqs=history["fixed"]))["fixed"] is None
+
+
+def test_no_column_of_a_user_can_take_a_key_of_the_summary(make):
+    experiment = make(*SU3, "steps.nera=0", "nchains=2")
+    entry = experiment.run()["samplers"]["hmc"]
+    assert all(map(is_figure, entry.keys() - set(experiment.evaluate("hmc"))))
 
 
 def stuck_beside_moving(stuck, moving):

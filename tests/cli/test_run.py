@@ -2,11 +2,13 @@ import os
 import pty
 import subprocess
 import sys
+from contextlib import redirect_stdout
 from pathlib import Path
 
 import pytest
 
-from support import COMMAND, SMALL, histories, run_command
+from l2hmc.cli import run
+from support import SMALL, histories, run_command
 
 
 def test_a_run_prints_plain_lines_and_loads_one_framework(framework):
@@ -19,7 +21,14 @@ def test_a_run_prints_plain_lines_and_loads_one_framework(framework):
         "mode=test",
         "dynamics.latvolume=[4,4]",
         "annealing_schedule.beta_final=2",
-        "steps.test=30",
+        "steps.test=8",
+        "steps.therm=0",
+        "dynamics.nleapfrog=1",
+        "hmc.nleapfrog=2",
+        "compare_winding=false",
+        "steps.nepoch=1",
+        "hmc.integrator=omf2",
+        "dynamics.eps_hmc=0.3",
         f"framework={framework}",
     ]
     done = subprocess.run(command, capture_output=True, text=True, timeout=300)
@@ -31,16 +40,13 @@ def test_a_run_prints_plain_lines_and_loads_one_framework(framework):
     assert "Gain over HMC" in (folder / "run.log").read_text()
 
 
-def test_a_terminal_gets_progress_bars():
+def test_a_terminal_gets_progress_bars(make, monkeypatch):
     ours, theirs = pty.openpty()
-    terminal = os.environ | {"TERM": "xterm"}
-    process = subprocess.Popen([*COMMAND, *SMALL, "steps.test=0"], stdout=theirs, env=terminal)
-    os.close(theirs)
-    shown = b""
-    with os.fdopen(ours, "rb", buffering=0) as screen, pytest.raises(OSError):
-        while True:
-            shown += screen.read(4096)
-    assert process.wait() == 0 and "━━━" in shown.decode()
+    monkeypatch.setenv("TERM", "xterm")
+    with os.fdopen(theirs, "w", encoding="utf-8") as terminal, redirect_stdout(terminal):
+        make("steps.test=0").run()
+    with os.fdopen(ours, "rb", buffering=0) as screen:
+        assert "━━━" in screen.read(4096).decode(errors="replace")
 
 
 @pytest.mark.parametrize(
@@ -54,12 +60,11 @@ def test_a_mistake_is_one_short_message(mistake, said):
     assert not list(Path().iterdir())
 
 
-def test_a_sweep_has_a_folder_a_job_and_a_saved_config_runs_again():
-    done = run_command("-m", *SMALL[1:], "steps.nera=0", "seed=1,2", "outdir=a sweep")
-    assert done.returncode == 0, done.stderr
+def test_a_sweep_has_a_folder_a_job_and_a_saved_config_runs_again(monkeypatch):
+    monkeypatch.setattr(sys, "argv", ["l2hmc"])
+    run.main(["-m", *SMALL[1:], "steps.nera=0", "seed=1,2", "outdir=a sweep"])
     first, second = (histories(f"a sweep/{job}")["hmc"] for job in (0, 1))
     assert not first.equals(second)
-    done = run_command("--config", "a sweep/1/config.yaml", "outdir=again")
-    assert done.returncode == 0, done.stderr
+    run.main(["--config", "a sweep/1/config.yaml", "outdir=again"])
     assert histories("again")["hmc"].equals(second)
     assert sorted(path.name for path in Path().iterdir()) == ["a sweep", "again"]

@@ -13,6 +13,7 @@ from l2hmc.configs.compose import read_overrides
 from l2hmc.configs.stages import stage_configs
 from l2hmc.configs.validate import defaults, flat_values
 from l2hmc.errors import ConfigError
+from support import SMALL, SU3, SWITCHES, quick_config
 
 
 @pytest.mark.parametrize(
@@ -35,6 +36,9 @@ from l2hmc.errors import ConfigError
         ("dynamics.latvolume=8x4", [8, 4]),
         ("dynamics.latvolume=(8,4)", [8, 4]),
         ("name=007", "007"),
+        ("samplers=HMC", ["hmc"]),
+        ("samplers=[ Eval, winding ]", ["eval", "winding"]),
+        ("samplers=[{_target_:a.Mine}]", [{"_target_": "a.Mine", "name": "mine"}]),
         ("outdir=my runs/β=6 (new), it's", "my runs/β=6 (new), it's"),
     ],
 )
@@ -69,6 +73,14 @@ def test_ordinary_spellings(typed, meant):
         ("optimizer.groups=[{match:a,lr:1}]", "lr_scale"),
         ("callbacks=[{path:a}]", "needs a _target_"),
         ("name=${nothing}", "nothing"),
+        ("samplers=[]", "at least 1"),
+        ("samplers=[hmc,HMC]", "two samplers are named hmc"),
+        ("samplers=[{name:hmc}]", "needs a _target_"),
+        ("samplers=[{name:'../up',_target_:a.B}]", "must be a letter"),
+        ("samplers=[{name:Train,_target_:a.B}]", "used by the run itself"),
+        ("samplers=[3]", "name of a sampler"),
+        ("action_terms=[{path:x y -x -y}]", "needs a path and a coefficient"),
+        ("action_terms=[{path:x y -x -y,coefficient:1}]", "needs dynamics.group=SU3"),
     ],
 )
 def test_mistakes_are_named(typed, said):
@@ -87,7 +99,13 @@ def test_any_value_is_taken_or_cleanly_refused(key, value):
 
 @given(st.text(st.characters(codec="utf-8", exclude_characters="$\0"), min_size=1, max_size=20))
 def test_names_survive_the_override_grammar(name):
-    assert get_config(dict_to_list_of_overrides({"name": name})).name == name
+    (word,) = dict_to_list_of_overrides({"name": name})
+    assert quick_config(word).name == name
+
+
+def test_the_quick_config_of_these_tests_is_the_real_one():
+    for case in (SWITCHES["dense convolved"], [*SU3, "action=DBW2", "name=a, 'b'"], ["mode=debug"]):
+        assert quick_config(*SMALL, *case) == get_config([*SMALL, *case])
 
 
 def test_nested_dicts_become_overrides():
@@ -129,7 +147,8 @@ import logging, sys, warnings
 filters = list(warnings.filters)
 import l2hmc
 assert warnings.filters == filters
-import l2hmc.configs, l2hmc.lattice
+import l2hmc.configs, l2hmc.lattice, l2hmc.observables, l2hmc.samplers
+assert l2hmc.lattice.measure and l2hmc.__version__
 l2hmc.configs.get_config([])
 assert not {"torch", "tensorflow"} & set(sys.modules)
 assert not logging.getLogger().handlers and not logging.getLogger("l2hmc").handlers

@@ -1,8 +1,11 @@
 """Every key changes what a run does."""
 
+import ast
 import logging
+import re
 import warnings
 from functools import cache
+from pathlib import Path
 
 import numpy as np
 import pytest
@@ -11,12 +14,15 @@ import torch
 from l2hmc.configs import get_experiment
 from l2hmc.configs.validate import defaults
 from l2hmc.errors import ConfigError
-from l2hmc.experiment.chains import Stepper
-from support import DENSE, SHIFT, SMALL
+from l2hmc.observables.measurer import Measurer
+from l2hmc.runs.stages import Sampling, Training
+from l2hmc.samplers.chains import Chains
+from support import DENSE, SHIFT, SMALL, SU3, quick_config
 
 CONVOLVED = (DENSE, "conv=default")
 DIFFUSED = ("diffusion.moves=1", "diffusion.fit_steps=0", "dynamics.latvolume=[2,2]")
 PLATEAU = ("learning_rate.schedule=plateau", "learning_rate.patience=0", "steps.nepoch=6")
+SMALL_SU3 = (*SU3, "steps.nera=0", "nchains=1")
 # A changed key, and the settings under which it matters.
 CHANGES = {
     "precision=float32": (),
@@ -89,42 +95,95 @@ CHANGES = {
     "steps.window=3": PLATEAU,
     "learning_rate.monitor=acc": PLATEAU,
     "learning_rate.mode=max": PLATEAU,
+    "learning_rate.patience=2": PLATEAU,
+    "learning_rate.cooldown=2": PLATEAU,
+    "learning_rate.factor=0.1": PLATEAU,
+    "learning_rate.min_delta=100": PLATEAU,
+    "learning_rate.min_lr=0.007": PLATEAU,
+    "optimizer.collapse_acceptance=0.9": ("learning_rate.lr_init=0.5", "dynamics.eps=0.1"),
+    "compare_winding=true": (),
+    "samplers=[winding]": (),
+    "c1=-0.1": SMALL_SU3,
+    "action_terms=[{path:x y -x -y,coefficient:0.1}]": SMALL_SU3,
+    "flow.time=0.2": SMALL_SU3,
+    "flow.step=0.05": SMALL_SU3,
+    "flow.every=2": SMALL_SU3,
 }
-# These change no sampled number, and have tests of their own, here or beside their code.
+# The other keys, by the test that shows their effect.
 TESTED_ELSEWHERE = {
-    *("stages", "callbacks", "network.custom", "loss.terms", "profile"),
-    *(f"learning_rate.{key}" for key in ("patience", "cooldown", "factor", "min_delta", "min_lr")),
-    *("learning_rate.verbose", "optimizer.collapse_acceptance"),
-    *("format", "name", "outdir", "load", "save", "restore", "checkpoint_seconds", "framework"),
-    *("compile", "threads", "device", "print_config", "ignore_warnings", "debug_mode", "width"),
-    *("use_wandb", "init_wandb", "init_aim", "aim_repo", "use_tb", "tracker_timeout"),
-    *(key for key in defaults() if key.startswith("wandb.setup.")),
-    *("backend", "ranks", "port", "compression", "ds_config_path"),
-    "compare_winding",
-    *("steps.print", "hmc.tune_seconds", "dynamics.group"),
-    *(
-        "c1",
-        "kernels",
-        "flow.time",
-        "flow.step",
-        "flow.every",
-        "save_gauge.every",
-        "save_gauge.format",
+    "test_keys_of_the_display": "name print_config width steps.print",
+    "test_debug_mode_and_ignore_warnings": "debug_mode ignore_warnings",
+    "test_threads_and_device": "threads device framework",
+    "test_tune_seconds_is_the_budget_of_the_tuner": "hmc.tune_seconds",
+    "test_a_config_of_a_later_format_is_refused": "format",
+    "test_checkpoint_seconds_sets_how_often_a_run_saves": "checkpoint_seconds",
+    "test_plateau_waits_cools_down_and_stops_at_its_floor": "learning_rate.verbose",
+    "test_the_group_sets_its_defaults_and_refuses_what_it_lacks": "dynamics.group",
+    "test_kernels_chooses_the_engine": "kernels",
+    "test_compiled_runs_equal_eager_ones_and_compile_once": "compile",
+    "test_profile_writes_a_trace_and_changes_no_number": "profile",
+    "test_stages_pass_on_their_weights_and_resume": "stages",
+    "test_the_documented_extensions_take_effect": "callbacks network.custom loss.terms",
+    "test_samplers_and_observables_of_a_user_are_measured_and_resumed": "observables",
+    "test_load_brings_the_weights_and_their_architecture": "load outdir",
+    "test_restore_false_runs_in_a_new_folder_and_save_false_keeps_no_checkpoint": "save restore",
+    "test_saved_configurations_match_the_history_and_survive_a_crash": (
+        "save_gauge.every save_gauge.format"
     ),
+    "test_two_ranks_do_the_work_of_one": "backend compression ds_config_path",
+    "test_deepspeed_settings_come_from_ours": "ranks",
+    "test_ranks_of_srun_meet_at_a_port_and_stop_together_on_one_signal": "port",
+    "test_all_three_get_everything_and_go_on_after_a_resume": (
+        "use_wandb init_aim aim_repo use_tb wandb.setup.group wandb.setup.entity"
+        " wandb.setup.project"
+        " wandb.setup.tags wandb.setup.mode wandb.setup.save_code wandb.setup.sync_tensorboard"
+    ),
+    "test_a_chosen_id_names_the_run": "wandb.setup.id",
+    "test_resume_reaches_wandb": "wandb.setup.resume",
+    "test_trackers_that_fail_stall_or_are_missing_cost_a_warning": "tracker_timeout",
+    "test_trackers_are_off_by_default_and_contradictions_are_refused": "init_wandb",
 }
 
 
 def fingerprint(overrides):
-    experiment = get_experiment([*SMALL, "save=false", *overrides])
-    stages = [experiment.train(), experiment.evaluate("eval"), experiment.evaluate("hmc")]
-    return [(list(history), history["dH"].values.tolist()) for history in stages]
+    """The rows of every stage, stepped without a run folder."""
+    experiment = get_experiment(quick_config(*SMALL, *overrides))
+    simulation, config, rows = experiment._simulation, experiment.config, []
+    for name in ["train"] * config.trains + config.measured():
+        if name == "train":
+            stage = Training(simulation, {})
+        else:
+            stage = Sampling(experiment._samplers, name, config, {})
+        chains = Chains.at(stage.start(), simulation.measurer)
+        for index in range(stage.total):
+            chains, row = stage.step(chains, index)
+            rows.append(row and {key: np.asarray(a).tobytes() for key, a in row.items()})
+    return rows
 
 
 baseline = cache(fingerprint)
 
 
 def test_every_key_is_covered():
-    assert {change.split("=")[0] for change in CHANGES} | TESTED_ELSEWHERE == set(defaults())
+    listed = {key for keys in TESTED_ELSEWHERE.values() for key in keys.split()}
+    assert {change.split("=")[0] for change in CHANGES} | listed == set(defaults())
+
+
+def test_the_tests_named_above_exist_and_set_their_keys():
+    """A test may set a key itself, or through a constant of its module."""
+    sources = {}
+    for path in Path(__file__).parents[1].rglob("test_*.py"):
+        module = ast.parse(path.read_text()).body
+        constants = [node for node in module if isinstance(node, ast.Assign | ast.AugAssign)]
+        shared = "" if path == Path(__file__) else " ".join(map(ast.unparse, constants))
+        for node in module:
+            if isinstance(node, ast.FunctionDef):
+                sources[node.name] = shared + " ".join(
+                    map(ast.unparse, node.body + node.decorator_list)
+                )
+    for test, keys in TESTED_ELSEWHERE.items():
+        for key in keys.split():
+            assert re.search(rf"\b{key.rpartition('.')[2]}(=|')", sources[test]), (test, key)
 
 
 def test_the_fingerprint_is_repeatable():
@@ -154,14 +213,14 @@ def test_a_step_without_a_row_shows_the_latest_one(make, capsys):
 
 @pytest.mark.parametrize("on", [True, False])
 def test_debug_mode_and_ignore_warnings(make, monkeypatch, capsys, on):
-    observe = Stepper.observe
+    measure = Measurer.measure
 
     def noisy(*arguments):
         warnings.warn("from a library", stacklevel=1)
         logging.getLogger("l2hmc.test").debug("a detail")
-        return observe(*arguments)
+        return measure(*arguments)
 
-    monkeypatch.setattr(Stepper, "observe", noisy)
+    monkeypatch.setattr(Measurer, "measure", noisy)
     with warnings.catch_warnings(record=True, action="always") as caught:
         make(f"ignore_warnings={on}", f"debug_mode={on}").evaluate(eval_steps=1)
     assert any("from a library" in str(warning.message) for warning in caught) != on
@@ -178,10 +237,23 @@ def test_threads_and_device(make, framework):
         make(f"framework={framework}", "device=cuda:99")
 
 
-def test_tune_seconds_is_the_budget_of_the_tuner(make, monkeypatch):
-    from l2hmc.experiment import pilot
+def test_a_config_of_a_later_format_is_refused(make):
+    with pytest.raises(ConfigError, match="format=2"):
+        make("format=2")
 
-    budgets, tune = [], pilot.tune
-    monkeypatch.setattr(pilot, "tune", lambda *a, **k: budgets.append(a[2]) or tune(*a, **k))
+
+def test_checkpoint_seconds_sets_how_often_a_run_saves(make, monkeypatch):
+    saves = []
+    monkeypatch.setattr("l2hmc.runs.progress.write_checkpoint", lambda *_: saves.append(seconds))
+    for seconds in (0, 1000):
+        make(f"checkpoint_seconds={seconds}", "steps.nera=0", "steps.test=2").run()
+    assert (saves.count(0), saves.count(1000)) == (6, 3)
+
+
+def test_tune_seconds_is_the_budget_of_the_tuner(make, monkeypatch):
+    from l2hmc.samplers.hmc import sampler
+
+    budgets, tune = [], sampler.tune
+    monkeypatch.setattr(sampler, "tune", lambda *a, **k: budgets.append(a[2]) or tune(*a, **k))
     make("hmc.nleapfrog=null", "hmc.tune_seconds=0.01").evaluate("hmc", eval_steps=1)
     assert budgets == [0.01]

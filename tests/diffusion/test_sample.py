@@ -12,8 +12,8 @@ from scipy.special import logsumexp
 
 from l2hmc.configs import DiffusionConfig
 from l2hmc.diffusion import sample
-from l2hmc.dynamics.diffusion import Diffusion
 from l2hmc.errors import ConfigError
+from l2hmc.samplers.diffusion.paths import Diffusion
 from support import needs_tensorflow, pull
 
 QUICK = {"train_iters": 2, "samples_per_retrain": 80, "draws": 200, "fit_steps": 300}
@@ -56,7 +56,11 @@ def weight_pulls(history, centres, weights, most_error=0.015):
     [
         (PAIR, {}),
         (ELL, {"train_iters": 3}),
-        (TEN, {"train_iters": 4, "fit_steps": 500, "samples_per_retrain": 150}),
+        pytest.param(
+            TEN,
+            {"train_iters": 4, "fit_steps": 500, "samples_per_retrain": 150},
+            marks=pytest.mark.slow,
+        ),
     ],
     ids=["unequal", "L", "10 dimensions"],
 )

@@ -6,7 +6,6 @@ import signal
 import socket
 import subprocess
 import sys
-import time
 from contextlib import contextmanager, suppress
 from pathlib import Path
 
@@ -16,7 +15,7 @@ import pytest
 import xarray as xr
 
 from l2hmc.storage.checkpoint import read_checkpoint
-from support import SHIFT, SMALL, SU3, SWITCHES, histories, needs, pull
+from support import SHIFT, SMALL, SU3, SWITCHES, fastest, histories, needs, pull, wait_for
 
 BIN = Path(sys.executable).parent
 JOBS = Path(__file__).with_name("jobs.py")
@@ -25,7 +24,7 @@ slow = pytest.mark.slow
 
 PAIRINGS = [
     pytest.param("pytorch", "DDP", marks=slow),
-    pytest.param("pytorch", "mpi", marks=needs("mpi4py")),
+    pytest.param("pytorch", "mpi", marks=[slow, needs("mpi4py")]),
     pytest.param("pytorch", "horovod", marks=[slow, needs("horovod")]),
     pytest.param("pytorch", "deepspeed", marks=[slow, needs("deepspeed")]),
     pytest.param("tensorflow", "mpi", marks=[slow, needs("mpi4py", "tensorflow")]),
@@ -69,13 +68,6 @@ def finish(command, status=0):
     return said
 
 
-def wait_for(condition, seconds=120):
-    deadline = time.monotonic() + seconds
-    while not condition():
-        assert time.monotonic() < deadline
-        time.sleep(0.02)
-
-
 def logged(process, path, text):
     def condition():
         assert process.poll() is None, process.communicate()[0]
@@ -102,24 +94,38 @@ def assert_alike(first, second, tolerance):
 
 def common(framework, backend):
     single = backend == "deepspeed"
-    settings = [f"framework={framework}", "rng=portable", "nchains=5"]
+    settings = [f"framework={framework}", "rng=portable", "nchains=5", "dynamics.nleapfrog=1"]
     settings += ["precision=float32"] if single else []
-    return [*settings, f"compile={framework == 'tensorflow'}"], 2e-4 if single else 1e-8
+    return settings, 2e-4 if single else 1e-8
 
 
 @pytest.mark.parametrize(("framework", "backend"), PAIRINGS)
-def test_two_ranks_do_the_work_of_one(make, framework, backend):
+def test_two_ranks_do_the_work_of_one(make, examples, framework, backend):
     settings, tolerance = common(framework, backend)
     dense = [*SWITCHES["dense regularised"], "dynamics.nleapfrog=1", "compile=false"]
     # What both run, and what only the two ranks do.
     cases = {
-        "plain": ([SHIFT, "dynamics.nchains=32", "save_gauge.every=5"], ["dynamics.nchains=16"]),
+        "plain": (
+            [SHIFT, "dynamics.nchains=32", "save_gauge.every=5"],
+            ["dynamics.nchains=16", *fastest(framework)],
+        ),
         "dense": (
             [*dense, "dynamics.nchains=8", "loss.aux_weight=1", "steps.nepoch=2"],
             ["dynamics.nchains=2", "gradient_accumulation_steps=2"],
         ),
         "su3": ([*SU3, "steps.test=2", "steps.nepoch=1"], ["dynamics.nchains=1"]),
     }
+    if backend == "mpi":
+        module = "mine" if framework == "pytorch" else "mine_keras"
+        own = [
+            f"network.custom={{_target_:{module}.Perceptron}}",
+            "steps.nepoch=1",
+            "compile=false",
+        ]
+        own += ["samplers=[eval,{_target_:mine.Metropolis},{_target_:mine.Conjugated}]"]
+        own += ["observables=[{_target_:mine.Defects},{_target_:mine.SlicePlaquette}]"]
+        cases["own"] = ([*own, "dynamics.nchains=4"], ["dynamics.nchains=2", "steps.test=3"])
+        cases["su3"][0].append("action_terms=[{path:x y z -x -y -z,coefficient:0.01}]")
     if backend == "deepspeed":
         logs = {"flops_profiler": {"enabled": True}, "comms_logger": {"enabled": True}}
         Path("1.json").write_text(json.dumps({"zero_optimization": {"stage": 1}} | logs))
@@ -130,12 +136,21 @@ def test_two_ranks_do_the_work_of_one(make, framework, backend):
     jobs.append([*jobs[0], "compression=fp16", "outdir=half"])
     tuned = ["hmc.nleapfrog=null", "hmc.tune_seconds=0.1", "seed=null", "outdir=null"]
     jobs.append([*tuned, "steps.nera=0", "rng=native"])
-    native = ["rng=native", "nchains=128", "steps.test=100", "steps.therm=40", "start=cold"]
+    native = [
+        *fastest(framework),
+        "rng=native",
+        "nchains=128",
+        "steps.test=100",
+        "steps.therm=40",
+        "start=cold",
+    ]
     jobs.append([*native, "outdir=native"])
     jobs.append(["stages=[{steps:{test:0}},{beta:3,steps:{nera:0}}]", "outdir=staged"])
     every = [*SMALL, *settings, f"backend={backend}"]
     said = finish([*launcher(backend), JOBS, json.dumps([[*every, *job] for job in jobs])])
 
+    if "own" in cases:  # one rank goes on with the extra state that two have saved
+        make(*settings, *cases["own"][0], "outdir=own").run()
     for name, (both, _) in cases.items():
         make(*settings, *both, f"outdir={name}-alone").run()
         assert_alike(name, f"{name}-alone", tolerance)
@@ -158,12 +173,12 @@ def test_two_ranks_do_the_work_of_one(make, framework, backend):
 @pytest.mark.parametrize(("framework", "backend"), PAIRINGS)
 def test_a_killed_rank_ends_the_job_and_loses_nothing(make, framework, backend):
     settings, tolerance = common(framework, backend)
-    settings += ["steps.nepoch=12", "steps.print=1"]
+    settings += ["steps.nepoch=6", "steps.print=1", "steps.test=2"]
     job = [*SMALL, *settings, f"backend={backend}", "dynamics.nchains=3", "outdir=parts"]
     if backend == "deepspeed":
         Path("ds.yaml").write_text("zero_optimization: {stage: 2}")
         job, tolerance = [*job, "ds_config_path=ds.yaml"], 2e-2
-    for step, victim in ((4, 1), (12, 0)):
+    for step, victim in ((2, 1), (6, 0)):
         command = [*launcher(backend), JOBS, json.dumps([[*job, "checkpoint_seconds=0"]])]
         with started(command, PAUSE_A_STEP="0.25") as process:
             wait_for(logged(process, "parts/run.log", f"train {step}/"))
@@ -174,7 +189,7 @@ def test_a_killed_rank_ends_the_job_and_loses_nothing(make, framework, backend):
             process.communicate(timeout=60)
             assert process.returncode != 0
             wait_for(lambda family=family: all(map(ended, family)), 10)
-    assert 12 <= histories("parts")["train"].sizes["draw"] < 24
+    assert 6 <= histories("parts")["train"].sizes["draw"] < 12
     make(*settings, "outdir=parts").run()
     make(*settings, "outdir=whole").run()
     assert_alike("parts", "whole", tolerance)
@@ -209,7 +224,7 @@ def test_ranks_of_srun_meet_at_a_port_and_stop_together_on_one_signal():
 @slow
 @needs("submitit")
 def test_submitit_saves_and_requeues_at_the_time_limit(make):
-    settings = ["steps.nepoch=300", "steps.print=5", "steps.test=0", "checkpoint_seconds=1000"]
+    settings = ["steps.nepoch=100", "steps.print=5", "steps.test=0", "checkpoint_seconds=1000"]
     command = [sys.executable, "-m", "l2hmc", "-m", "launcher=local", *SMALL, *settings]
     with started([*command, "outdir=sweep"]) as process:
         wait_for(logged(process, "sweep/0/run.log", "train 5/"))

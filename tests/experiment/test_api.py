@@ -1,4 +1,5 @@
 import json
+import re
 from pathlib import Path
 
 import numpy as np
@@ -9,6 +10,8 @@ import yaml
 from l2hmc.configs.validate import validate
 from l2hmc.errors import ConfigError
 from l2hmc.lattice import measure
+from l2hmc.report import read_run
+from l2hmc.storage.checkpoint import read_checkpoint
 from support import DENSE, histories, phase_point
 
 PER_CHAIN = {
@@ -25,7 +28,6 @@ PER_CHAIN = {
 }
 
 
-@pytest.mark.plots
 def test_run_folder(make, framework):
     experiment = make(
         f"framework={framework}", "outdir=run", "seed=null", "steps.extend_last_era=2"
@@ -35,6 +37,7 @@ def test_run_folder(make, framework):
     returned = {"train": train} | {job: experiment.evaluate(job) for job in ("eval", "hmc")}
     for stage, stored in histories("run").items():
         xr.testing.assert_identical(stored, returned[stage])
+        assert all(stored[name].attrs["long_name"] for name in stored)
         assert all(stored[name].dims == ("chain", "draw") for name in PER_CHAIN)
     assert all(train[name].dims == ("draw",) for name in ("loss", "loss_charge", "beta", "lr"))
     assert train["beta"].values.tolist() == [1] * 3 + [2] * 6
@@ -51,7 +54,6 @@ def test_run_folder(make, framework):
     assert set(summary["gain"]) >= {"per_second", "per_force_eval", "per_trajectory"}
     assert summary["samplers"]["hmc"]["acceptance"] == pytest.approx(hmc["acc"].mean())
     assert [sampler["force_evals"] for sampler in summary["samplers"].values()] == [5, 4]
-    assert len(list(Path("run/plots").glob("*.png"))) == 6
     assert "train 9/9" in Path("run/run.log").read_text()
 
 
@@ -78,6 +80,8 @@ def test_which_stages_run(make, overrides, stages):
     summary = make("outdir=run", *overrides).run()
     assert list(histories("run")) == stages
     assert summary["gain"]["per_second"] is None
+    figures = 5 * ("hmc" in stages) + ("train" in stages)
+    assert len(list(Path("run/plots").glob("*.png"))) == figures
 
 
 def test_a_cold_start_without_thermalisation_is_flagged(make):
@@ -106,6 +110,22 @@ def test_steps_by_hand(make, framework):
         assert not np.array_equal(moved, step((x, 2))[0])
 
 
+def test_a_run_without_the_learned_sampler_builds_no_network(make):
+    plain = make(DENSE, "steps.nera=0", "outdir=plain")
+    plain.run()
+    assert not read_checkpoint(Path("plain/checkpoint.h5")).has_weights
+    x, v = phase_point()
+    np.testing.assert_equal(make("load=plain", "seed=5").propose(x, v, 2), plain.propose(x, v, 2))
+
+
+def test_results_and_experiments_print_as_one_short_line(make):
+    experiment = make("outdir=run", "steps.nera=0")
+    experiment.run()
+    for thing in (experiment, experiment.trainer, read_run("run"), make("stages=[{},{}]")):
+        assert re.fullmatch(r"<(Experiment|Trainer|Run) .{10,250}>", repr(thing))
+    assert "hmc 8" in repr(read_run("run"))
+
+
 def test_bad_arguments_are_named(make):
     experiment, (x, v) = make(), phase_point()
     for call, said in [
@@ -123,7 +143,7 @@ def test_bad_arguments_are_named(make):
 def test_load_brings_the_weights_and_their_architecture(make):
     trained = make(DENSE, "network.units=[5]", "network.use_batch_norm=true", "outdir=first")
     trained.train()
-    assert np.any(trained.trainer.model.arrays()["buffers/vnet.norm.mean"])
+    assert np.any(trained._simulation.trained.arrays()["buffers/vnet.norm.mean"])
     x, v = phase_point()
     for source in ("first", "first/checkpoint.h5"):
         loaded = make(f"load={source}", "seed=9", "steps.nera=0", "dynamics.nleapfrog=7")

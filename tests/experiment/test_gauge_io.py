@@ -4,8 +4,8 @@ import numpy as np
 import pytest
 
 from l2hmc.errors import ConfigError, L2hmcError, StorageError
-from l2hmc.experiment import ensemble
 from l2hmc.gauge import read_gauge, write_gauge
+from l2hmc.runs import gauge_files
 from support import SU3, histories, phase_point, su3_point
 
 
@@ -30,7 +30,7 @@ def test_saved_configurations_match_the_history_and_survive_a_crash(make, monkey
         write_gauge(path, *arguments, **options)
 
     with monkeypatch.context() as patch, pytest.raises(StorageError):
-        patch.setattr(ensemble, "write_gauge", failing)
+        patch.setattr(gauge_files, "write_gauge", failing)
         make(*settings, "outdir=parts").run()
     make(*settings, "outdir=parts").run()
     assert saved("parts") == saved("whole")

@@ -1,40 +1,36 @@
 import errno
 import os
-import resource
 import signal
-import subprocess
 import time
-from contextlib import ExitStack
 from itertools import count
 from pathlib import Path
 
 import pytest
 
 from l2hmc.errors import ConfigError, Interrupted, StorageError
-from l2hmc.experiment.chains import Stepper
+from l2hmc.observables.measurer import Measurer
 from l2hmc.storage import files
-from support import COMMAND, SMALL, SWITCHES, assert_same_histories, histories, run_command
-
-
-def after_calls(patch, owner, name, calls, action):
-    original, counter = getattr(owner, name), count(1)
-
-    def patched(*arguments, **options):
-        if next(counter) == calls:
-            action()
-        return original(*arguments, **options)
-
-    patch.setattr(owner, name, patched)
+from support import (
+    SMALL,
+    SWITCHES,
+    after_calls,
+    assert_same_histories,
+    forked_command,
+    histories,
+    wait_for,
+)
 
 
 def test_a_run_interrupted_again_and_again_equals_an_unbroken_one(make, framework, monkeypatch):
-    settings = [f"framework={framework}", "start=hot", *SWITCHES["dense regularised"]]
-    settings += ["dynamics.nleapfrog=1"]
+    # Eager dense layers are slow in TensorFlow, whose recorded runs resume them too.
+    network = SWITCHES["dense regularised" if framework == "pytorch" else "equivariant"]
+    settings = [f"framework={framework}", "start=hot", *network]
+    settings += ["dynamics.nleapfrog=1", "steps.test=3"]
     make(*settings, "outdir=whole").run()
     for stops in count():
         number = (signal.SIGINT, signal.SIGTERM)[stops % 2]
         with monkeypatch.context() as patch:
-            after_calls(patch, Stepper, "advance", 5, lambda n=number: os.kill(os.getpid(), n))
+            after_calls(patch, Measurer, "advance", 3, lambda n=number: os.kill(os.getpid(), n))
             try:
                 make(*settings, "outdir=parts").run()
                 break
@@ -64,41 +60,38 @@ def test_a_disk_that_fills_at_any_write_loses_nothing(make, monkeypatch):
 
 
 def test_real_write_errors_are_reported_cleanly(make):
-    def limit_file_size():
-        resource.setrlimit(resource.RLIMIT_FSIZE, (150_000, 150_000))
-
     settings = ["steps.test=400", "nchains=16"]
-    failed = run_command(*SMALL, *settings, "outdir=parts", preexec_fn=limit_file_size)
-    assert failed.returncode == 1
-    assert "cannot write" in failed.stderr and "Traceback" not in failed.stderr
+    with forked_command(*SMALL, *settings, "outdir=parts", file_size_limit=150_000) as process:
+        process.join(120)
+    said = Path("said").read_text()
+    assert process.exitcode == 1 and "cannot write" in said and "Traceback" not in said
     make(*settings, "outdir=parts").run()
     make(*settings, "outdir=whole").run()
     assert_same_histories("whole", "parts")
 
 
 def test_real_kills_in_every_stage(make):
-    settings = ["steps.nepoch=12", "steps.test=24", "steps.print=1"]
-    command = [*COMMAND, *SMALL, *settings, "outdir=parts", "checkpoint_seconds=0"]
+    settings = ["steps.nepoch=8", "steps.test=14", "steps.print=1"]
+    log, command = (
+        Path("parts/run.log"),
+        [*SMALL, *settings, "outdir=parts", "checkpoint_seconds=0"],
+    )
     for line, number, status in [
         ("train 5/", signal.SIGKILL, -9),
         ("eval 5/", signal.SIGTERM, 143),
         ("hmc 5/", signal.SIGKILL, -9),
     ]:
-        with ExitStack() as stack:
-            process = stack.enter_context(
-                subprocess.Popen(command, stdout=subprocess.PIPE, text=True)
-            )
-            stack.callback(process.kill)
-            assert any(line in output for output in process.stdout)
-            process.send_signal(signal.SIGSTOP)
-            assert line in Path("parts/run.log").read_text()
+        with forked_command(*command) as process:
+            wait_for(lambda line=line: log.exists() and line in log.read_text())
+            os.kill(process.pid, signal.SIGSTOP)
             assert histories("parts"), "the histories of a live run can be read"
             with pytest.raises(StorageError, match="in use by another process"):
                 make(*settings, "outdir=parts").run()
-            process.send_signal(signal.SIGCONT)
+            os.kill(process.pid, signal.SIGCONT)
             time.sleep(0.02)
-            process.send_signal(number)
-            assert process.wait(60) == status
+            os.kill(process.pid, number)
+            process.join(60)
+            assert process.exitcode == status
     make(*settings, "outdir=parts").run()
     make(*settings, "outdir=whole").run()
     assert_same_histories("whole", "parts")

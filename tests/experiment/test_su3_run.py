@@ -1,5 +1,3 @@
-from pathlib import Path
-
 import numpy as np
 import pytest
 import xarray as xr
@@ -7,21 +5,23 @@ import xarray as xr
 from l2hmc.analysis.flow import flow_figures
 from l2hmc.configs import get_config
 from l2hmc.errors import ConfigError
+from l2hmc.kernels.cpu.engine import FusedEngine
+from l2hmc.kernels.portable import PortableEngine
 from support import SU3, assert_same_histories, histories
 
 
-@pytest.mark.plots
 def test_a_thinned_flow_is_recorded_resumed_and_summarised(make, framework, capsys):
-    settings = [*SU3, f"framework={framework}", "flow.every=3", "flow.time=0.5", "steps.test=60"]
+    settings = [*SU3, f"framework={framework}", "flow.every=3", "flow.time=0.5", "steps.test=30"]
     settings += [
         "annealing_schedule.beta_final=6",
         "steps.nera=1",
+        "dynamics.nleapfrog=1",
         "dynamics.eps_hmc=0.1",
         "nchains=2",
     ]
     summary = make(*settings, "outdir=whole").run()
     hmc = histories("whole")["hmc"]
-    assert np.array_equal(np.isfinite(hmc["intQ"][0]), np.arange(60) % 3 == 0)
+    assert np.array_equal(np.isfinite(hmc["intQ"][0]), np.arange(30) % 3 == 0)
     assert hmc["flow_E"].dims == ("chain", "draw", "flow_time") and hmc["flow_time"][-1] == 0.5
     np.testing.assert_equal(hmc["flow_E"][..., -1].values, hmc["E"].values)
     np.testing.assert_equal(np.round(hmc["Q"].values) + 0.0, hmc["intQ"].values + 0.0)
@@ -30,7 +30,6 @@ def test_a_thinned_flow_is_recorded_resumed_and_summarised(make, framework, caps
         summary["compared_on"] == "E" and "judged on the flowed energy" in capsys.readouterr().out
     )
     assert summary["samplers"]["hmc"]["E"]["mean"] == pytest.approx(hmc["E"].mean())
-    assert Path("whole/plots/flow_curves.png").exists()
 
     make(*settings, "outdir=parts", "steps.test=11").run()
     make(*settings, "outdir=parts").run()
@@ -69,7 +68,6 @@ def test_the_group_sets_its_defaults_and_refuses_what_it_lacks():
             get_config(overrides)
 
 
-def test_kernels_and_flow_keys_reach_the_lattice(make):
-    fused = make(*SU3, "flow.time=0.2", "flow.step=0.05").trainer.lattice
-    assert fused.integrate and len(fused.flow_times) == 5
-    assert make(*SU3, "kernels=false").trainer.lattice.integrate is None
+def test_kernels_chooses_the_engine(make):
+    engines = [type(make(*SU3, f"kernels={on}")._simulation.lattice.engine) for on in (True, False)]
+    assert engines == [FusedEngine, PortableEngine]

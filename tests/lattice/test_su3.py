@@ -5,16 +5,18 @@ import pytest
 from numpy.testing import assert_allclose
 from scipy.linalg import expm
 
-from l2hmc.dynamics.hmc import Hmc, HmcSettings
-from l2hmc.dynamics.integrators import INTEGRATORS
-from l2hmc.dynamics.metropolis import energy_change
-from l2hmc.dynamics.randomness import Noise
 from l2hmc.group import su3
 from l2hmc.lattice import measure
-from l2hmc.lattice.flow import flow_times
-from l2hmc.lattice.su3 import SU3Lattice
+from l2hmc.lattice.su3.action import plaquette_action
+from l2hmc.lattice.su3.fields import SU3Lattice
+from l2hmc.lattice.su3.flow import flow_times
+from l2hmc.observables.standard import su3_observables
 from l2hmc.ops.numpy import NumpyOps
-from support import dagger, gauge_transform, su3_point
+from l2hmc.samplers.hmc.integrators import INTEGRATORS
+from l2hmc.samplers.hmc.transition import HmcSettings, MolecularDynamics
+from l2hmc.samplers.metropolis import Metropolis
+from l2hmc.samplers.noise import Noise
+from support import dagger, gauge_transform, su3_point, walk
 
 SHAPE = (5, 4, 3, 6)
 C1 = [0.0, -1 / 12, -0.331, -1.4088]
@@ -29,17 +31,6 @@ def generators():
     return 0.5j * found
 
 
-def walk(x, steps):
-    """The product of links along (direction, sign) steps, from every site."""
-    product, at = np.eye(3), np.zeros(4, int)
-    for mu, sign in steps:
-        at[mu] += min(sign, 0)
-        link = np.roll(x[:, mu], tuple(-at), (1, 2, 3, 4))
-        product = product @ (link if sign > 0 else dagger(link))
-        at[mu] += max(sign, 0)
-    return product
-
-
 def mean_loop(x, long, short):
     loops = [
         walk(x, [(mu, 1)] * long + [(nu, 1)] * short + [(mu, -1)] * long + [(nu, -1)] * short)
@@ -50,9 +41,9 @@ def mean_loop(x, long, short):
 
 def test_observables_follow_their_definitions_and_are_gauge_invariant():
     x = su3_point(2, SHAPE)[0]
-    lattice = SU3Lattice(NumpyOps(), SHAPE, "float64", c1=-0.331, flow=(0.2, 0.1))
+    lattice = SU3Lattice(NumpyOps(), SHAPE, "float64")
     fields = [lattice.links_from_numpy(a) for a in (x, gauge_transform(x)[0])]
-    found, other = (lattice.measure(f) for f in fields)
+    found, other = (su3_observables(lattice, flow_times(0.2, 0.1)).measure(f) for f in fields)
     for name, value in found.items():
         assert_allclose(other[name], value, atol=1e-12, err_msg=name)
     assert_allclose(found["plaqs"], mean_loop(x, 1, 1), atol=1e-14)
@@ -60,7 +51,7 @@ def test_observables_follow_their_definitions_and_are_gauge_invariant():
     polyakov = np.einsum("c...ii->c...", walk(x, [(0, 1)] * 5)).mean((1, 2, 3, 4)) / 3
     assert_allclose(found["polyakov_re"] + 1j * found["polyakov_im"], polyakov, atol=1e-14)
     action = 6 * (1 + 8 * 0.331) * (1 - mean_loop(x, 1, 1)) - 12 * 0.331 * (1 - mean_loop(x, 2, 1))
-    assert_allclose(lattice.action(fields[0]), action * np.prod(SHAPE))
+    assert_allclose(plaquette_action(lattice, -0.331).value(fields[0]), action * np.prod(SHAPE))
     assert_allclose(measure(x).charges.sinQ, found["sinQ"])
 
 
@@ -75,13 +66,14 @@ def test_a_field_of_uniform_flux_has_its_charge():
 
 @pytest.mark.parametrize("c1", C1)
 def test_force_against_finite_differences(c1):
-    lattice = SU3Lattice(NumpyOps(), SHAPE, "float64", c1)
+    lattice = SU3Lattice(NumpyOps(), SHAPE, "float64")
+    action = plaquette_action(lattice, c1)
     x, v = su3_point(2, SHAPE)
     x, v = lattice.links_from_numpy(x), lattice.momenta_from_numpy(v)
     slope = (
-        lattice.action(lattice.drift(x, 1e-5 * v)) - lattice.action(lattice.drift(x, -1e-5 * v))
+        action.value(lattice.drift(x, 1e-5 * v)) - action.value(lattice.drift(x, -1e-5 * v))
     ) / 2e-5
-    assert_allclose(lattice.chain_sum(lattice.force(x, np.array(1.0)) * v), slope, rtol=1e-6)
+    assert_allclose(lattice.chain_sum(action.force(x) * v), slope, rtol=1e-6)
 
 
 @pytest.mark.parametrize("threads", [None, 1])
@@ -121,20 +113,27 @@ def test_hot_starts_are_haar_random_and_projection_only_removes_rounding():
 
 @pytest.mark.parametrize("name", INTEGRATORS)
 def test_dh_scales_with_the_order_of_the_integrator(name):
-    lattice = SU3Lattice(NumpyOps(), (2, 4, 2, 2), "float64", c1=-1 / 12)
+    lattice = SU3Lattice(NumpyOps(), (2, 4, 2, 2), "float64")
+    metropolis = Metropolis(lattice, plaquette_action(lattice, -1 / 12))
     noise, beta, errors = Noise(lattice, True, (0,)), np.array(5.0), []
     x, v = noise.links("hot", 5.0, 3), noise.momenta(3)
     for steps in (8, 16):
-        there = Hmc(lattice, 0).propose(HmcSettings(name, 0.5 / steps, steps), x, v, beta, noise)
-        errors.append(np.linalg.norm(energy_change(lattice, x, v, there, beta)))
+        there = MolecularDynamics(metropolis, 0).integrate(
+            HmcSettings(name, 0.5 / steps, steps), x, v, beta, noise
+        )
+        errors.append(np.linalg.norm(metropolis.energy_change(x, v, there, beta)))
     assert np.log2(errors[0] / errors[1]) == pytest.approx(INTEGRATORS[name].order, abs=0.1)
 
 
 def test_the_flow_is_of_third_order_and_takes_whole_steps():
     x, ends = su3_point(1, (4, 2, 2, 4))[0], []
     for step in (0.04, 0.02, 0.01):
-        lattice = SU3Lattice(NumpyOps(), (4, 2, 2, 4), "float64", flow=(0.4, step))
-        ends.append(lattice.measure(lattice.links_from_numpy(x))["E"][0])
+        lattice = SU3Lattice(NumpyOps(), (4, 2, 2, 4), "float64")
+        ends.append(
+            su3_observables(lattice, flow_times(0.4, step)).measure(lattice.links_from_numpy(x))[
+                "E"
+            ][0]
+        )
     assert np.log2((ends[0] - ends[1]) / (ends[1] - ends[2])) == pytest.approx(3, abs=0.3)
     steps = [len(flow_times(*case)) - 1 for case in ((1, 0.1), (0.9, 0.03), (0.25, 0.1), (0, 0.1))]
     assert steps == [10, 30, 3, 0]

@@ -7,7 +7,8 @@ from numpy.testing import assert_allclose
 from l2hmc.errors import ConfigError
 from l2hmc.group import u1
 from l2hmc.lattice import measure
-from l2hmc.lattice.u1 import U1Lattice
+from l2hmc.lattice.u1.action import U1Action
+from l2hmc.lattice.u1.fields import U1Lattice
 from l2hmc.ops.numpy import NumpyOps
 from support import gauge_shift, phase_point
 
@@ -51,14 +52,14 @@ def test_force_is_the_gradient_of_the_action():
 
     lattice = U1Lattice(TorchOps(), (4, 6), "float64")
     x = lattice.links_from_numpy(phase_point()[0]).requires_grad_()
-    (gradient,) = torch.autograd.grad(2.5 * lattice.action(x).sum(), x)
-    assert_allclose(lattice.force(x.detach(), 2.5), gradient, atol=1e-12)
+    (gradient,) = torch.autograd.grad(2.5 * U1Action(lattice).value(x).sum(), x)
+    assert_allclose(U1Action(lattice).impulse(x.detach(), 2.5), gradient, atol=1e-12)
 
 
 def test_float32_actions_are_summed_in_float64():
     x = phase_point(2, (256, 256))[0].astype(np.float32)
     lattices = [U1Lattice(NumpyOps(), (256, 256), dtype) for dtype in ("float32", "float64")]
-    single, double = (lattice.action(lattice.links_from_numpy(x)) for lattice in lattices)
+    single, double = (U1Action(lattice).value(lattice.links_from_numpy(x)) for lattice in lattices)
     assert_allclose(single, double, rtol=0, atol=1e-3)
 
 

@@ -4,6 +4,7 @@ import numpy as np
 import pytest
 import xarray as xr
 
+from l2hmc.lattice.u1.action import U1Action
 from support import SHIFT, SMALL, run_command
 
 ANNEALED = ["steps.nera=3", "steps.nepoch=2", "dynamics.nleapfrog=3", "rng=portable"]
@@ -15,11 +16,16 @@ def compilations(framework, monkeypatch):
         from torch._dynamo.utils import counters
 
         return lambda: counters["stats"]["unique_graphs"]
-    from l2hmc.lattice.u1 import U1Lattice
+    import tensorflow as tf
 
-    traces, force = [], U1Lattice.force
-    monkeypatch.setattr(U1Lattice, "force", lambda *a: traces.append(1) or force(*a))
-    return lambda: len(traces)
+    traces, impulse = [], U1Action.impulse
+
+    def counted(*arguments):
+        traces.append(not tf.executing_eagerly())
+        return impulse(*arguments)
+
+    monkeypatch.setattr(U1Action, "impulse", counted)
+    return lambda: sum(traces)
 
 
 @pytest.mark.slow
@@ -47,11 +53,14 @@ def test_compiled_runs_equal_eager_ones_and_compile_once(make, framework, monkey
     history = compiled.train()
     assert count() == settled, "beta, the step size, the length or the rate made a new graph"
     xr.testing.assert_allclose(history[["beta", "lr"]], eager.train()[["beta", "lr"]])
+    compiled.trainer.hmc_step((x[:2], 1.0), 0.1, 1)
+    assert count() > settled, "another number of chains needs new graphs, and they must be counted"
 
 
+@pytest.mark.slow
 def test_without_a_compiler_pytorch_warns_and_runs_eagerly(tmp_path):
     bare = os.environ | {"CXX": "/no/compiler", "TORCHINDUCTOR_CACHE_DIR": str(tmp_path / "cache")}
-    done = run_command(*SMALL, "compile=true", "outdir=run", env=bare)
+    done = run_command(*SMALL, "compile=true", "steps.nera=0", "outdir=run", env=bare)
     assert done.returncode == 0, done.stderr
     assert done.stdout.count("runs eagerly") == 1
     assert (tmp_path / "run/summary.json").exists()
@@ -59,6 +68,6 @@ def test_without_a_compiler_pytorch_warns_and_runs_eagerly(tmp_path):
 
 @pytest.mark.parametrize("count", [1, 3])
 def test_native_numbers_depend_on_the_key_alone(make, framework, count):
-    ops = make(f"framework={framework}").trainer.lattice.ops
+    ops = make(f"framework={framework}")._simulation.lattice.ops
     first, other, again = (ops.to_numpy(ops.normal(k, (count,), "float64")) for k in (5, 6, 5))
     assert np.array_equal(first, again) and not np.array_equal(first, other)

@@ -5,16 +5,18 @@ import shutil
 import signal
 import subprocess
 import sys
+from functools import cache
 from html.parser import HTMLParser
 from pathlib import Path
 
 import numpy as np
 import pytest
+import xarray as xr
 from hypothesis import given
 from hypothesis import strategies as st
 
 from l2hmc.analysis.estimate import show
-from l2hmc.analysis.summary import break_even
+from l2hmc.analysis.gains import break_even
 from l2hmc.callbacks import Callback
 from l2hmc.errors import ConfigError, Interrupted, L2hmcError, StorageError
 from l2hmc.report import compare_runs, plot_comparison, read_run, read_runs, write_report
@@ -49,6 +51,7 @@ class Page(HTMLParser):
 
 @needs_quarto
 @pytest.mark.plots
+@pytest.mark.slow
 def test_a_report_is_whole_offline_inert_and_needs_no_framework(make):
     summary = make(*LONG, "dynamics.verbose=true", f"name={HOSTILE}", "outdir=a run").run()
     script = (
@@ -86,7 +89,7 @@ def test_a_sweep_of_unfinished_hmc_only_and_su3_runs(make, monkeypatch):
     page = Page(write_report("sweep", output="out/page.html"))
     assert "eval at 50 of 220 steps" in page.text and "Wilson flow" in page.text
     assert page.text.index("Run 1: U1") < page.text.index("Run 2: SU3")
-    assert "needs both the learned sampler and HMC" in page.text and page.images == 6 + 6 + 2
+    assert "needs two samplers" in page.text and page.images == 6 + 6 + 2
 
 
 def test_a_comparison_holds_the_summaries_figures(make):
@@ -136,10 +139,16 @@ def test_refusals(make, monkeypatch):
         write_report(FIXTURES / "format-1" / "su3", output="page.html")
 
 
+@cache
+def stored_history(stage):
+    return xr.load_dataset(FIXTURES / "format-1/u1-dense" / stage / "history.h5", engine="h5netcdf")
+
+
 @given(st.data())
-def test_a_damaged_record_is_read_or_refused(data):
-    shutil.copytree(FIXTURES / "format-1" / "u1-dense", "run", dirs_exist_ok=True)
-    record = json.loads(Path("run/progress.json").read_text())
+def test_a_damaged_record_is_read_or_refused(monkeypatch, data):
+    monkeypatch.setattr("l2hmc.analysis.run.open_history", lambda p: stored_history(p.parent.name))
+    Path("run").mkdir(exist_ok=True)
+    record = json.loads((FIXTURES / "format-1/u1-dense/progress.json").read_text())
     node = data.draw(st.sampled_from([record, record["stages"], record["stages"]["hmc"]]))
     junk = st.sampled_from([None, "x", -1, 0, [], {}, 1e300])
     node[data.draw(st.sampled_from(sorted(node)))] = data.draw(junk)

@@ -8,7 +8,14 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 from l2hmc.errors import StorageError
+from l2hmc.storage.columns import Column
 from l2hmc.storage.history import HistoryWriter, open_history
+
+COLUMNS = {
+    "q": Column("charge"),
+    "loss": Column("loss", per_chain=False),
+    "energy": Column("energy", ("leapfrog",), coords={"leapfrog": [5, 7]}, units="GeV"),
+}
 
 
 def fill(writer, values):
@@ -20,6 +27,8 @@ def fill(writer, values):
 def stored(path):
     with open_history(path) as history:
         assert history["energy"].dims == ("chain", "draw", "leapfrog")
+        assert history["energy"].attrs == {"long_name": "energy", "units": "GeV"}
+        assert history["leapfrog"].values.tolist() == [5, 7]
         assert history["draw"].values.tolist() == list(range(history.sizes["draw"]))
         assert (history["q"] == history["loss"]).all() and (history["energy"] == history["q"]).all()
         return history["loss"].values.tolist()
@@ -29,11 +38,11 @@ def stored(path):
 @given(st.lists(st.tuples(st.integers(1, 200), st.none() | st.floats(0, 1)), max_size=5))
 def test_appends_and_rollbacks_keep_exactly_the_right_rows(actions):
     path = Path(tempfile.mkdtemp(dir="."), "history.h5")
-    writer, expected = HistoryWriter(path, 0, {}), []
+    writer, expected = HistoryWriter(path, 0, COLUMNS, {}), []
     for turn, (count, kept_share) in enumerate(actions):
         if kept_share is not None:
             expected = expected[: int(kept_share * len(expected))]
-            writer = HistoryWriter(path, len(expected), {})
+            writer = HistoryWriter(path, len(expected), COLUMNS, {})
         expected += (values := [1000.0 * turn + index for index in range(count)])
         fill(writer, values)
         assert stored(path) == expected
@@ -47,7 +56,7 @@ def test_an_open_reader_does_not_block_the_writer(tmp_path, monkeypatch, hard_li
     if not hard_links:
         monkeypatch.setattr(os, "link", refuse)
     path = tmp_path / "history.h5"
-    writer = HistoryWriter(path, 0, {})
+    writer = HistoryWriter(path, 0, COLUMNS, {})
     fill(writer, [1.0])
     with open_history(path) as early:
         for value in (2.0, 3.0, 4.0):
@@ -59,7 +68,7 @@ def test_an_open_reader_does_not_block_the_writer(tmp_path, monkeypatch, hard_li
 
 
 def test_the_buffer_is_bounded(tmp_path):
-    writer = HistoryWriter(tmp_path / "history.h5", 0, {})
+    writer = HistoryWriter(tmp_path / "history.h5", 0, COLUMNS, {})
     for _ in range(5):
         assert not writer.full
         writer.append({"q": np.zeros(10**6)})
@@ -67,6 +76,6 @@ def test_the_buffer_is_bounded(tmp_path):
 
 
 def test_a_history_shorter_than_its_checkpoint_is_refused(tmp_path):
-    fill(HistoryWriter(tmp_path / "history.h5", 0, {}), [1.0])
+    fill(HistoryWriter(tmp_path / "history.h5", 0, COLUMNS, {}), [1.0])
     with pytest.raises(StorageError, match="has 1 rows"):
-        HistoryWriter(tmp_path / "history.h5", 2, {})
+        HistoryWriter(tmp_path / "history.h5", 2, COLUMNS, {})

@@ -12,8 +12,9 @@ import psutil
 import pytest
 
 from l2hmc.configs import get_config
+from l2hmc.configs.validate import flat_values
 from l2hmc.errors import ConfigError
-from l2hmc.experiment import tracking
+from l2hmc.runs import tracking
 from l2hmc.trackers.link import Link
 from support import histories, needs
 
@@ -62,10 +63,10 @@ def items(updates):
 
 @needs("wandb", "aim", "tensorboard")
 @pytest.mark.plots
-def test_all_three_get_everything_and_go_on_after_a_resume(make, framework, capsys):
+def test_all_three_get_everything_and_go_on_after_a_resume(make, capsys):
     from tensorboard.backend.event_processing.event_accumulator import EventAccumulator
 
-    settings = [*ALL, f"framework={framework}", "outdir=run", "aim_repo=all runs"]
+    settings = [*ALL, "outdir=run", "aim_repo=all runs"]
     make(*settings, "steps.test=0").run()
     summary = make(*settings).run()
     assert "The run is not affected" not in capsys.readouterr().out
@@ -111,6 +112,21 @@ def test_all_three_get_everything_and_go_on_after_a_resume(make, framework, caps
 def test_a_chosen_id_names_the_run(make):
     make("use_wandb=true", "wandb.setup.mode=offline", "wandb.setup.id=mine", "outdir=run").train()
     assert list(Path("run/trackers/wandb").glob("wandb/offline-run-*/run-mine.wandb"))
+
+
+@needs("wandb")
+def test_resume_reaches_wandb(monkeypatch):
+    """Offline, wandb ignores it, so this looks at the call."""
+    import wandb
+
+    from l2hmc.trackers.wandb import Client
+
+    calls = []
+    monkeypatch.setattr(wandb, "init", lambda **options: calls.append(options["resume"]))
+    monkeypatch.setenv("WANDB_ERROR_REPORTING", "false")
+    for _ in range(2):
+        Client(Path(), flat_values(get_config(["wandb.setup.resume=never"])))
+    assert calls == ["never", "allow"], "a resumed run goes on with its own wandb run"
 
 
 @needs("aim", "tensorboard")

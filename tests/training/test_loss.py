@@ -3,7 +3,9 @@ import pytest
 
 from l2hmc.configs import get_config
 from l2hmc.lattice import measure
-from l2hmc.lattice.u1 import U1Lattice
+from l2hmc.lattice.u1.action import U1Action
+from l2hmc.lattice.u1.fields import U1Lattice
+from l2hmc.observables.differentiable import U1Differentiable
 from l2hmc.ops.numpy import NumpyOps
 from l2hmc.training.loss import loss_terms, whole_losses
 from support import phase_point
@@ -27,7 +29,7 @@ def test_forms_of_the_loss(overrides, expected):
     ).loss
     lattice = U1Lattice(NumpyOps(), (4, 6), "float64")
     x, y = map(lattice.links_from_numpy, (X, Y))
-    terms = loss_terms(lattice, config, x, y, DH)
+    terms = loss_terms(U1Differentiable(lattice, U1Action(lattice)), config, x, y, DH)
     assert whole_losses(lattice.ops, config, terms)["loss"] == pytest.approx(expected)
 
 
@@ -44,8 +46,10 @@ def test_a_learned_force_alone_makes_the_charge_move(make):
 
 def test_a_gradient_that_is_not_finite_skips_the_step(make, framework):
     experiment = make(f"framework={framework}", "dynamics.eps=1e300")
-    before = experiment.trainer.model.arrays()
+    before = experiment._simulation.trained.arrays()
     summary = experiment.run()
     assert any("skipped 6 of 6 steps" in warning for warning in summary["warnings"])
-    assert all(np.array_equal(a, before[k]) for k, a in experiment.trainer.model.arrays().items())
+    assert all(
+        np.array_equal(a, before[k]) for k, a in experiment._simulation.trained.arrays().items()
+    )
     assert summary["samplers"]["eval"]["acceptance"] == 0

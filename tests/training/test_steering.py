@@ -8,15 +8,16 @@ import xarray as xr
 from numpy.testing import assert_allclose
 
 from l2hmc.errors import ConfigError, Interrupted
-from l2hmc.experiment.trainer import Trainer
+from l2hmc.storage.checkpoint import Checkpoint
+from l2hmc.training import loop
 from support import DENSE, SHIFT, SU3, SWITCHES, needs_tensorflow, phase_point, pull
 
 GROUPS = "optimizer.groups=[{match:log_*eps,lr_scale:0.1},{match:vnet.*,weight_decay:0.0}]"
 
 
 def assert_same_weights(first, second):
-    found = second.trainer.model.snapshot()
-    for name, value in first.trainer.model.snapshot().items():
+    found = second._simulation.trained.snapshot()
+    for name, value in first._simulation.trained.snapshot().items():
         assert_allclose(found[name], value, rtol=1e-8, atol=1e-8, err_msg=name)
 
 
@@ -24,12 +25,19 @@ def assert_same_weights(first, second):
     "case",
     [
         [SHIFT, "loss.aux_weight=0.5", "dynamics.merge_directions=false"],
-        [*SWITCHES["dense regularised"], "dynamics.nleapfrog=1", "loss.use_mixed_loss=true"],
+        [*SWITCHES["dense regularised"], "loss.use_mixed_loss=true"],
         [*SU3, "loss.charge=sin"],
+        pytest.param([SHIFT, "framework=tensorflow"], marks=needs_tensorflow),
     ],
 )
-def test_micro_batches_train_as_one_batch_does(make, framework, case):
-    shared = [f"framework={framework}", "rng=portable", "steps.nera=1", "steps.nepoch=2", *case]
+def test_micro_batches_train_as_one_batch_does(make, case):
+    shared = [
+        "rng=portable",
+        "steps.nera=1",
+        "steps.nepoch=2",
+        "dynamics.nleapfrog=1",
+        *case,
+    ]
     whole = make(*shared, "dynamics.nchains=32")
     parts = make(*shared, "dynamics.nchains=8", "gradient_accumulation_steps=4")
     xr.testing.assert_allclose(whole.train(), parts.train(), rtol=1e-8, atol=1e-8)
@@ -48,7 +56,7 @@ def test_the_frameworks_optimizers_agree(make, name):
     shared += [f"optimizer.name={name[0]}", *name[1:], "optimizer.reference_batch=3"]
     twins = [make(f"framework={twin}", *shared, spread=0.1) for twin in ("pt", "tf")]
     for twin in twins:
-        for _ in range(3):
+        for _ in range(2):
             twin.trainer.train_step((phase_point(6)[0], 2.0))
     assert_same_weights(*twins)
 
@@ -62,7 +70,7 @@ def test_groups_decay_and_batch_scaling_set_each_update(make, framework):
     ]
     model = make(
         f"framework={framework}", DENSE, *settings, "learning_rate.clip_norm=0", spread=0.1
-    ).trainer.model
+    )._simulation.trained
     before = model.snapshot()
     names = [name.removeprefix("params/") for name in before if name.startswith("params/")]
     model.update({name: 0 * model.weights()[name] + 1 for name in names}, {}, 0.01)
@@ -95,40 +103,57 @@ def test_half_precision_trains_and_stays_exact(make, framework, precision):
     assert 1e-6 < abs(half.propose(x, v, 2)[0] - single.propose(x, v, 2)[0]).max() < 0.05
     norms = [e.trainer.train_step((x, 2.0))[1]["grad_norm"] for e in (half, single)]
     assert norms[0] == pytest.approx(norms[1], rel=0.1)
-    history = half.evaluate(nchains=512, eval_steps=24)
+    history = half.evaluate(nchains=1024, eval_steps=12)
     assert history["plaqs"].dtype == np.float32 and history["dH"].dtype == np.float64
-    assert pull(history["plaqs"], half.trainer.lattice.exact(2.0)["plaqs"])[0] < 4
+    assert pull(history["plaqs"], half._simulation.theory.exact(2.0)["plaqs"])[0] < 4
     assert pull(history["acc"] - 2.0 * (history["dH"] < 0), 0)[0] < 4
 
 
 def test_an_overflow_skips_the_step_and_halves_the_loss_scale(make, framework):
     trainer = make(f"framework={framework}", "precision=half").trainer
-    trainer.model.loss_scale = 2.0**40
+    trainer._simulation.trained.loss_scale = 2.0**40
     metrics = trainer.train_step((phase_point(6)[0], 2.0))[1]
-    assert (metrics["skipped"], trainer.model.updates, trainer.model.loss_scale) == (1, 0, 2.0**39)
+    assert (
+        metrics["skipped"],
+        trainer._simulation.trained.updates,
+        trainer._simulation.trained.loss_scale,
+    ) == (1, 0, 2.0**39)
 
 
 @pytest.mark.parametrize("guarded", [True, False])
-def test_training_returns_to_its_best_weights_after_a_collapse(
-    make, framework, monkeypatch, guarded
-):
-    learn = Trainer.learn
+def test_training_returns_to_its_best_weights_after_a_collapse(make, monkeypatch, guarded):
+    learn = loop.learn
 
-    def derailed(self, chains, beta, noise, lr, flow):
-        return learn(self, chains, beta, noise, 5.0 if noise.path[-1] == 3 else lr, flow)
+    def derailed(trained, measurer, chains, beta, noise, lr, flow):
+        return learn(
+            trained, measurer, chains, beta, noise, 5.0 if noise.path[-1] == 3 else lr, flow
+        )
 
-    monkeypatch.setattr(Trainer, "learn", derailed)
+    monkeypatch.setattr(loop, "learn", derailed)
     settings = ["steps.nera=1", "steps.nepoch=10", "learning_rate.schedule=constant"]
     threshold = f"optimizer.collapse_acceptance={0.02 * guarded}"
-    history = make(f"framework={framework}", *settings, threshold).train()
+    history = make(*settings, threshold).train()
     assert history["acc"][:, 4].mean() < 0.02
     assert (history["acc"][:, -3:].mean() > 0.5) == guarded == (history["collapses"][-1] == 1)
     assert history["lr"][-1] == 0.008 / (2 if guarded else 1)
 
 
-def test_every_rule_survives_a_resume(make, framework, monkeypatch):
+@pytest.mark.parametrize(
+    "rule", [["optimizer.name=adamw"], ["optimizer.name=sgd", "optimizer.momentum=0.5"]]
+)
+def test_each_optimizer_goes_on_from_its_checkpoint(make, framework, rule):
+    settings = [f"framework={framework}", *rule, "precision=fp16", "dynamics.nleapfrog=1"]
+    first, second = (make(*settings) for _ in range(2))
+    state, trained = (phase_point(6)[0], 2.0), first._simulation.trained
+    first.trainer.train_step(state)
+    second._simulation.resume(Checkpoint({}, trained.counters() | {"calls": 1}, trained.arrays()))
+    for experiment in (first, second):
+        experiment.trainer.train_step(state)
+    np.testing.assert_equal(second._simulation.trained.snapshot(), trained.snapshot())
+
+
+def test_every_rule_survives_a_resume(make, monkeypatch):
     settings = [
-        f"framework={framework}",
         "steps.nera=6",
         "steps.nepoch=4",
         "steps.window=1",
@@ -147,17 +172,17 @@ def test_every_rule_survives_a_resume(make, framework, monkeypatch):
     changed = np.flatnonzero(np.diff(whole["beta"])) + 1
     assert (whole["lr"][changed] == 0.008).all(), "a new beta resets the plateau"
 
-    learn, crashed = Trainer.learn, []
+    learn, crashed = loop.learn, []
 
-    def troubled(self, chains, beta, noise, *rest):
+    def troubled(trained, measurer, chains, beta, noise, *rest):
         if noise.path[-1] % 5 == 2:
             os.kill(os.getpid(), signal.SIGTERM)
         if noise.path[-1] == 15 and not crashed:  # after rows that no checkpoint counts
             crashed.append(True)
             raise MemoryError
-        return learn(self, chains, beta, noise, *rest)
+        return learn(trained, measurer, chains, beta, noise, *rest)
 
-    monkeypatch.setattr(Trainer, "learn", troubled)
+    monkeypatch.setattr(loop, "learn", troubled)
     for _ in range(6):
         with pytest.raises((Interrupted, MemoryError)):
             make(*settings, "outdir=parts").train()

@@ -6,9 +6,9 @@ from collections.abc import Iterable
 import pandas as pd
 from matplotlib.figure import Figure
 
+from l2hmc.analysis.released import BASELINE, LEARNED
 from l2hmc.analysis.run import Run
 from l2hmc.analysis.style import panels, points
-from l2hmc.analysis.summary import LABELS, every_sampler
 from l2hmc.errors import ConfigError
 
 AXES = {"beta": r"$\beta$", "volume": "lattice", "framework": "framework", "run": "run"}
@@ -21,17 +21,19 @@ def compare_runs(runs: Iterable[Run]) -> pd.DataFrame:
     for number, run in enumerate(runs, 1):
         record, summary = run.record, run.summary
         slow = summary["compared_on"]
-        for name, sampler in every_sampler(summary).items():
-            learned = name == "eval"
+        for name, sampler in summary["samplers"].items():
+            gains, best = sampler["gain_over"], summary["samplers"].get(sampler["best_other"])
             row = {"run": number, "volume": "x".join(map(str, record["latvolume"]))}
             row |= {key: record[key] for key in ("group", "beta", "framework")}
-            row["sampler"] = record["network"] if learned else LABELS[name]
+            row["sampler"] = record["network"] if name == LEARNED else sampler["label"]
+            row["best_other"] = best and best["label"]
             row |= {"observable": slow, "force_evals": sampler["force_evals"]}
-            row["train_seconds"] = summary["train_seconds"] if learned else 0.0
+            row["train_seconds"] = summary["train_seconds"] * sampler["trained"]
             for key, found in {
                 "tau_int": sampler[f"tau_int_{slow}"],
                 "ess_per_second": sampler[f"ess_{slow}_per_second"],
-                "gain": (summary if learned else sampler).get("gain", {}).get("per_second"),
+                "gain": gains.get(BASELINE, {}).get("per_second"),
+                "gain_over_best": gains.get(sampler["best_other"], {}).get("per_second"),
             }.items():
                 row[key] = found["mean"] if found else math.nan
                 row[f"{key}_error"] = found["error"] if found else math.nan
@@ -55,15 +57,11 @@ def plot_comparison(frame: pd.DataFrame, against: str) -> Figure:
     frame = frame.assign(place=frame[against].map(places)).sort_values("place", kind="stable")
     slow = " or ".join(f"${name}$" for name in frame["observable"].unique())
     labels = {
-        "tau_int": rf"$\tau_\mathrm{{int}}$ of {slow} (trajectories)",
-        "ess_per_second": f"effective samples of {slow} a second",
+        "tau_int": rf"$\tau_\mathrm{{int}}$ of {slow} (draws)",
+        "ess_per_second": f"effective samples of {slow} per second",
     }
-    # Learned samplers and HMC keep the colours that they have in a run's own figures.
-    first = {"equivariant": 0} | {label: n for n, label in enumerate(LABELS.values()) if n}
-    spare = len(first)
-    for (sampler, *values), rows in frame.groupby(["sampler", *others], sort=False):
-        series = first.pop(str(sampler), spare)
-        spare += series == spare
+    groups = frame.groupby(["sampler", *others], sort=False)
+    for series, ((sampler, *values), rows) in enumerate(groups):
         shown = [f"β = {value:g}" if isinstance(value, float) else value for value in values]
         style = points(series, joined=against in ("beta", "volume") and rows["place"].is_unique)
         for panel, key in zip(axes, labels, strict=True):

@@ -10,8 +10,7 @@ from matplotlib.ticker import MaxNLocator
 
 from l2hmc.analysis.estimate import chain_mean
 from l2hmc.analysis.gamma import chain_blocks
-from l2hmc.analysis.style import GUIDE, band, panels, points
-from l2hmc.analysis.summary import LABELS
+from l2hmc.analysis.style import GUIDE, Shown, band, grid, panels, points
 
 _TRAINING_BINS = 100
 _ENERGY_BINS = 30
@@ -23,36 +22,37 @@ def _latest(series: xr.DataArray) -> np.ndarray:
     return series.isel(draw=slice(-draws, None)).values
 
 
-def thermalisation(samplers: Mapping[str, xr.Dataset], record: Mapping[str, Any]) -> Figure:
+def thermalisation(samplers: list[Shown], record: Mapping[str, Any]) -> Figure:
     figure, (panel,) = panels()
-    for name, history in samplers.items():
+    for name, place, history, summary in samplers:
         before = np.reshape(record["stages"][name].get("thermalisation", []), (-1, 3)).T
         mean, error = chain_mean(history["plaqs"][:, : max(2 * before.shape[1], 100)].values)
         curve = np.concatenate([before, [np.arange(len(mean)), mean, error]], axis=1)
-        band(panel, curve[0], curve[1], curve[2], name, LABELS[name])
+        band(panel, curve[0], curve[1], curve[2], place, summary["label"])
     panel.axvline(0, color="0.35", linestyle=":", label="first measured")
     if "plaqs" in record["exact"]:
         panel.axhline(record["exact"]["plaqs"], label="exact", **GUIDE)
-    panel.set(xlabel="trajectory", ylabel="plaquette, mean of the chains")
+    panel.set(xlabel="draw", ylabel="plaquette, mean of the chains")
     figure.legend(frameon=False, loc="outside right center")
     return figure
 
 
-def energy_change(samplers: Mapping[str, xr.Dataset]) -> Figure:
-    figure, axes = panels(1, len(samplers))
-    for panel, (name, history) in zip(axes, samplers.items(), strict=True):
-        dH = _latest(history["dH"]).ravel()
+def energy_change(samplers: list[Shown]) -> Figure:
+    figure, axes = grid(len(samplers))
+    for panel, sampler in zip(axes, samplers, strict=True):
+        dH = _latest(sampler.history["dH"]).ravel()
         if (finite := dH[np.isfinite(dH)]).size:
             low, high = np.quantile(finite, [0.002, 0.99])
             pad = 1e-9 * max(abs(high), 1)
             counts, edges = np.histogram(finite, _ENERGY_BINS, (low - pad, high + pad))
             unit, middles = 1 / (dH.size * np.diff(edges)), (edges[1:] + edges[:-1]) / 2
-            panel.errorbar(middles, unit * counts, unit * np.sqrt(counts), **points(name))
+            panel.errorbar(middles, unit * counts, unit * np.sqrt(counts), **points(sampler.place))
         panel.axvline(0, **GUIDE)
         lost = f": {dH.size - finite.size} not finite" * (finite.size < dH.size)
-        panel.set_title(LABELS[name] + lost, fontsize="medium")
+        panel.set_title(sampler.label + lost, fontsize="medium")
         panel.set(xlabel=r"$\Delta H$", ylim=(0, None))
-    axes[0].set_ylabel("density")
+        if panel.get_subplotspec().is_first_col():
+            panel.set_ylabel("density")
     return figure
 
 
@@ -65,7 +65,7 @@ def along_trajectory(history: xr.Dataset) -> Figure:
     for panel, (label, values) in zip(axes, curves.items(), strict=True):
         per_chain = np.where(usable, values, 0).sum(1) / np.maximum(usable.sum(1), 1)
         mean, error = chain_mean(per_chain)
-        panel.errorbar(np.arange(len(mean)), mean, error, **points("eval", joined=True))
+        panel.errorbar(np.arange(len(mean)), mean, error, **points(0, joined=True))
         panel.set(xlabel="leapfrog layer", ylabel=label)
         panel.xaxis.set_major_locator(MaxNLocator(integer=True))
     return figure
@@ -92,7 +92,7 @@ def training_curves(history: xr.Dataset) -> Figure:
     steps, _ = binned("step")
     for panel, (name, label) in zip(axes, labels.items(), strict=True):
         mean, error = binned(name)
-        band(panel, steps, mean, error * (name != "beta"), "train")
+        band(panel, steps, mean, error * (name != "beta"), 0)
         panel.set_ylabel(label)
     for panel in axes[2:]:
         panel.set_xlabel("optimizer step")

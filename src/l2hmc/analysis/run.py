@@ -25,6 +25,10 @@ def title(record: Mapping[str, Any]) -> str:
     return f"{record['name'] + ': ' if record['name'] else ''}{physics}, {record['framework']}"
 
 
+# A history up to this size is read once. A larger one is read in parts, whenever it is used.
+_MOST_LOADED_BYTES = 2**26
+
+
 class Run:
     """`summary`, `histories`, `table`, `figures` and `figure` are public."""
 
@@ -41,6 +45,16 @@ class Run:
             for name, file in self._files.items()
         }
 
+    def __repr__(self) -> str:
+        draws = ", ".join(f"{name} {h.sizes['draw']}" for name, h in self.histories.items())
+        return f"<Run {self.title}, in {self.folder.path}; draws: {draws or 'none'}>"
+
+    @cached_property
+    def _loaded(self) -> dict[str, xr.Dataset]:
+        """The histories for the analysis."""
+        small = {n: h for n, h in self.histories.items() if h.nbytes <= _MOST_LOADED_BYTES}
+        return self.histories | {name: history.compute() for name, history in small.items()}
+
     def __enter__(self) -> Self:
         return self
 
@@ -50,7 +64,7 @@ class Run:
 
     @cached_property
     def summary(self) -> dict[str, Any]:
-        return summarise_run(self.record, self.histories)
+        return summarise_run(self.record, self._loaded)
 
     def table(self) -> "pd.DataFrame":
         """The closing table of the run, as text with errors."""
@@ -63,7 +77,7 @@ class Run:
     def _plots(self) -> dict[str, Callable[[], "Figure"]]:
         from l2hmc.analysis.plots import run_figures  # matplotlib takes a second to import
 
-        return run_figures(self.histories, self.summary, self.record)
+        return run_figures(self._loaded, self.summary, self.record)
 
     @property
     def figures(self) -> list[str]:

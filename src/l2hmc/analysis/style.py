@@ -1,19 +1,33 @@
 """The look that all figures share. They use no pyplot, and so no display and no global state."""
 
 import io
-from typing import Any
+import math
+from collections.abc import Mapping
+from typing import Any, NamedTuple
 
+import xarray as xr
 from matplotlib.figure import Figure
 
 # Okabe and Ito's palette, which colour-blind readers can tell apart. Markers differ too.
 PALETTE = ("#0072B2", "#D55E00", "#009E73", "#CC79A7", "#E69F00", "#56B4E9", "#000000")
 MARKERS = "os^Dv<>"
-_PLACES = {"eval": 0, "hmc": 1, "winding": 2, "train": 0}
-COLOURS = {name: PALETTE[place] for name, place in _PLACES.items()}
 GUIDE = {"color": "0.35", "linewidth": 0.8, "linestyle": "--"}
 
 
-class _ShownFigure(Figure):
+class Shown(NamedTuple):
+    """One sampler of a run, for its figures."""
+
+    name: str
+    place: int  # among the run's samplers, which sets its colour and marker
+    history: xr.Dataset
+    summary: Mapping[str, Any]
+
+    @property
+    def label(self) -> str:
+        return self.summary["label"]
+
+
+class _NotebookFigure(Figure):
     """A notebook shows a figure that pyplot never saw only if it can draw itself."""
 
     def _repr_png_(self) -> bytes:
@@ -22,19 +36,31 @@ class _ShownFigure(Figure):
         return picture.getvalue()
 
 
+def grid(count: int, **shared: Any) -> tuple[Figure, list[Any]]:
+    """A figure with this many panels, up to three in a row."""
+    columns = 2 if count == 4 else min(count, 3)
+    figure, axes = panels(math.ceil(count / columns), columns, **shared)
+    for panel in axes[count:]:
+        panel.set_visible(False)
+    return figure, axes[:count]
+
+
 def panels(rows: int = 1, columns: int = 1, **shared: Any) -> tuple[Figure, list[Any]]:
-    figure = _ShownFigure(figsize=(8, 1.8 + 1.6 * rows), layout="constrained")
+    figure = _NotebookFigure(figsize=(8, 1.8 + 1.6 * rows), layout="constrained")
     axes = list(figure.subplots(rows, columns, squeeze=False, **shared).flat)
     for panel in axes:
         panel.spines[["top", "right"]].set_visible(False)
     return figure, axes
 
 
-def points(series: str | int, joined: bool = False) -> dict[str, Any]:
-    """The arguments of `errorbar` for a stage's name, or for the nth series of a figure."""
-    place = _PLACES[series] if isinstance(series, str) else series
+def colour(place: int) -> str:
+    return PALETTE[place % len(PALETTE)]
+
+
+def points(place: int, joined: bool = False) -> dict[str, Any]:
+    """The arguments of `errorbar` for the series at this place in a figure."""
     return {
-        "color": PALETTE[place % len(PALETTE)],
+        "color": colour(place),
         "marker": MARKERS[(place + place // len(PALETTE)) % len(MARKERS)],
         "linestyle": "-" if joined else "none",
         "linewidth": 0.8,
@@ -43,6 +69,6 @@ def points(series: str | int, joined: bool = False) -> dict[str, Any]:
     }
 
 
-def band(panel: Any, at: Any, mean: Any, error: Any, stage: str, label: str | None = None) -> None:
-    panel.plot(at, mean, color=COLOURS[stage], linewidth=1, label=label)
-    panel.fill_between(at, mean - error, mean + error, color=COLOURS[stage], alpha=0.3, linewidth=0)
+def band(panel: Any, at: Any, mean: Any, error: Any, place: int, label: str | None = None) -> None:
+    panel.plot(at, mean, color=colour(place), linewidth=1, label=label)
+    panel.fill_between(at, mean - error, mean + error, color=colour(place), alpha=0.3, linewidth=0)

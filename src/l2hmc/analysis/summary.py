@@ -1,47 +1,68 @@
 """The figures of summary.json."""
 
-import math
-from collections.abc import Iterator, Mapping
+from collections.abc import Mapping
 from typing import Any
 
 import numpy as np
 import xarray as xr
 
-from l2hmc.analysis.diagnostics import SIGMAS, early_drift, motion
-from l2hmc.analysis.estimate import Estimate, estimate, ratio, show
+from l2hmc.analysis import gains, released
+from l2hmc.analysis.diagnostics import motion
+from l2hmc.analysis.estimate import Estimate, estimate, ratio
 from l2hmc.analysis.flow import flow_figures, flowed_draws
 from l2hmc.analysis.gamma import chain_blocks, gamma_method
+from l2hmc.analysis.warnings import correlated_files, warnings_for
 
 FORMAT = 1
-LABELS = {"eval": "learned", "hmc": "HMC", "winding": "HMC + winding"}
 
-_MIN_LENGTH_IN_TAU = 10
-_MAX_TAU_ERROR = 0.25
 _MIN_Q2 = 0.05
+# The keys of a sampler's entry that are not estimates of a column.
+_FIGURES = {
+    *("label", "trained", "tabled", "settings", "gain", "gain_over", "best_other", "bounds"),
+    *(
+        "seconds",
+        "update_seconds",
+        "force_evals",
+        "sweeps",
+        "chains",
+        "draws",
+        "frozen",
+        "acceptance",
+    ),
+    *("Q", "Q2", "Q_unrounded", "exp_minus_dH", "holds_topology", "E", "t0", "chi_top"),
+}
+
+
+def is_figure(name: str) -> bool:
+    """Whether a sampler's entry uses this key itself, so that no user's column may have it."""
+    return name in _FIGURES or name.startswith(("tau_int_", "ess_"))
 
 
 def summarise_run(record: Mapping[str, Any], histories: Mapping[str, xr.Dataset]) -> dict[str, Any]:
-    """From what progress.json holds, and the histories that it counts."""
-    stages, exact, samplers = record["stages"], record["exact"], {}
-    for name in filter(histories.__contains__, LABELS):
-        stage = stages[name]
-        found = summarise_sampler(histories[name], stage["seconds"], stage["force_evals"], exact)
-        samplers[name] = found | ({"settings": stage["settings"]} if "settings" in stage else {})
-    slow = slow_observable(samplers)
-    warnings = [
-        warning
-        for name, sampler in samplers.items()
-        for warning in warnings_for(LABELS[name], histories[name], sampler, exact, slow)
-    ]
+    """The summary of what progress.json holds, and of the histories that it counts."""
+    stages, exact = record["stages"], record["exact"]
+    samplers = {
+        name: _sampler_entry(released.described(name, stages[name]), history, exact)
+        for name, history in histories.items()
+        if name != "train"
+    }
+    slow, warnings = gains.slow_observable(samplers), list[str]()
+    for name, sampler in samplers.items():
+        others = {other: entry for other, entry in samplers.items() if other != name}
+        sampler["gain_over"] = {
+            n: gains.compare(sampler, entry, slow) for n, entry in others.items()
+        }
+        sampler["best_other"] = gains.best_other(samplers, name, slow)
+        warnings += warnings_for(sampler["label"], histories[name], sampler, exact, slow)
+        warnings += correlated_files(sampler, stages[name].get("saved_every", 0))
     if skipped := record["skipped_steps"]:
         warnings.append(
             f"training skipped {skipped} of {stages['train']['step']} steps, whose gradients were "
             "not finite. Lower dynamics.eps or learning_rate.lr_init."
         )
     train_seconds = stages["train"]["seconds"] + stages["train"].get("setup_seconds", 0.0)
-    rates = [samplers.get(name, {}).get(f"ess_{slow}_per_second") for name in ("eval", "hmc")]
-    if winding := samplers.pop("winding", None):
-        winding["gain"] = compare(winding, samplers.get("hmc"))
+    learned, baseline = (samplers.get(name, {}) for name in (released.LEARNED, released.BASELINE))
+    rates = [sampler.get(f"ess_{slow}_per_second") for sampler in (learned, baseline)]
     return {
         "format": FORMAT,
         "name": record["name"],
@@ -50,145 +71,94 @@ def summarise_run(record: Mapping[str, Any], histories: Mapping[str, xr.Dataset]
         "skipped_steps": skipped,
         "exact": exact,
         "samplers": samplers,
-        "winding": winding,
+        "winding": released.winding_entry(samplers, dict(gains.NO_GAIN)),
         "compared_on": slow,
-        "gain": compare(samplers.get("eval"), samplers.get("hmc")),
-        "break_even_samples": break_even(train_seconds, *rates),
+        "verdict": gains.verdict(samplers, slow, train_seconds),
+        "gain": dict(learned.get("gain_over", {}).get(released.BASELINE, gains.NO_GAIN)),
+        "break_even_samples": gains.break_even(train_seconds, *rates),
         "warnings": warnings,
     }
 
 
-def every_sampler(summary: Mapping[str, Any]) -> dict[str, Any]:
-    """The two that are compared, and the winding hop that stands beside them."""
-    return summary["samplers"] | ({"winding": summary["winding"]} if summary["winding"] else {})
-
-
-def break_even(seconds: float, learned: Estimate | None, hmc: Estimate | None) -> Estimate | None:
-    """The effective samples after which the time saved equals that of the training."""
-    if not (seconds and learned and hmc):
-        return None
-    saved = 1 / hmc["mean"] - 1 / learned["mean"]
-    error = math.hypot(*(rate["error"] / rate["mean"] ** 2 for rate in (learned, hmc)))
-    return ratio(estimate(seconds, 0.0), estimate(saved, error)) if saved > 2 * error else None
+def _sampler_entry(
+    stage: Mapping[str, Any], history: xr.Dataset, exact: Mapping[str, Any]
+) -> dict[str, Any]:
+    seconds, measuring = stage["seconds"], stage.get("measuring_seconds")
+    entry = {"label": str(stage["label"]), "trained": "updates" in stage}
+    entry |= summarise_sampler(history, seconds, stage["force_evals"], exact)
+    entry["update_seconds"] = None if measuring is None else seconds - measuring
+    entry["tabled"] = {name: str(text) for name, text in stage["tabled"].items() if name in history}
+    return entry | {key: stage[key] for key in ("settings", "sweeps") if key in stage}
 
 
 def summarise_sampler(
     history: xr.Dataset, seconds: float, force_evals: int, exact: Mapping[str, Any]
 ) -> dict[str, Any]:
-    flowed, every = flowed_draws(history)
-    charge, (chains, draws) = flowed["intQ"], history["acc"].shape
-    moved, found = motion(charge), gamma_method(charge)
-    tau = None if moved.frozen else in_trajectories(found.tau_int, every)
-    plaquette, rate = gamma_method(history["plaqs"]), chains * draws / (2 * seconds)
+    """The figures of one sampler that need no other. `seconds` is the time of its draws."""
+    flowed, _ = flowed_draws(history)
+    charge, (chains, draws) = flowed["intQ"], history["plaqs"].shape
+    moved, columns = motion(charge), column_estimates(history)
+    if "Q" in columns:
+        columns["tau_int_Q_unrounded"] = columns["tau_int_Q"]
+    if moved.frozen:
+        columns |= {name: None for name in ("intQ", "tau_int_intQ", "Q") if name in columns}
+    tau, rate = columns["tau_int_intQ"], estimate(chains * draws / (2 * seconds), 0.0)
     summary: dict[str, Any] = {
-        "acceptance": float(sum(b.sum() for b in chain_blocks(history["acc"])) / (chains * draws)),
         "seconds": seconds,
         "force_evals": force_evals,
         "chains": chains,
         "draws": draws,
         "frozen": moved.frozen,
-        "acc": gamma_method(history["acc"]).mean,
-        "plaqs": plaquette.mean,
-        "tau_int_plaqs": plaquette.tau_int,
+        "acceptance": _mean(history["acc"]) if "acc" in history else None,
+        "acc": None,
+        "exp_minus_dH": None,
+        **columns,
         "Q2": None if moved.frozen else gamma_method(charge, np.square).mean,
-        "exp_minus_dH": gamma_method(history["dH"], lambda dH: np.exp(np.minimum(-dH, 300))).mean,
         "tau_int_Q": tau,
-        "ess_Q_per_second": ratio(estimate(rate, 0.0), tau),
+        "ess_Q_per_second": ratio(rate, tau),
     }
-    for name in map(str, history):
-        if name.endswith("_acc"):  # of a move that follows the trajectory
-            summary[name] = gamma_method(history[name]).mean
+    if "dH" in history:
+        weights = gamma_method(history["dH"], lambda dH: np.exp(np.minimum(-dH, 300)))
+        summary["exp_minus_dH"] = weights.mean
     if tau is None:
-        bound = every * moved.tau_int_lower_bound(exact.get("Q2", found.variance))
-        summary["bounds"] = {"tau_int_Q_above": bound, "ess_Q_per_second_below": rate / bound}
+        variance = exact["Q2"] if "Q2" in exact else gamma_method(charge).variance
+        bound = history.attrs.get("flow_every", 1) * moved.tau_int_lower_bound(variance)
+        most = chains * draws / (2 * seconds * bound)
+        summary["bounds"] = {"tau_int_Q_above": float(bound), "ess_Q_per_second_below": float(most)}
     if "E" in history:
-        tau = in_trajectories(gamma_method(flowed["E"]).tau_int, every)
         summary |= flow_figures(flowed, summary["Q2"])
-        summary |= {"tau_int_E": tau, "ess_E_per_second": ratio(estimate(rate, 0.0), tau)}
-        # Unflowed, the clover charge is noise; and a small box has hardly any other charge than 0.
+        summary["ess_E_per_second"] = ratio(rate, summary["tau_int_E"])
+        # Without a flow the clover charge is noise, and in a small volume it is nearly always 0.
         squares = sum(np.sum(block**2) for block in chain_blocks(charge)) / charge.size
         summary["holds_topology"] = bool(history["flow_time"][-1] > 0 and squares >= _MIN_Q2)
     return summary
 
 
-def in_trajectories(tau: Estimate | None, every: int) -> Estimate | None:
-    return tau and estimate(every * tau["mean"], every * tau["error"])
+def column_estimates(history: xr.Dataset) -> dict[str, Estimate | None]:
+    """`<column>` and `tau_int_<column>`, in draws, for each scalar column.
+
+    A column that never changes has no tau_int. Its error is 0 if the chains do move and it is not
+    the change of a frozen charge.
+    """
+    flowed, every = flowed_draws(history)
+    found: dict[str, Estimate | None] = {}
+    chains_move = bool(motion(history["plaqs"][:1]).changes.any())
+    for name, series in history.items():
+        if series.dims != ("chain", "draw"):
+            continue
+        # A column that needs the flow is NaN at the draws between two flows.
+        spacing = every if every > 1 and np.isnan(series[0, 1:2]).any() else 1
+        series = flowed[name] if spacing > 1 else series
+        with np.errstate(invalid="ignore", over="ignore"):
+            gamma = gamma_method(series)
+        tau = gamma.tau_int
+        found[str(name)] = gamma.mean
+        if not gamma.variance and chains_move and name != "dQint":
+            found[str(name)] = estimate(_mean(series), 0.0)
+        found[f"tau_int_{name}"] = tau and estimate(spacing * tau["mean"], spacing * tau["error"])
+    return found
 
 
-def slow_observable(samplers: Mapping[str, Any]) -> str:
-    """What the samplers are compared on: "Q", or "E" if none of them sees any topology."""
-    return (
-        "Q"
-        if any(s.get("holds_topology", True) for s in samplers.values()) or not samplers
-        else "E"
-    )
-
-
-def compare(learned: Mapping[str, Any] | None, hmc: Mapping[str, Any] | None) -> dict[str, Any]:
-    """The gains, or lower bounds on them where only HMC is too slow to be measured."""
-    if not (learned and hmc):
-        return dict.fromkeys(("per_second", "per_force_eval", "per_trajectory"))
-
-    def seconds_a_sample(sampler: Mapping[str, Any]) -> float:
-        return sampler["seconds"] / (sampler["chains"] * sampler["draws"])
-
-    costs = {
-        "per_second": seconds_a_sample(hmc) / seconds_a_sample(learned),
-        "per_force_eval": hmc["force_evals"] / learned["force_evals"],
-        "per_trajectory": 1.0,
-    }
-    key = "tau_int_" + slow_observable({"eval": learned, "hmc": hmc})
-    tau = learned[key]
-    gain: dict[str, Any] = {name: ratio(hmc[key], tau, cost) for name, cost in costs.items()}
-    if tau and key == "tau_int_Q" and "bounds" in hmc:
-        least = hmc["bounds"]["tau_int_Q_above"] / (tau["mean"] + 2 * tau["error"])
-        gain["above"] = {name: least * cost for name, cost in costs.items()}
-    return gain
-
-
-def warnings_for(
-    label: str,
-    history: xr.Dataset,
-    sampler: Mapping[str, Any],
-    exact: Mapping[str, Any],
-    slow: str = "Q",
-) -> Iterator[str]:
-    tau, draws = sampler[f"tau_int_{slow}"], sampler["draws"]
-    if sampler["frozen"] and slow == "Q":
-        yield (
-            f"{label}: the charge is frozen, or the run too short to see it move. "
-            "tau_int is only bounded, and Q^2 is not measured."
-        )
-    elif not tau:
-        yield f"{label}: the run is too short to measure tau_int({slow}). Raise steps.test."
-    elif draws < _MIN_LENGTH_IN_TAU * tau["mean"] or tau["error"] > _MAX_TAU_ERROR * tau["mean"]:
-        yield (
-            f"{label}: {draws} draws are too short a run for tau_int({slow}) = {show(tau)}, "
-            "so the errors may be too small. Raise steps.test."
-        )
-
-    drifts = [early_drift(history["plaqs"], head) for head in (1, draws // 10)]
-    if tau:
-        flowed, every = flowed_draws(history)
-        series, transform = (flowed["intQ"], np.square) if slow == "Q" else (flowed["E"], None)
-        drifts.append(early_drift(series, draws // (10 * every), transform))
-    if max(drifts) > SIGMAS:
-        yield (
-            f"{label}: the chains look unthermalised: their first draws lie {max(drifts):.0f} "
-            "standard errors from their last. Raise steps.therm."
-        )
-
-    # Only an excess counts: the heavy tail often leaves the mean of a correct chain below 1.
-    if (weight := sampler["exp_minus_dH"]) and weight["mean"] - 1 > SIGMAS * weight["error"]:
-        yield (
-            f"{label}: the mean of exp(-dH) is {show(weight)}, not 1. The chains are "
-            "unthermalised, or rounding biases them: raise steps.therm, or use precision=float64."
-        )
-
-    for name in ("plaqs", "Q2"):
-        found: Estimate | None = sampler[name]
-        if found and name in exact and abs(found["mean"] - exact[name]) > SIGMAS * found["error"]:
-            yield (
-                f"{label}: {name} = {show(found)} misses the exact {exact[name]:.6f}. "
-                "The chains are unthermalised or stuck: raise steps.therm."
-            )
+def _mean(series: xr.DataArray) -> float:
+    with np.errstate(invalid="ignore"):
+        return float(sum(block.sum() for block in chain_blocks(series)) / series.size)

@@ -2,19 +2,21 @@
 
 import sys
 
-from l2hmc.cli.run import composed_config
+from l2hmc.cli.run import composed_config, samplers_alone
 from l2hmc.configs.stages import stage_configs
-from l2hmc.experiment.preflight import preflight
+from l2hmc.runs.checks import run_checks
+from l2hmc.storage.memory import keep_freed_memory
 
 
 def main(arguments: list[str]) -> None:
     if not (config := composed_config(arguments)):
         return
+    keep_freed_memory()
     failed = False
     for name, stage in stage_configs(config).items() if config.stages else [("", config)]:
-        for finding in preflight(stage):
+        for finding in run_checks(stage, samplers_alone):
             failed |= not finding.passed
             verdict = "ok    " if finding.passed else "FAILED"
-            print(f"{verdict} {name} {finding.name}: {finding.detail}", flush=True)
+            print(f"{verdict} {name and name + ' '}{finding.name}: {finding.detail}", flush=True)
     if failed:
         sys.exit("l2hmc: this configuration did not pass its checks")

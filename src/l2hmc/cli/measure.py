@@ -13,8 +13,9 @@ from rich.text import Text
 
 from l2hmc.cli.arguments import file_parser, read_with_notices
 from l2hmc.errors import L2hmcError, StorageError
-from l2hmc.lattice.metrics import checked_flow, lattice_for
+from l2hmc.observables.metrics import checked_flow, measure_all
 from l2hmc.storage.gauge.field import Refusal, check_memory
+from l2hmc.storage.memory import keep_freed_memory
 
 _COLUMNS = ("plaqs", "link_trace", "p4x4", "E", "Q")
 _BYTES_A_NUMBER = 8 * 16  # eight double-precision copies of the links
@@ -29,6 +30,7 @@ def main(arguments: list[str]) -> None:
     options = parser.parse_intermixed_args(arguments)
     checked_flow(options.flow_time, options.flow_step)
 
+    keep_freed_memory()
     results, errors = [], Console(stderr=True)
     quiet = len(options.files) == 1 or not errors.is_terminal
     for path in track(options.files, "measuring", console=errors, disable=quiet, transient=True):
@@ -46,15 +48,13 @@ def main(arguments: list[str]) -> None:
 
 def _measure(path: str, options: argparse.Namespace) -> dict[str, Any]:
     stored = read_with_notices(path, options.latvolume)
-    lattice = lattice_for(stored.links[None], options.flow_time, options.flow_step)
     try:
         check_memory(stored.links.size * _BYTES_A_NUMBER)
-        if options.flow_time and lattice.flow_times is None:
+        if options.flow_time and len(stored.latvolume) == 2:
             raise Refusal("it holds U(1), which has no Wilson flow here: leave --flow-time out")
     except Refusal as refusal:
         raise StorageError(f"{path}: {refusal}") from None
-    x = lattice.links_from_numpy(stored.links[None])
-    found = lattice.measure(x)
+    found = measure_all(stored.links[None], options.flow_time, options.flow_step)
     numbers = {name: float(value[0]) for name, value in found.items() if value.ndim == 1}
     described = {"file": path, "format": stored.format, "latvolume": list(stored.latvolume)}
     return (

@@ -4,11 +4,12 @@ from typing import Annotated
 
 from pydantic import Field
 
-from l2hmc.cli.run import composed_config
+from l2hmc.cli.run import composed_config, samplers_alone
 from l2hmc.configs.fields import PositiveCount, Real, Section
 from l2hmc.configs.stages import stage_configs
 from l2hmc.configs.validate import validate_section
-from l2hmc.experiment.planning import budget_lines, pilot_lines
+from l2hmc.runs.planning import budget_lines, prediction_lines
+from l2hmc.storage.memory import keep_freed_memory
 
 
 class _Goals(Section):
@@ -21,7 +22,10 @@ def main(arguments: list[str]) -> None:
     goals = validate_section(_Goals, "plan", dict(word.partition("=")[::2] for word in own))
     if not (config := composed_config([word for word in arguments if word not in own])):
         return
+    keep_freed_memory()
     for name, stage in stage_configs(config).items() if config.stages else [("", config)]:
-        for lines in (budget_lines(stage, goals.budget), pilot_lines(stage, goals.target_error)):
-            for line in lines:
-                print(f"{name}: {line}" if name else line, flush=True)
+        prefix = f"{name}: " if name else ""
+        for line in budget_lines(stage, goals.budget):
+            print(prefix + line, flush=True)
+        for line in prediction_lines(samplers_alone(stage), stage.ranks or 1, goals.target_error):
+            print(prefix + line, flush=True)

@@ -1,15 +1,15 @@
 """`l2hmc [key=value ...]`: the Hydra app."""
 
+import argparse
 import os
 import sys
 from collections.abc import Callable
 from contextlib import suppress
 from pathlib import Path
 from tempfile import TemporaryDirectory
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 import hydra
-from hydra._internal.utils import get_args_parser
 from hydra.core.hydra_config import HydraConfig
 from omegaconf import DictConfig
 
@@ -20,10 +20,15 @@ from l2hmc.configs.compose import (
     from_composed,
     read_overrides,
     read_yaml_text,
+    refuse_two_betas,
 )
 from l2hmc.configs.schema import Config
 from l2hmc.configs.validate import replace, shipped
 from l2hmc.errors import ConfigError, L2hmcError
+from l2hmc.storage.memory import keep_freed_memory
+
+if TYPE_CHECKING:
+    from l2hmc.runs.registry import Samplers
 
 
 def main(arguments: list[str]) -> None:
@@ -31,17 +36,38 @@ def main(arguments: list[str]) -> None:
         _run(config)
 
 
+def samplers_alone(config: Config) -> "Samplers":
+    """The samplers of one rank's share of a run, which joins no other rank and uses no folder."""
+    from l2hmc.experiment import create_experiment
+
+    return create_experiment(replace(config, {"outdir": None}), alone=True)._samplers
+
+
+def _parser() -> argparse.ArgumentParser:
+    """Knows our `--config`, and those of Hydra's flags that we read or that take a value."""
+    parser = argparse.ArgumentParser(prog="l2hmc", add_help=False)
+    parser.add_argument("overrides", nargs="*")
+    parser.add_argument("--config", action="append", default=[])
+    parser.add_argument("--multirun", "-m", action="store_true")
+    for flags in ("--config-path -cp", "--config-dir -cd", "--config-name -cn", "--cfg -c"):
+        parser.add_argument(*flags.split())
+    parser.add_argument("--package", "-p")
+    parser.add_argument("--experimental-rerun")
+    parser.add_argument("--info", "-i", nargs="?")
+    return parser
+
+
 def composed_config(
     arguments: list[str], sweep: Callable[[DictConfig], Any] | None = None
 ) -> Config | None:
     """None if Hydra has done all there is to do: a sweep, or a flag such as --help."""
-    parser = get_args_parser()
-    parser.add_argument("--config", action="append", default=[])
-    parsed = parser.parse_intermixed_args(arguments)
+    parser = _parser()
+    parsed, _ = parser.parse_known_intermixed_args(arguments)
     if parsed.multirun and not sweep:
         parser.error("only a run can be swept")
     overrides = [word for file in parsed.config for word in read_overrides(Path(file))]
     typed = [clean_override(word, parsed.multirun) for word in parsed.overrides]
+    refuse_two_betas(typed)
     retyped = {word.split("=")[0] for word in typed}
     overrides = [word for word in overrides if word.split("=")[0] not in retyped] + typed
     ours = {"--config", *parsed.config, *(f"--config={file}" for file in parsed.config)}
@@ -90,12 +116,13 @@ def _sweep_job(composed: DictConfig) -> float:
     outdir = Path(config.outdir or sweep.dir, str(sweep.subdir))
     summary = _run(replace(config, {"outdir": str(outdir)}))
     summary = [summary, *summary.get("stages", {}).values()][-1]
-    sampler = summary["samplers"].get("eval") or summary["samplers"].get("hmc") or {}
+    sampler = summary["samplers"][summary["verdict"]["sampler"]] if summary["verdict"] else {}
     rate = sampler.get(f"ess_{summary['compared_on']}_per_second")
     return rate["mean"] if rate else 0.0
 
 
 def _run(config: Config) -> dict[str, Any]:
+    keep_freed_memory()
     try:
         return get_experiment(config).run()
     except L2hmcError as error:

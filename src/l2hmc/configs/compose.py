@@ -34,8 +34,19 @@ def get_config(overrides: Sequence[str] = ()) -> Config:
     if isinstance(overrides, str):
         overrides = [overrides]
     cleaned = [clean_override(override) for override in overrides]
+    refuse_two_betas(cleaned)
     with explained_errors(), _own_hydra():
         return from_composed(compose("config", cleaned))
+
+
+def refuse_two_betas(overrides: Sequence[str]) -> None:
+    """`beta` replaces the end of the annealing, so typing both would lose one of them."""
+    typed = dict(word.partition("=")[::2] for word in overrides)
+    beta, final = typed.get("beta", "null"), typed.get("annealing_schedule.beta_final")
+    if beta != "null" and final not in (None, beta):
+        raise ConfigError(
+            f"beta={beta} contradicts annealing_schedule.beta_final={final}: give one"
+        )
 
 
 def dict_to_list_of_overrides(settings: Mapping[str, Any]) -> list[str]:

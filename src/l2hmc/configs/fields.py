@@ -1,6 +1,7 @@
 """The types of config values, and the spellings that each accepts."""
 
 import re
+from enum import Enum, auto
 from typing import Annotated, Any
 
 from pydantic import BaseModel, BeforeValidator, ConfigDict, Field
@@ -8,6 +9,33 @@ from pydantic import BaseModel, BeforeValidator, ConfigDict, Field
 
 class Section(BaseModel):
     model_config = ConfigDict(frozen=True, extra="forbid", allow_inf_nan=False)
+
+
+class Role(Enum):
+    """What may be done with a key. A key with no role is physics, and stays fixed for a run."""
+
+    ARCHITECTURE = auto()  # the weights were made for it, so `load=` takes it from the checkpoint
+    OPERATIONAL = auto()  # it leaves the meaning of stored rows alone, and may change on resuming
+    SHARING = auto()  # it may change on resuming, if the total numbers of chains stay the same
+    PER_STAGE = auto()  # each of the `stages` may set it
+
+
+ARCHITECTURE, OPERATIONAL, SHARING, PER_STAGE = Role
+
+
+def keys_with(role: Role, section: type[Section], prefix: str = "") -> tuple[str, ...]:
+    """The dotted keys, and groups of keys, whose fields are annotated with this role."""
+    keys: list[str] = []
+    for name, field in section.model_fields.items():
+        if role in field.metadata:
+            keys.append(prefix + name)
+        elif isinstance(field.annotation, type) and issubclass(field.annotation, Section):
+            keys += keys_with(role, field.annotation, f"{prefix}{name}.")
+    return tuple(keys)
+
+
+def as_list(value: Any) -> Any:
+    return [] if value is None else value if isinstance(value, list | tuple) else [value]
 
 
 def fold(text: str) -> str:

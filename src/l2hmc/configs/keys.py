@@ -1,52 +1,8 @@
-"""Configs as flat, dotted keys, and the roles that keys play."""
+"""Configs as flat, dotted keys."""
 
 import json
 from collections.abc import Iterable, Mapping
 from typing import Any
-
-# What a checkpoint's weights were made for: `load=` takes these from it.
-ARCHITECTURE = (
-    "network",
-    "conv",
-    "net_weights",
-    "dynamics.integrator",
-    "dynamics.nleapfrog",
-    "dynamics.eps_fixed",
-    "dynamics.merge_directions",
-    "dynamics.use_separate_networks",
-    "dynamics.use_split_xnets",
-    "dynamics.use_ncp",
-)
-
-# What leaves the meaning of a run's stored rows alone, and so may change when it is resumed.
-OPERATIONAL = (
-    "format",
-    "name",
-    "outdir",
-    "restore",
-    "checkpoint_seconds",
-    "framework",
-    "compile",
-    "kernels",
-    "threads",
-    "device",
-    "profile",
-    "callbacks",
-    "print_config",
-    "ignore_warnings",
-    "debug_mode",
-    "width",
-    *("backend", "port", "compression", "ds_config_path"),
-    *("use_wandb", "init_wandb", "wandb", "init_aim", "aim_repo", "use_tb", "tracker_timeout"),
-    "compare_winding",
-    "steps.print",
-    "steps.nera",
-    "steps.test",
-    "hmc.tune_seconds",
-)
-
-# These may change too, as long as the numbers of chains in all stay the same.
-SHARING = ("ranks", "nchains", "dynamics.nchains", "gradient_accumulation_steps")
 
 
 def among(key: str, groups: Iterable[str]) -> bool:

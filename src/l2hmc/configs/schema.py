@@ -6,6 +6,10 @@ from typing import Annotated, Any, Literal, NamedTuple, Self
 from pydantic import Field, field_validator, model_validator
 
 from l2hmc.configs.fields import (
+    ARCHITECTURE,
+    OPERATIONAL,
+    PER_STAGE,
+    SHARING,
     Count,
     Fraction,
     Integer,
@@ -21,12 +25,14 @@ from l2hmc.configs.fields import (
     fold,
     one_of,
 )
+from l2hmc.configs.parts import ActionTerms, Block, Blocks, Samplers, sampler_name
 from l2hmc.configs.tracking import Wandb
-from l2hmc.configs.training import Annealing, Block, Blocks, LearningRate, Loss, Optimizer
+from l2hmc.configs.training import Annealing, LearningRate, Loss, Optimizer, Steps
 
 
 class GroupFacts(NamedTuple):
     dimensions: int
+    link_reals: int  # the real numbers that hold one link
     precision: str  # the default
     starts: tuple[str, ...]  # the first is the default
     gauge_formats: tuple[str, ...]  # the first is the default
@@ -36,10 +42,11 @@ class GroupFacts(NamedTuple):
 
 GROUPS = {
     "U1": GroupFacts(
-        2, "float32", ("exact", "hot", "cold"), ("h5",), 16, ("c1", "flow", "kernels")
+        2, 1, "float32", ("exact", "hot", "cold"), ("h5",), 16, ("c1", "flow", "kernels")
     ),
     "SU3": GroupFacts(
         4,
+        18,
         "float64",
         ("cold", "hot"),
         ("nersc", "ildg", "h5"),
@@ -54,40 +61,19 @@ _FEWEST_SHIFT_STEPS, _FEWEST_SHIFT_SITES = 200, 64
 IntegratorName = Annotated[str, one_of("leapfrog", "omf2", "omf4")]
 
 
-class Steps(Section):
-    nera: Count
-    nepoch: PositiveCount
-    extend_last_era: PositiveCount
-    therm: Count
-    test: Count
-    log: PositiveCount
-    print: PositiveCount
-    window: Annotated[PositiveCount | None, Nullable]
-
-    @field_validator("extend_last_era", mode="before")
-    @classmethod
-    def _null_is_one(cls, value: object) -> object:
-        return 1 if value is None else value
-
-    @property
-    def training(self) -> int:
-        """The optimizer steps of the whole run."""
-        return (self.nera - 1 + self.extend_last_era) * self.nepoch if self.nera else 0
-
-
 class Dynamics(Section):
     group: Annotated[str, one_of(*GROUPS)]
-    latvolume: Sizes
-    nchains: PositiveCount
-    integrator: IntegratorName
-    nleapfrog: StepCount
+    latvolume: Annotated[Sizes, PER_STAGE]
+    nchains: Annotated[PositiveCount, SHARING, PER_STAGE]
+    integrator: Annotated[IntegratorName, ARCHITECTURE]
+    nleapfrog: Annotated[StepCount, ARCHITECTURE]
     eps: Positive
-    eps_fixed: bool
-    eps_hmc: Annotated[Positive | None, Nullable]
-    merge_directions: bool
-    use_separate_networks: bool
-    use_split_xnets: bool
-    use_ncp: bool
+    eps_fixed: Annotated[bool, ARCHITECTURE]
+    eps_hmc: Annotated[Positive | None, Nullable, PER_STAGE]
+    merge_directions: Annotated[bool, ARCHITECTURE]
+    use_separate_networks: Annotated[bool, ARCHITECTURE]
+    use_split_xnets: Annotated[bool, ARCHITECTURE]
+    use_ncp: Annotated[bool, ARCHITECTURE]
     verbose: bool
 
     @model_validator(mode="after")
@@ -105,7 +91,13 @@ class Hmc(Section):
     integrator: Annotated[IntegratorName | None, Nullable]
     nleapfrog: Annotated[StepCount | None, Nullable]
     jitter: Fraction
-    tune_seconds: Positive
+    tune_seconds: Annotated[Positive, OPERATIONAL]
+
+
+class Heatbath(Section):
+    overrelax: Annotated[Annotated[Integer, Field(ge=0, le=100)] | None, Nullable, OPERATIONAL]
+    updates: Annotated[Annotated[Integer, Field(ge=1, le=10**4)] | None, Nullable, OPERATIONAL]
+    thermalise: Annotated[Integer, Field(ge=0, le=10**5)]
 
 
 class Flow(Section):
@@ -183,15 +175,15 @@ class NetWeights(Section):
 
 
 class Config(Section):
-    format: Literal[1]
-    name: Text | None
-    outdir: Annotated[Text | None, Nullable]
+    format: Annotated[Literal[1], OPERATIONAL]
+    name: Annotated[Text | None, OPERATIONAL]
+    outdir: Annotated[Text | None, Nullable, OPERATIONAL]
     load: Annotated[Text | None, Nullable]
     save: bool
-    restore: bool
-    checkpoint_seconds: NonNegative
+    restore: Annotated[bool, OPERATIONAL]
+    checkpoint_seconds: Annotated[NonNegative, OPERATIONAL]
 
-    framework: Annotated[str, one_of(pytorch="torch pt p", tensorflow="tf tflow t")]
+    framework: Annotated[str, one_of(pytorch="torch pt p", tensorflow="tf tflow t"), OPERATIONAL]
     precision: Annotated[
         str,
         one_of(
@@ -201,58 +193,64 @@ class Config(Section):
             bfloat16="bf16 b16 bhalf",
         ),
     ]
-    compile: bool
-    kernels: bool
-    threads: Annotated[Annotated[Integer, Field(ge=1, le=4096)] | None, Nullable]
-    device: Annotated[Text | None, Nullable]
+    compile: Annotated[bool, OPERATIONAL]
+    kernels: Annotated[bool, OPERATIONAL]
+    threads: Annotated[Annotated[Integer, Field(ge=1, le=4096)] | None, Nullable, OPERATIONAL]
+    device: Annotated[Text | None, Nullable, OPERATIONAL]
     seed: Annotated[Annotated[Integer, Field(ge=0, lt=2**64)] | None, Nullable]
     rng: Annotated[str, one_of("native", "portable")]
 
     backend: Annotated[
-        Annotated[str, one_of("DDP", "mpi", horovod="hvd hv h", deepspeed="ds")] | None, Nullable
+        Annotated[str, one_of("DDP", "mpi", horovod="hvd hv h", deepspeed="ds")] | None,
+        Nullable,
+        OPERATIONAL,
     ]
-    ranks: Annotated[Annotated[Integer, Field(ge=1, le=10**6)] | None, Nullable]
-    port: Annotated[Annotated[Integer, Field(ge=1, le=65535)] | None, Nullable]
-    compression: Annotated[str, one_of(none="false", fp16="float16 half 16 true")]
-    ds_config_path: Annotated[Text | None, Nullable]
+    ranks: Annotated[Annotated[Integer, Field(ge=1, le=10**6)] | None, Nullable, SHARING]
+    port: Annotated[Annotated[Integer, Field(ge=1, le=65535)] | None, Nullable, OPERATIONAL]
+    compression: Annotated[str, one_of(none="false", fp16="float16 half 16 true"), OPERATIONAL]
+    ds_config_path: Annotated[Text | None, Nullable, OPERATIONAL]
 
-    start: Annotated[Text, Field(min_length=1)]
+    start: Annotated[Text, Field(min_length=1), PER_STAGE]
     c1: Annotated[Real, Field(ge=-10, lt=0.125)]
-    nchains: Annotated[PositiveCount | None, Nullable]
-    winding: Annotated[Integer, Field(ge=0, le=10**4)]
-    compare_winding: bool
+    nchains: Annotated[PositiveCount | None, Nullable, SHARING, PER_STAGE]
+    winding: Annotated[Integer, Field(ge=0, le=10**4), PER_STAGE]
+    compare_winding: Annotated[bool, OPERATIONAL, PER_STAGE]
+    samplers: Annotated[Samplers, OPERATIONAL, PER_STAGE]
+    observables: Annotated[Blocks, PER_STAGE]
+    action_terms: ActionTerms
 
-    gradient_accumulation_steps: StepCount
+    gradient_accumulation_steps: Annotated[StepCount, SHARING, PER_STAGE]
     stages: Annotated[tuple[dict[str, Any], ...], Field(max_length=99)]
-    callbacks: Blocks
+    callbacks: Annotated[Blocks, OPERATIONAL, PER_STAGE]
 
-    profile: bool
-    print_config: bool
-    ignore_warnings: bool
-    debug_mode: bool
-    width: Annotated[Annotated[Integer, Field(ge=40, le=1000)] | None, Nullable]
+    profile: Annotated[bool, OPERATIONAL]
+    print_config: Annotated[bool, OPERATIONAL]
+    ignore_warnings: Annotated[bool, OPERATIONAL]
+    debug_mode: Annotated[bool, OPERATIONAL]
+    width: Annotated[Annotated[Integer, Field(ge=40, le=1000)] | None, Nullable, OPERATIONAL]
 
-    use_wandb: bool
-    init_wandb: Annotated[bool | None, Nullable]
-    init_aim: bool
-    aim_repo: Annotated[Text | None, Nullable]
-    use_tb: bool
-    tracker_timeout: Annotated[Real, Field(gt=0, le=10**5)]
-    wandb: Wandb
+    use_wandb: Annotated[bool, OPERATIONAL]
+    init_wandb: Annotated[bool | None, Nullable, OPERATIONAL]
+    init_aim: Annotated[bool, OPERATIONAL]
+    aim_repo: Annotated[Text | None, Nullable, OPERATIONAL]
+    use_tb: Annotated[bool, OPERATIONAL]
+    tracker_timeout: Annotated[Real, Field(gt=0, le=10**5), OPERATIONAL]
+    wandb: Annotated[Wandb, OPERATIONAL]
 
-    steps: Steps
-    annealing_schedule: Annealing
+    steps: Annotated[Steps, PER_STAGE]
+    annealing_schedule: Annotated[Annealing, PER_STAGE]
     dynamics: Dynamics
-    hmc: Hmc
-    flow: Flow
-    diffusion: LatticeDiffusion
-    save_gauge: SaveGauge
-    network: Network
-    conv: Conv
-    net_weights: NetWeights
-    loss: Loss
-    learning_rate: LearningRate
-    optimizer: Optimizer
+    hmc: Annotated[Hmc, PER_STAGE]
+    heatbath: Annotated[Heatbath, PER_STAGE]
+    flow: Annotated[Flow, PER_STAGE]
+    diffusion: Annotated[LatticeDiffusion, PER_STAGE]
+    save_gauge: Annotated[SaveGauge, PER_STAGE]
+    network: Annotated[Network, ARCHITECTURE]
+    conv: Annotated[Conv, ARCHITECTURE]
+    net_weights: Annotated[NetWeights, ARCHITECTURE]
+    loss: Annotated[Loss, PER_STAGE]
+    learning_rate: Annotated[LearningRate, PER_STAGE]
+    optimizer: Annotated[Optimizer, PER_STAGE]
 
     @model_validator(mode="before")
     @classmethod
@@ -283,6 +281,11 @@ class Config(Section):
         return self
 
     @property
+    def beta(self) -> float:
+        """The key `beta` is stored as the end of the annealing."""
+        return self.annealing_schedule.beta_final
+
+    @property
     def patch(self) -> int:
         """The side of the learned shift; 0 if there is none."""
         if self.network.kind != "equivariant":
@@ -301,17 +304,27 @@ class Config(Section):
     def can_wind(self) -> bool:
         return "winding" not in GROUPS[self.dynamics.group].idle_keys
 
+    @property
+    def trains(self) -> bool:
+        """Whether `run` trains. It does not if it only measures samplers that need no training."""
+        unused = self.samplers and self.steps.test and "eval" not in self.samplers
+        return bool(self.steps.nera and not unused)
+
     def measured(self, trained: bool = False) -> list[str]:
-        """The stages of a run that follow its training."""
+        """The names of the samplers that `run` measures."""
+        if not self.steps.test:
+            return []
+        if self.samplers:
+            return list(map(sampler_name, self.samplers))
         if not (trained or self.load or self.steps.nera):
-            return ["hmc"] if self.steps.test else []
+            return ["hmc"]
         reference = ["winding"] * (self.compare_winding and self.can_wind and not self.winding)
-        return ["eval", "hmc", *reference] if self.steps.test else []
+        return ["eval", "hmc", *reference]
 
     @property
-    def needs_settling(self) -> bool:
-        """Whether the chains start far from equilibrium."""
-        return self.start in ("hot", "cold")
+    def stage_names(self) -> list[str]:
+        """The stages that the run may have, in the order in which they are shown."""
+        return ["train", *map(sampler_name, self.samplers or ("eval", "hmc", "winding"))]
 
     @property
     def eval_chains(self) -> int:

@@ -2,17 +2,13 @@
 
 import re
 
+from l2hmc.configs.fields import PER_STAGE, keys_with
 from l2hmc.configs.keys import among, flatten, show
 from l2hmc.configs.schema import Config
 from l2hmc.configs.validate import replace
 from l2hmc.errors import ConfigError
 
-_OVERRIDABLE = (
-    *("steps", "loss", "optimizer", "learning_rate", "annealing_schedule", "hmc", "flow"),
-    *("save_gauge", "start", "nchains", "gradient_accumulation_steps", "callbacks"),
-    *("winding", "compare_winding", "diffusion"),
-    *("dynamics.latvolume", "dynamics.nchains", "dynamics.eps_hmc"),
-)
+_OVERRIDABLE = keys_with(PER_STAGE, Config)
 
 
 def stage_configs(config: Config) -> dict[str, Config]:

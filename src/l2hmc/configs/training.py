@@ -1,10 +1,11 @@
 """The sections of the config that steer training."""
 
-from typing import Annotated, Any, Self
+from typing import Annotated, Self
 
-from pydantic import AfterValidator, Field, model_validator
+from pydantic import Field, field_validator, model_validator
 
 from l2hmc.configs.fields import (
+    OPERATIONAL,
     Beta,
     Count,
     Fraction,
@@ -17,17 +18,28 @@ from l2hmc.configs.fields import (
     Text,
     one_of,
 )
-from l2hmc.configs.keys import show
+from l2hmc.configs.parts import Blocks
 
 
-def _has_target(block: dict[str, Any]) -> dict[str, Any]:
-    if not isinstance(block.get("_target_"), str):
-        raise ValueError(f"the block {show(block)} needs a _target_, such as my_module.MyClass")
-    return block
+class Steps(Section):
+    nera: Annotated[Count, OPERATIONAL]
+    nepoch: PositiveCount
+    extend_last_era: PositiveCount
+    therm: Count
+    test: Annotated[Count, OPERATIONAL]
+    log: PositiveCount
+    print: Annotated[PositiveCount, OPERATIONAL]
+    window: Annotated[PositiveCount | None, Nullable]
 
+    @field_validator("extend_last_era", mode="before")
+    @classmethod
+    def _null_is_one(cls, value: object) -> object:
+        return 1 if value is None else value
 
-Block = Annotated[dict[str, Any], AfterValidator(_has_target)]
-Blocks = Annotated[tuple[Block, ...], Field(max_length=100)]
+    @property
+    def training(self) -> int:
+        """The optimizer steps of the whole run."""
+        return (self.nera - 1 + self.extend_last_era) * self.nepoch if self.nera else 0
 
 
 class Annealing(Section):

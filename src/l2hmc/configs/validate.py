@@ -5,12 +5,12 @@ from collections.abc import Iterator, Mapping
 from difflib import get_close_matches
 from functools import cache
 from pathlib import Path
-from typing import Any, TypeVar
+from typing import Annotated, Any, TypeVar
 
 import yaml
 from pydantic import ValidationError
 
-from l2hmc.configs.fields import Section
+from l2hmc.configs.fields import Beta, Nullable, Section
 from l2hmc.configs.keys import among, flatten, show, unflatten
 from l2hmc.configs.schema import GROUPS, Config
 from l2hmc.errors import ConfigError
@@ -60,7 +60,7 @@ def defaults() -> dict[str, Any]:
     """Every key with its default value."""
     tree = yaml.safe_load((shipped("conf") / "config.yaml").read_text())
     tree["conv"] = yaml.safe_load((shipped("conf") / "conv" / "none.yaml").read_text())
-    return flatten({name: tree[name] for name in Config.model_fields})
+    return flatten({name: tree[name] for name in ("beta", *Config.model_fields)})
 
 
 def unknown_key(key: str) -> str:
@@ -72,9 +72,9 @@ def unknown_key(key: str) -> str:
 
 def validate(tree: Mapping[str, Any]) -> Config:
     """Keys that `tree` lacks take their defaults, so configs of earlier releases stay valid."""
-    given = flatten(tree)
-    given = _with_ladder(given)
+    given = _with_ladder(_with_beta(flatten(tree)))
     missing = {key: value for key, value in defaults().items() if not among(key, given)}
+    del missing["beta"]
     try:
         config = Config.model_validate(unflatten(missing | given))
     except ValidationError as error:
@@ -90,7 +90,9 @@ def validate_section(section: type[SectionType], name: str, values: dict[str, An
     try:
         return section.model_validate(values)
     except ValidationError as error:
-        raise ConfigError("\n".join(f"{name}.{_describe(p)}" for p in error.errors())) from None
+        raise ConfigError(
+            "\n".join(f"{name}.{_describe(p)}".lstrip(".") for p in error.errors())
+        ) from None
 
 
 def flat_values(config: Config) -> dict[str, Any]:
@@ -143,6 +145,14 @@ def _keys_without_effect(config: Config) -> Iterator[str]:
             kind != "equivariant",
             f"on network={kind}: leave it out, or set network=dense",
         ),
+        (
+            ("heatbath.overrelax", "heatbath.updates"),
+            bool(config.stages)
+            or any(
+                entry == "heatbath" or isinstance(entry, dict) for entry in config.samplers or ()
+            ),
+            "without heatbath in samplers",
+        ),
         (("diffusion",), bool(config.diffusion.moves), "without diffusion.moves"),
         (_PLATEAU_ONLY, schedule == "plateau", "without learning_rate.schedule=plateau"),
         (("learning_rate.lr_final",), decays, f"with learning_rate.schedule={schedule}"),
@@ -159,6 +169,24 @@ def _keys_without_effect(config: Config) -> Iterator[str]:
         mends = [mend for keys, active, mend in conditions if not active and among(key, keys)]
         if mends:
             yield f"{key}={show(value)} has no effect {mends[0]}"
+
+
+class _Beta(Section):
+    beta: Annotated[Beta | None, Nullable]
+
+
+def _with_beta(given: dict[str, Any]) -> dict[str, Any]:
+    """`beta` sets the end of the annealing, and lowers a start that lies above it."""
+    typed = {"beta": given.get("beta")}
+    rest = {key: value for key, value in given.items() if not among(key, ["beta"])}
+    if len(rest) < len(given) and "beta" not in given:
+        raise ConfigError("beta is a number, and no group of keys")
+    if (beta := validate_section(_Beta, "", typed).beta) is None:
+        return rest
+    key = "annealing_schedule.beta_init"
+    first = rest.get(key, defaults()[key])
+    above = isinstance(first, int | float) and first > beta
+    return rest | {key: beta if above else first, "annealing_schedule.beta_final": beta}
 
 
 def _with_ladder(given: dict[str, Any]) -> dict[str, Any]:
@@ -194,6 +222,10 @@ def _contradictions(config: Config) -> Iterator[str]:
         yield f"nchains={config.nchains} leaves some of the {config.ranks} ranks idle: raise it"
     if config.diffusion.moves and math.prod(config.dynamics.latvolume) > _MAX_DIFFUSION_SITES:
         yield f"diffusion.moves accepts nothing on a lattice of over {_MAX_DIFFUSION_SITES} sites"
+    if config.dynamics.group != "SU3" and any(
+        "_target_" not in term for term in config.action_terms
+    ):
+        yield "an action term with a path needs dynamics.group=SU3"
     if config.init_wandb not in (None, config.use_wandb):
         yield (
             f"init_wandb={show(config.init_wandb)} contradicts use_wandb={show(config.use_wandb)}: "

@@ -3,14 +3,21 @@
 import numpy as np
 
 from l2hmc.configs.diffusion import DiffusionConfig
-from l2hmc.configs.validate import validate
 from l2hmc.diffusion.target import Target
-from l2hmc.dynamics.denoisers import VectorDenoiser
-from l2hmc.dynamics.metropolis import decide, finite_or_infinite
-from l2hmc.experiment.denoising import DiffusionModel
-from l2hmc.experiment.learner import twin_learner
+from l2hmc.experiment import twin_learner
 from l2hmc.ops.numpy import NumpyOps
-from l2hmc.storage.history import Row
+from l2hmc.samplers.diffusion.denoisers import VectorDenoiser
+from l2hmc.samplers.diffusion.model import DiffusionModel
+from l2hmc.samplers.metropolis import TRAJECTORY_COLUMNS, decide, finite_or_infinite
+from l2hmc.storage.columns import Column, Row
+
+COLUMNS = {
+    "x": Column("point", ("dim",)),
+    "log_likelihood": Column("log likelihood"),
+    "acc": TRAJECTORY_COLUMNS["acc"],
+    "acc_mask": TRAJECTORY_COLUMNS["acc_mask"],
+    "diffusion": Column("whether the step was a global one", per_chain=False),
+}
 
 _BATCH, _RATE = 512, 0.01
 
@@ -27,11 +34,8 @@ def _spread_out(points: np.ndarray, count: int) -> np.ndarray:
 class MixedChains:
     def __init__(self, config: DiffusionConfig, target: Target, rng: np.random.Generator) -> None:
         self._config, self._target, self._rng, self._host = config, target, rng, NumpyOps()
-        dense = {"kind": "dense", "units": config.units, "activation_fn": "swish"}
         variances = np.linspace(config.beta_1, config.beta_2, config.nsteps)
-        denoiser = VectorDenoiser(
-            target.ops, config.dim, variances, validate({"network": dense}).network
-        )
+        denoiser = VectorDenoiser(target.ops, config.dim, variances, config.units)
         learner = twin_learner(target.framework).LEARNER
         self._model = DiffusionModel(target.ops, "float32", learner, denoiser, rng)
         seeds = self._standardise(target.seeds)
@@ -56,7 +60,7 @@ class MixedChains:
         """A proposal for each chain, and the logarithm of its odds."""
         ops = self._target.ops
         x = ops.asarray(((self._x - self._centre) / self._scale).T, "float32")
-        found = self._model.propose(x, self._model.kernel.draws(rng, tuple(x.shape)))
+        found = self._model.propose(x, self._model.paths.draws(rng, tuple(x.shape)))
         return self._centre + self._scale * ops.to_numpy(found[0]).T, ops.to_numpy(found[1])
 
     def step(self, diffusion_prob: float) -> Row:

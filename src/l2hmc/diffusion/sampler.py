@@ -12,11 +12,12 @@ import xarray as xr
 
 from l2hmc.analysis.gamma import gamma_method
 from l2hmc.configs.diffusion import DiffusionConfig
-from l2hmc.diffusion.chains import MixedChains
+from l2hmc.diffusion.chains import COLUMNS, MixedChains
 from l2hmc.diffusion.target import Target
 from l2hmc.errors import ConfigError
+from l2hmc.storage.columns import Row
 from l2hmc.storage.files import explained, move_aside, save_figure
-from l2hmc.storage.history import HistoryWriter, Row, as_dataset
+from l2hmc.storage.history import HistoryWriter, as_dataset
 from l2hmc.storage.memory import memory_limit
 
 _log = logging.getLogger(__name__)
@@ -53,7 +54,7 @@ def sample(config: DiffusionConfig) -> xr.Dataset:
     attrs: dict[str, Any] = {"seed": seed, "framework": target.framework}
     attrs |= {"adaptation_seconds": adapted - started, "seconds": time.perf_counter() - adapted}
     attrs |= {"adaptation_calls": calls, "calls": target.calls - calls} | _statistics(config, rows)
-    history = as_dataset(rows, attrs)
+    history = as_dataset(COLUMNS, rows, attrs)
     if outdir:
         _write(outdir / "history.h5", rows, attrs)
         _plot(config, chains, history["x"].values, outdir / "plots" / "model_and_chain")
@@ -92,7 +93,7 @@ def _statistics(config: DiffusionConfig, rows: list[Row]) -> dict[str, Any]:
 def _write(path: Path, rows: list[Row], attrs: dict[str, Any]) -> None:
     if path.exists():
         move_aside(path)
-    writer = HistoryWriter(path, 0, attrs)
+    writer = HistoryWriter(path, 0, COLUMNS, attrs)
     for row in rows:
         writer.append(row)
     writer.flush()

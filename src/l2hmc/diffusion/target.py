@@ -6,7 +6,7 @@ import numpy as np
 
 from l2hmc.configs.diffusion import DiffusionConfig
 from l2hmc.errors import ConfigError
-from l2hmc.experiment.learner import twin_learner
+from l2hmc.experiment import twin_learner
 
 _FRAMEWORKS = {"torch": "pytorch", "tensorflow": "tensorflow"}
 _DRAWN_SEEDS = 4096

@@ -11,7 +11,7 @@ from l2hmc.configs.schema import Config
 from l2hmc.distributed.launch import Launch, detect
 from l2hmc.distributed.ranks import Ranks
 from l2hmc.errors import ConfigError
-from l2hmc.kernels.runner import available_cores
+from l2hmc.kernels.cpu.runner import available_cores
 
 # Our module, the package that it needs, and how to get that.
 _ENGINES = {

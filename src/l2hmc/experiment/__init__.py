@@ -1,8 +1,8 @@
-"""Runs: the shared stages and loop, under a thin twin for each framework."""
+"""The public `Experiment`, with a thin twin for each framework."""
 
 from importlib import import_module
 from importlib.util import find_spec
-from typing import TYPE_CHECKING
+from typing import TYPE_CHECKING, Any
 
 from l2hmc.configs.schema import Config
 from l2hmc.configs.validate import replace
@@ -19,15 +19,33 @@ _FRAMEWORKS = {
 }
 
 
-def create_experiment(config: Config, alone: bool = False) -> "BaseExperiment":
-    """With `alone`, this process does one rank's share of the work, and joins no others."""
+def twin_learner(framework: str) -> Any:
+    """That twin's learner module, with its `LEARNER`, and `ops_for` an array of its own."""
+    return import_module(f"l2hmc.experiment.{framework}.learner")
+
+
+def _twin(config: Config) -> Any:
+    kernels_only = import_module("l2hmc.experiment.kernels_only")
+    if kernels_only.needs_no_framework(config):
+        return kernels_only.Experiment
     module, mend = _FRAMEWORKS[config.framework]
     if find_spec(module) is None:
         raise ConfigError(f"framework={config.framework}: {module} is not installed: {mend}")
-    twin = import_module(f"l2hmc.experiment.{config.framework}.experiment").Experiment
+    return import_module(f"l2hmc.experiment.{config.framework}.experiment").Experiment
+
+
+def create_experiment(config: Config, alone: bool = False) -> "BaseExperiment":
+    """The experiment of the config's framework.
+
+    With `alone`, this process does one rank's share of the work, and joins no others.
+    """
+    import_module("l2hmc.runs.registry").check_names(config)  # before the framework loads
+    twin = _twin(config)
     if alone:
         unjoined = dict.fromkeys(("backend", "ranks", "port", "ds_config_path", "compression"))
         return twin(replace(config, unjoined | {"nchains": config.rank_eval_chains}), Ranks())
     if config.stages:
-        return import_module("l2hmc.experiment.staged").StagedExperiment(config, create_experiment)
+        return import_module("l2hmc.experiment.multistage").StagedExperiment(
+            config, create_experiment
+        )
     return twin(config)

@@ -138,6 +138,14 @@ def _exp_coefficients(c0: Scalar, c1: Scalar) -> tuple[Complex, Complex, Complex
     return f0, f1, f2
 
 
+def third_row(first: Sequence[Complex], second: Sequence[Complex]) -> list[Complex]:
+    """The last row of the SU(3) matrix that has these two."""
+    return [
+        dot([first[i], first[j]], [second[j], Complex(-second[i].re, -second[i].im)]).conj()
+        for i, j in ((1, 2), (2, 0), (0, 1))
+    ]
+
+
 def reunitarise(arithmetic: Arithmetic, matrix: Scalars) -> Scalars:
     """Gram-Schmidt on two rows; the third follows from them. SU(3) is left as it is."""
 
@@ -149,10 +157,7 @@ def reunitarise(arithmetic: Arithmetic, matrix: Scalars) -> Scalars:
     a = normalised(first)
     overlap = dot([z.conj() for z in a], second).scaled(-1.0)
     b = normalised([z.plus(overlap.times(w)) for z, w in zip(second, a, strict=True)])
-    third = [
-        dot([a[i], a[j]], [b[j], b[i].scaled(-1.0)]).conj() for i, j in ((1, 2), (2, 0), (0, 1))
-    ]
-    return from_entries([a, b, third])
+    return from_entries([a, b, third_row(a, b)])
 
 
 def haar(rng: np.random.Generator, shape: tuple[int, ...]) -> np.ndarray:

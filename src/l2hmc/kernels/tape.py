@@ -1,6 +1,8 @@
 """Records a stencil's arithmetic as straight-line code, and differentiates it in reverse."""
 
-from collections.abc import Sequence
+import math
+from collections.abc import Callable, Sequence
+from itertools import count, takewhile
 from typing import Any
 
 from l2hmc.group import su3
@@ -40,9 +42,10 @@ def _is(scalar: Scalar, constant: float) -> bool:
 
 
 class Tape:
-    """The `Arithmetic` of `Value`s."""
+    """The `RandomArithmetic` of `Value`s. Its functions are accurate to `digits` decimal digits."""
 
-    def __init__(self) -> None:
+    def __init__(self, digits: int) -> None:
+        self._smallest_term, self._draws = 10.0**-digits, count()
         self.values: list[Value] = []
 
     def load(self, slot: int, width: int) -> list[Value]:
@@ -57,6 +60,42 @@ class Tape:
 
     def nan_above(self, a: Scalar, limit: float) -> Scalar:
         return Value(self, "nan_above", a, limit)
+
+    def divide(self, a: Scalar, b: Scalar) -> Scalar:
+        return Value(self, "fdiv", a, b)
+
+    def sqrt(self, a: Scalar) -> Scalar:
+        return Value(self, "sqrt", a)
+
+    def if_less(self, a: Scalar, b: Scalar, then: Scalar, otherwise: Scalar) -> Scalar:
+        return Value(self, "if_less", a, b, then, otherwise)
+
+    def uniform(self) -> Scalar:
+        return Value(self, "uniform", next(self._draws))
+
+    def _series(self, coefficient: Callable[[int], float], square: Scalar, most: float) -> Scalar:
+        """The sum of coefficient(n) square^n, with the terms that matter up to square = `most`."""
+        terms = takewhile(lambda n: abs(coefficient(n)) * most**n > self._smallest_term, count())
+        total: Scalar = 0.0
+        for n in reversed(list(terms)):
+            total = total * square + coefficient(n)
+        return total
+
+    def log(self, a: Scalar) -> Scalar:
+        """log(m 2^e) = e log 2 + 2 atanh((m - 1) / (m + 1)), with m between 2^-1/2 and 2^1/2."""
+        mantissa, exponent = Value(self, "mantissa", a), Value(self, "exponent", a)
+        root = math.sqrt(2)
+        exponent = self.if_less(mantissa, root, exponent, exponent + 1.0)
+        one = self.if_less(mantissa, root, 1.0, 2.0)
+        ratio = self.divide(mantissa - one, mantissa + one)
+        atanh = self._series(lambda n: 2 / (2 * n + 1), ratio * ratio, (3 - 2 * root) ** 2)
+        return exponent * math.log(2) + ratio * atanh
+
+    def cos_sin(self, angle: Scalar) -> tuple[Scalar, Scalar]:
+        square, most = angle * angle, (math.pi / 2) ** 2
+        cos = self._series(lambda n: (-1) ** n / math.factorial(2 * n), square, most)
+        sin = self._series(lambda n: (-1) ** n / math.factorial(2 * n + 1), square, most)
+        return cos, angle * sin
 
     def pull_back(self, outputs: Scalars, cotangents: Scalars, inputs: Sequence[Value]) -> Scalars:
         """The gradient of sum(outputs * cotangents) in each input."""
@@ -87,4 +126,6 @@ class Tape:
                     give(first, 0.5 * bar * value * value * value, -1)
                 case "nan_above":
                     give(first, bar)
+                case operation:
+                    raise NotImplementedError(f"{operation} has no adjoint")
         return [adjoint.get(value, 0.0) for value in inputs]

@@ -5,6 +5,7 @@ Each split axis is cut in two halves, which lie in different vector lanes, as in
 """
 
 import math
+from collections import Counter
 from collections.abc import Sequence
 from functools import cached_property
 from itertools import count
@@ -64,13 +65,14 @@ class Geometry:
                 mask = sum((wraps[axis] & 1) << bit for bit, axis in enumerate(self._split))
                 table[:, row, column] = entry << MASK_BITS | mask
         table = table.reshape(-1, table.shape[-1])
-        out_entries = origin.shape[1] * terms[0][-1].per_site
+        per_site = terms[0][-1].per_site
+        written = Counter(place.which for term in terms for place in term[-outputs:])
         return Pattern(
             table,
             tuple(map(len, phases)),
-            out_entries,
+            origin.shape[1] * per_site,
             shifted=tuple((table & (2**MASK_BITS - 1)).any(0).tolist()),
-            overlapping=len(table) * outputs > out_entries,
+            overlapping=any(written[which] != 1 for which in range(per_site)),
         )
 
 

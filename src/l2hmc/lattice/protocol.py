@@ -1,18 +1,20 @@
-"""What a sampler needs to know of a gauge theory."""
+"""What a sampler needs to know of the gauge fields, whatever their group."""
 
 from collections.abc import Callable
 from typing import Protocol
 
 import numpy as np
 
-from l2hmc.ops import Array, Ops
+from l2hmc.ops import Array, Arrays, Ops
+
+Measure = Callable[[Array], dict[str, np.ndarray]]
 
 
 class Lattice(Protocol):
-    """A gauge theory on a periodic lattice.
+    """The links `x` and momenta `v` of a batch of chains on a periodic lattice.
 
-    Links `x` and momenta `v` are in the lattice's own layout; only the `*_numpy` methods and
-    `starts` speak the public one. A "per chain" result has the shape [chain].
+    Fields are arrays of the framework in a private layout. The `*_numpy` methods, `starts`,
+    `gauge_transformed` and `displacement` use the public layout of docs/python.md.
     """
 
     ops: Ops
@@ -20,16 +22,10 @@ class Lattice(Protocol):
     shape: tuple[int, ...]
     link_shape: tuple[int, ...]  # one chain's links, in the public layout
     momentum_shape: tuple[int, ...]
-    link_reals: int  # how many real numbers those are
-    link_dtype_kinds: str  # of NumPy arrays that may hold them
+    link_dtype_kinds: str  # the kinds of NumPy array that may hold links
     chain_axis: int
-    link_channels: int  # of `link_features`
-    scalable: bool  # whether `scale` exists
-    # Ways to make one chain's links from a generator and beta, by their name in `start=`.
+    # Functions that make one chain's links from a generator and beta, by their name in `start=`.
     starts: dict[str, Callable[[np.random.Generator, float], np.ndarray]]
-    # (x, v, drifts, kicks, profiles) -> (x, v): a faster way through a whole `Splitting` schedule.
-    integrate: Callable[..., tuple[Array, Array]] | None = None
-    flow_times: np.ndarray | None = None  # at which `measure` follows the flow
 
     def links_from_numpy(self, x: np.ndarray) -> Array: ...
 
@@ -39,72 +35,48 @@ class Lattice(Protocol):
 
     def momenta_to_numpy(self, v: Array) -> np.ndarray: ...
 
-    def draw_momenta(self, key: int, nchains: int) -> Array: ...
+    def draw_momenta(self, key: int, nchains: int) -> Array:
+        """Standard normal momenta from the framework's own generator."""
 
     def nchains(self, x: Array) -> int: ...
 
     def select(self, condition: Array, chosen: Array, other: Array) -> Array:
-        """Links or momenta of `chosen` for the chains where `condition` holds, else of `other`."""
+        """The field `chosen` for the chains where `condition` holds, and `other` for the rest."""
 
     def chain_sum(self, v: Array) -> Array:
-        """The float64 sum, per chain, of an array shaped like the momenta."""
-
-    def action(self, x: Array) -> Array:
-        """S / beta per chain, accumulated in float64."""
-
-    def force(self, x: Array, strength: Array, profile: Array | None = None) -> Array:
-        """`strength` times the gradient of `action`.
-
-        With a `profile`, each plaquette's part is weighted by sum_k profile[k] u^k, where the
-        gauge-invariant u in [0, 1] says how far that plaquette is from the identity.
-        """
+        """The sum of a field over the lattice, in float64: [chain]."""
 
     def drift(self, x: Array, step: Array) -> Array:
         """exp(step) x, for a `step` shaped like the momenta."""
 
-    def scale(self, x: Array, exponent: Array) -> tuple[Array, Array]:
-        """A bijection of each link that `-exponent` undoes, and its log-derivative per link."""
-
     def project(self, x: Array) -> Array:
-        """The same links, with the drift of rounding errors taken out."""
+        """The same links, with angles wrapped or matrices reunitarised."""
 
-    def winding_field(self) -> Array:
-        """A `drift` that adds one unit of charge to any chain, if the theory has such a step."""
+    def measuring(self, function: Callable[[Array], Arrays]) -> Measure:
+        """The fastest form of a function of the links, with no gradient and results in NumPy."""
 
-    def stable_step(self, beta: float) -> float:
-        """About the largest step at which leapfrog is stable."""
+    def gauge_transformed(self, rng: np.random.Generator, x: np.ndarray) -> np.ndarray:
+        """The links after a random gauge transformation."""
 
-    def measure(self, x: Array, flow: bool = True) -> dict[str, np.ndarray]:
-        """At least `plaqs`, `intQ`, `sinQ` and `p4x4` per chain; `flow_*` are [flow time, chain].
+    def displacement(self, x: np.ndarray, y: np.ndarray) -> np.ndarray:
+        """The small step of `drift` that takes the links x to y."""
 
-        Without `flow`, those that need the Wilson flow are left out.
-        """
 
-    def loss_charge(self, x: Array, smooth: bool) -> Array:
-        """A differentiable charge per chain: `sinQ`, or one that follows `intQ` more closely."""
+class NetworkView(Protocol):
+    """The fields as a network reads and writes them: site by site, with the chains last."""
 
-    def plaquette_distance(self, x: Array, y: Array) -> Array:
-        """The mean squared change of the plaquettes, per chain."""
+    channels: int  # of `features`
+    # (x, exponent) -> (x, log-derivative of each link), which -exponent undoes. Only U(1) has it.
+    scale: Callable[[Array, Array], tuple[Array, Array]] | None = None
 
-    def link_distance(self, x: Array, y: Array) -> Array:
-        """The mean squared change of the links, per chain."""
-
-    def link_features(self, x: Array, mask: Array | None = None) -> Array:
-        """Real inputs for a network, [channel, *shape, chain]; zero where `mask` is."""
+    def features(self, x: Array, mask: Array | None = None) -> Array:
+        """Real numbers that describe the links, [channel, *shape, chain]; 0 where `mask` is."""
 
     def link_mask(self, flags: Array) -> Array:
-        """Flags of whole links, [direction, *shape], made to broadcast against the momenta."""
+        """Turns a flag for each link, [direction, *shape], into a factor for the momenta."""
 
     def flatten(self, v: Array) -> Array:
         """Momenta as [component, chain]."""
 
-    def unflatten(self, flat: Array) -> Array: ...
-
-    def exact(self, beta: float) -> dict:
-        """Known `plaqs`, `Q2` and `Q_distribution`, as JSON; empty where none are known."""
-
-    def gauge_transformed(self, rng: np.random.Generator, x: np.ndarray) -> np.ndarray:
-        """Public links in a random other gauge."""
-
-    def displacement(self, x: np.ndarray, y: np.ndarray) -> np.ndarray:
-        """The small step w of `drift` that takes the public links x to y."""
+    def unflatten(self, flat: Array) -> Array:
+        """The inverse of `flatten`."""

@@ -1,20 +1,22 @@
-"""A user's network, in the place of the dense one."""
+"""A user's network in the place of the dense one. docs/extending.md describes both forms."""
 
-from typing import Any
+from collections.abc import Callable, Mapping
+from typing import Any, Protocol
 
 import numpy as np
 
+from l2hmc.network.protocol import Network, own_arrays, prefixed
 from l2hmc.ops import Array, Arrays, Ops
 
 
-class CustomNetwork:
-    """docs/extending.md gives the `init` and `apply` that `network` must have."""
+class FunctionalNetwork(Network):
+    """An object with `init` and `apply`, written on `Ops`."""
 
     def __init__(
         self,
         ops: Ops,
-        name: str,
         network: Any,
+        name: str,
         feature_shape: tuple[int, ...],
         size: int,
         heads: dict[str, float],
@@ -27,13 +29,46 @@ class CustomNetwork:
 
     def init(self, rng: np.random.Generator) -> tuple[Arrays, Arrays]:
         params = self._network.init(rng, *self._sizes)
-        return {f"{self.name}.{key}": np.asarray(a) for key, a in params.items()}, {}
+        return prefixed(self.name, {key: np.asarray(a) for key, a in params.items()}), {}
 
     def apply(self, weights: Arrays, features: Array, vector: Array, keep: Array | None) -> Arrays:
-        prefix = self.name + "."
-        params = {k.removeprefix(prefix): a for k, a in weights.items() if k.startswith(prefix)}
-        outputs = self._network.apply(self._ops, params, features, vector)
+        outputs = self._network.apply(self._ops, own_arrays(self.name, weights), features, vector)
         return {head: weight * outputs[head] for head, weight in self._heads.items()}
 
-    def moments(self, weights: Arrays, features: Array, vector: Array) -> Arrays:
-        return {}
+
+class NativeModule(Protocol):
+    """A `torch.nn.Module` or a Keras layer, which its twin calls with weights from outside."""
+
+    def arrays(self) -> tuple[Arrays, Arrays]:
+        """Its trainable weights and its other ones, in NumPy."""
+
+    def call(self, weights: Arrays, features: Array, vector: Array) -> Mapping[str, Array]:
+        """Its heads [chain, size], for features [chain, channel, *lattice] and [chain, size]."""
+
+
+class NativeNetwork(Network):
+    """A module of the framework. `make(seed)` builds one, with its own random first weights."""
+
+    def __init__(
+        self, ops: Ops, make: Callable[[int], NativeModule], name: str, heads: dict[str, float]
+    ) -> None:
+        self.name, self._ops, self._make, self._heads = name, ops, make, heads
+        self._module = make(0)
+
+    def parameter_count(self) -> int:
+        return sum(a.size for a in self._module.arrays()[0].values())
+
+    def init(self, rng: np.random.Generator) -> tuple[Arrays, Arrays]:
+        params, buffers = self._make(int(rng.integers(2**31))).arrays()
+        return prefixed(self.name, params), prefixed(self.name, buffers)
+
+    def apply(self, weights: Arrays, features: Array, vector: Array, keep: Array | None) -> Arrays:
+        ops, last = self._ops, len(features.shape) - 1
+        outputs = self._module.call(
+            own_arrays(self.name, weights),
+            ops.permute_dims(features, (last, *range(last))),
+            ops.permute_dims(vector, (1, 0)),
+        )
+        return {
+            h: weight * ops.permute_dims(outputs[h], (1, 0)) for h, weight in self._heads.items()
+        }

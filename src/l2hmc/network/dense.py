@@ -4,13 +4,15 @@ Activations are [unit, chain]. Nothing in `apply` mixes chains, which would brea
 """
 
 import math
+from collections.abc import Callable
+from typing import NamedTuple
 
 import numpy as np
 
-from l2hmc.configs.schema import Conv, Network
 from l2hmc.network.activations import ACTIVATIONS
 from l2hmc.network.conv import convolve, max_pool, pooled_extent
 from l2hmc.network.precision import matmul
+from l2hmc.network.protocol import Network, prefixed
 from l2hmc.ops import Array, Arrays, Ops
 
 # Small first outputs start the sampler close to HMC.
@@ -18,25 +20,34 @@ _HEAD_GAIN = 0.02
 _VARIANCE_FLOOR = 1e-3
 
 
-class DenseNetwork:
-    """Maps link features and a vector shaped like the momenta to one such vector for each head."""
+class DenseDesign(NamedTuple):
+    units: tuple[int, ...]  # the width of each hidden layer
+    activation: str
+    convolutions: tuple[tuple[int, int, int], ...] = ()  # the filters, size and pool of each
+    dropout_prob: float = 0.0
+    use_batch_norm: bool = False
+    half: str | None = None  # the half-precision type of the products, if any
+
+
+class DenseNetwork(Network):
+    """Convolutions of the features, then hidden layers that also read the vector, then heads."""
 
     def __init__(
         self,
         ops: Ops,
+        design: DenseDesign,
         name: str,
-        config: Network,
-        conv: Conv,
         feature_shape: tuple[int, ...],
         size: int,
         heads: dict[str, float],
-        half: str | None,
     ) -> None:
-        self.name, self._half = name, half
-        self._ops, self._config, self._size, self._heads = ops, config, size, heads
-        self._feature_shape = feature_shape
-        self._convolutions = list(zip(conv.filters, conv.sizes, conv.pool, strict=True))
-        self._activation = ACTIVATIONS[config.activation_fn]
+        self.name, self._ops, self._design, self._half = name, ops, design, design.half
+        self._feature_shape, self._size, self._heads = feature_shape, size, heads
+        self._convolutions, self._activation = design.convolutions, ACTIVATIONS[design.activation]
+
+    def dropout(self, uniform: Callable[[tuple[int, ...]], Array]) -> Array | None:
+        rate = self._design.dropout_prob
+        return uniform(self._design.units[-1:]) >= rate if rate else None
 
     def _matrices(self) -> dict[str, tuple[int, int]]:
         """The outputs and inputs of each affine map."""
@@ -46,7 +57,7 @@ class DenseNetwork:
             shapes[f"conv{index}"] = (filters, channels * size ** len(extents))
             channels, extents = filters, [pooled_extent(extent, pool) for extent in extents]
         inputs = channels * math.prod(extents) + self._size
-        for index, units in enumerate(self._config.units):
+        for index, units in enumerate(self._design.units):
             shapes[f"hidden{index}"], inputs = (units, inputs), units
         return shapes | dict.fromkeys(self._heads, (self._size, inputs))
 
@@ -54,7 +65,6 @@ class DenseNetwork:
         return sum(outputs * (inputs + 2) for outputs, inputs in self._matrices().values())
 
     def init(self, rng: np.random.Generator) -> tuple[Arrays, Arrays]:
-        """Parameters and buffers."""
         params, buffers = {}, {}
         for part, (outputs, inputs) in self._matrices().items():
             spread = (_HEAD_GAIN if part in self._heads else 1.0) / math.sqrt(inputs)
@@ -62,14 +72,11 @@ class DenseNetwork:
             params[f"{part}.bias"] = np.zeros((outputs, 1))
             if part in ("s", "q"):
                 params[f"{part}.log_range"] = np.zeros((outputs, 1))
-        if self._config.use_batch_norm:
-            column = (self._config.units[-1], 1)
+        if self._design.use_batch_norm:
+            column = (self._design.units[-1], 1)
             params |= {"norm.gain": np.ones(column), "norm.bias": np.zeros(column)}
             buffers = {"norm.mean": np.zeros(column), "norm.variance": np.ones(column)}
-        return (
-            {f"{self.name}.{key}": value for key, value in params.items()},
-            {f"{self.name}.{key}": value for key, value in buffers.items()},
-        )
+        return prefixed(self.name, params), prefixed(self.name, buffers)
 
     def _affine(self, weights: Arrays, part: str, inputs: Array) -> Array:
         kernel, bias = (weights[f"{self.name}.{part}.{kind}"] for kind in ("kernel", "bias"))
@@ -84,20 +91,19 @@ class DenseNetwork:
             )
             features = self._activation(ops, max_pool(ops, field, pool))
         hidden = ops.concat([ops.reshape(features, (-1, vector.shape[-1])), vector])
-        for index in range(len(self._config.units)):
+        for index in range(len(self._design.units)):
             hidden = self._activation(ops, self._affine(weights, f"hidden{index}", hidden))
         return hidden
 
     def apply(self, weights: Arrays, features: Array, vector: Array, keep: Array | None) -> Arrays:
-        """`keep` is this trajectory's dropout mask, [unit, chain]."""
         ops, name = self._ops, self.name
         hidden = self._hidden(weights, features, vector)
-        if self._config.use_batch_norm:
+        if self._design.use_batch_norm:
             spread = ops.sqrt(weights[f"{name}.norm.variance"] + _VARIANCE_FLOOR)
             hidden = (hidden - weights[f"{name}.norm.mean"]) / spread
             hidden = hidden * weights[f"{name}.norm.gain"] + weights[f"{name}.norm.bias"]
         if keep is not None:
-            hidden = hidden * keep
+            hidden = hidden * (keep / (1 - self._design.dropout_prob))
         outputs = {}
         for head, weight in self._heads.items():
             output = self._affine(weights, head, hidden)
@@ -107,7 +113,6 @@ class DenseNetwork:
         return outputs
 
     def moments(self, weights: Arrays, features: Array, vector: Array) -> Arrays:
-        """The batch means of what is normalised, and of its square."""
         hidden = self._hidden(weights, features, vector)
         return {
             f"{self.name}.norm.mean": self._ops.mean(hidden, 1)[:, None],

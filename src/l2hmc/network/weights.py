@@ -8,6 +8,3 @@ from l2hmc.ops import Arrays
 class Weights(NamedTuple):
     params: Arrays  # trained by gradients
     buffers: Arrays  # masks, running statistics, fixed step sizes
-
-    def merged(self) -> Arrays:
-        return self.params | self.buffers

@@ -92,6 +92,11 @@ class Ops(Protocol):
         """
 
 
+def to_host(ops: Ops, arrays: Arrays) -> dict[str, np.ndarray]:
+    """Copies of the arrays in NumPy."""
+    return {name: ops.to_numpy(a).copy() for name, a in arrays.items()}
+
+
 def python_scan(stack: Callable[[list[Array]], Array], body: Body) -> Body:
     """`Ops.scan` as a plain loop."""
 

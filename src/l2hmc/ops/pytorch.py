@@ -6,7 +6,6 @@ from typing import Any, cast
 
 import numpy as np
 import torch
-from torch._dynamo.exc import BackendCompilerFailed
 
 from l2hmc.ops.protocol import (
     Array,
@@ -106,17 +105,20 @@ class TorchOps(Ops):
         )
 
         def call(*arguments: Any) -> Any:
-            if self._compiled:
-                try:
-                    return fast(*arguments)
-                except BackendCompilerFailed as error:
-                    self._compiled = False
-                    _log.warning(
-                        "torch.compile failed, so PyTorch runs eagerly, which is slower. "
-                        "Install a C++ compiler, or set compile=false. The cause: %s",
-                        str(error).strip().splitlines()[0],
-                    )
-            return function(*arguments)
+            if not self._compiled:
+                return function(*arguments)
+            try:
+                return fast(*arguments)
+            except RuntimeError as error:
+                cause = str(error).strip().partition("\n")[0]
+            result = function(*arguments)  # raises again, unless the fault was the compiler's
+            self._compiled = False
+            _log.warning(
+                "torch.compile failed, so PyTorch runs eagerly, which is slower. "
+                "Install a C++ compiler, or set compile=false. The cause: %s",
+                cause,
+            )
+            return result
 
         return cast(Function, call)
 

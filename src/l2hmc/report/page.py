@@ -126,10 +126,13 @@ def _section(run: Run, with_figures: bool) -> dict[str, Any]:
 def _comparison(runs: list[Run]) -> dict[str, Any] | None:
     if (frame := compare_runs(runs)).empty:
         return None
-    rows = [["run", "lattice", "β", "framework", "sampler", "τ_int", "samples a second", "gain"]]
+    rows = [["run", "lattice", "β", "framework", "sampler", "τ_int", "samples a second"]]
+    rows[0] += ["gain over the best other", "which is"]
     for row in frame.to_dict("records"):
-        keys = ("tau_int", "ess_per_second", "gain")
+        keys = ("tau_int", "ess_per_second", "gain_over_best")
         figures = [show(estimate(row[key], row[f"{key}_error"])) for key in keys]
         settings = [row["run"], row["volume"], f"{row['beta']:g}", row["framework"], row["sampler"]]
-        rows.append([*settings, *figures])
+        rows.append(
+            [*settings, *figures, row["best_other"] if isinstance(row["best_other"], str) else ""]
+        )
     return {"rows": rows, "figures": [plot_comparison(frame, key) for key in varied(frame)]}

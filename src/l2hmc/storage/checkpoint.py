@@ -17,7 +17,22 @@ class Checkpoint:
     progress: dict[str, Any]
     arrays: dict[str, np.ndarray]  # by path, such as "params/log_xeps" or "chains/train"
 
+    @property
+    def has_weights(self) -> bool:
+        """A run that never used the learned sampler stores none."""
+        return any(key.startswith(("params/", "buffers/")) for key in self.arrays)
+
+    def chains(self) -> dict[str, dict[str, np.ndarray]]:
+        """For each stage, its arrays [chain, ...] by kind: "chains", "charges", "extra.<name>"."""
+        found: dict[str, dict[str, np.ndarray]] = {}
+        for key, a in self.arrays.items():
+            kind, _, stage = key.partition("/")
+            if kind in ("chains", "charges") or kind.startswith("extra."):
+                found.setdefault(stage, {})[kind] = a
+        return found
+
     def group(self, name: str) -> dict[str, np.ndarray]:
+        """The arrays under this path, by the rest of their names."""
         prefix = name + "/"
         return {
             key.removeprefix(prefix): a for key, a in self.arrays.items() if key.startswith(prefix)

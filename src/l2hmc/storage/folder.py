@@ -1,7 +1,7 @@
 """The run folder."""
 
 import json
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterable, Iterator, Mapping
 from contextlib import contextmanager
 from pathlib import Path
 from typing import Any
@@ -12,7 +12,6 @@ from filelock import FileLock, Timeout
 from l2hmc.errors import StorageError
 from l2hmc.storage.files import explained, write_text
 
-STAGES = ("train", "eval", "hmc", "winding")
 RECORD_FORMAT = 1  # of progress.json and provenance.json
 
 _MAX_RECORD_BYTES = 2**24
@@ -36,9 +35,9 @@ class RunFolder:
     def gauge(self, stage: str) -> Path:
         return self.path / stage / "gauge"
 
-    def results(self) -> list[Path]:
-        """The files here that a new run would overwrite."""
-        files = [self.checkpoint, self.config, self.summary, *map(self.history, STAGES)]
+    def results(self, stages: Iterable[str]) -> list[Path]:
+        """The files here that a new run with these stages would overwrite."""
+        files = [self.checkpoint, self.config, self.summary, *map(self.history, stages)]
         with explained("read", self.path):
             return [file for file in files if file.exists()]
 

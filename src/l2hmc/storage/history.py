@@ -15,50 +15,56 @@ import h5netcdf
 import numpy as np
 
 from l2hmc.errors import StorageError
+from l2hmc.storage.columns import Column, Columns, Row
 from l2hmc.storage.files import explained, hdf5_target, hidden_sibling, sync
 
 if TYPE_CHECKING:
     import xarray as xr
 
 FORMAT = 1
-Row = Mapping[str, Any]
 
-# A value is a scalar, [chain], or [leapfrog, chain]; flow_* and x have other first axes.
-_DIMENSIONS = {0: ("draw",), 1: ("chain", "draw"), 2: ("chain", "draw", "leapfrog")}
-_OWN_AXES = {"flow": "flow_time", "x": "dim"}
-_CHUNKS = {"chain": 16, "draw": 128, "leapfrog": 16, "flow_time": 1, "dim": 16}
+# The chunk length along a dimension. The flow is analysed one flow time at a time.
+_CHUNKS, _USUAL_CHUNK = {"draw": 128, "flow_time": 1}, 16
 _MAX_BUFFERED_ROWS = 1024
 _MAX_BUFFERED_BYTES = 2**25
 
 
-def _columns(rows: list[Row]) -> dict[str, tuple[tuple[str, ...], np.ndarray]]:
-    columns = {}
-    for name, first in rows[0].items():
-        stacked = np.stack([row[name] for row in rows])
-        own = _OWN_AXES.get(name.partition("_")[0])
-        dims = ("chain", "draw", own) if own else _DIMENSIONS[np.ndim(first)]
-        columns[name] = (dims, np.moveaxis(stacked, -1, 0))
-    return columns
+def _dimensions(column: Column) -> tuple[str, ...]:
+    return ("chain", "draw", *column.dims) if column.per_chain else ("draw",)
 
 
-def as_dataset(rows: list[Row], attrs: Mapping[str, Any]) -> "xr.Dataset":
+def _description(column: Column) -> dict[str, str]:
+    return {"long_name": column.long_name, "units": column.units}
+
+
+def _stacked(rows: list[Row]) -> dict[str, np.ndarray]:
+    """The values of each column, as [chain, draw, *dims] or [draw]."""
+    names = rows[0] if rows else ()
+    return {name: np.moveaxis(np.stack([row[name] for row in rows]), -1, 0) for name in names}
+
+
+def _coordinates(columns: Columns, values: Mapping[str, np.ndarray]) -> dict[str, np.ndarray]:
+    return {
+        dim: np.asarray(columns[name].coords.get(dim, np.arange(size)))
+        for name, array in values.items()
+        for dim, size in zip(_dimensions(columns[name]), array.shape, strict=True)
+    }
+
+
+def as_dataset(columns: Columns, rows: list[Row], attrs: Mapping[str, Any]) -> "xr.Dataset":
+    """The history that these rows would make on disk."""
     import xarray as xr
 
-    dataset = xr.Dataset(_columns(rows) if rows else {}, attrs=_file_attrs(attrs))
-    return dataset.assign_coords({d: _labels(d, size, attrs) for d, size in dataset.sizes.items()})
-
-
-def _file_attrs(attrs: Mapping[str, Any]) -> dict[str, Any]:
-    return {"format": FORMAT} | {name: a for name, a in attrs.items() if name not in _CHUNKS}
-
-
-def _labels(dim: Any, size: int, attrs: Mapping[str, Any]) -> np.ndarray:
-    """An attribute named like a dimension is its coordinate."""
-    return attrs[dim] if dim in attrs else np.arange(size)
+    values = _stacked(rows)
+    variables = {
+        name: (_dimensions(columns[name]), array, _description(columns[name]))
+        for name, array in values.items()
+    }
+    return xr.Dataset(variables, _coordinates(columns, values), {"format": FORMAT, **attrs})
 
 
 def open_history(path: Path) -> "xr.Dataset":
-    """Lazily: variables are read when they are used."""
+    """Opens a history without loading it: a variable is read when it is used."""
     import xarray as xr
 
     try:
@@ -74,9 +80,9 @@ def open_history(path: Path) -> "xr.Dataset":
 class HistoryWriter:
     """Appends to the first `rows` rows of `path`. Any later ones are written again, so they go."""
 
-    def __init__(self, path: Path, rows: int, attrs: Mapping[str, Any]) -> None:
+    def __init__(self, path: Path, rows: int, columns: Columns, attrs: Mapping[str, Any]) -> None:
         self.rows = rows  # in the visible file
-        self._path, self._attrs = path, attrs
+        self._path, self._columns, self._attrs = path, columns, attrs
         self._spare, self._swap = hidden_sibling(path, "spare"), hidden_sibling(path, "swap")
         self._buffer: list[Row] = []
         self._behind: list[Row] = []  # in the visible file, and not yet in the spare
@@ -138,24 +144,27 @@ class HistoryWriter:
         sync(self._path.parent)
 
     def _write(self, file: h5netcdf.File, start: int, rows: list[Row]) -> None:
-        columns = _columns(rows) if rows else {}
+        values = _stacked(rows)
         if "draw" not in file.dimensions:
-            self._define(file, columns)
+            self._define(file, values)
         file.resize_dimension("draw", start + len(rows))
         if rows:
             file["draw"][start:] = np.arange(start, start + len(rows))
-        for name, (dims, values) in columns.items():
-            file[name][tuple(slice(start if dim == "draw" else 0, None) for dim in dims)] = values
+        for name, array in values.items():
+            new_draws = (slice(None),) * self._columns[name].per_chain + (slice(start, None),)
+            file[name][new_draws] = array
 
-    def _define(self, file: h5netcdf.File, columns: Mapping[str, Any]) -> None:
-        file.attrs.update(_file_attrs(self._attrs))
-        file.dimensions["draw"] = None
-        file.create_variable("draw", ("draw",), "int64", chunks=(_CHUNKS["draw"],))
-        for name, (dims, values) in columns.items():
-            chunks = []
-            for dim, size in zip(dims, values.shape, strict=True):
-                if dim not in file.dimensions:
-                    file.dimensions[dim] = size
-                    file.create_variable(dim, (dim,), data=_labels(dim, size, self._attrs))
-                chunks.append(_CHUNKS[dim] if dim == "draw" else min(size, _CHUNKS[dim]))
-            file.create_variable(name, dims, values.dtype, chunks=tuple(chunks))
+    def _define(self, file: h5netcdf.File, values: Mapping[str, np.ndarray]) -> None:
+        file.attrs.update({"format": FORMAT, **self._attrs})
+        file.dimensions["draw"], chunks = None, {"draw": _CHUNKS["draw"]}
+        file.create_variable("draw", ("draw",), "int64", chunks=(chunks["draw"],))
+        for dim, labels in _coordinates(self._columns, values).items():
+            if dim != "draw":
+                file.dimensions[dim] = len(labels)
+                file.create_variable(dim, (dim,), data=labels)
+                chunks[dim] = min(len(labels), _CHUNKS.get(dim, _USUAL_CHUNK))
+        for name, array in values.items():
+            dims = _dimensions(self._columns[name])
+            shape = tuple(chunks[dim] for dim in dims)
+            variable = file.create_variable(name, dims, array.dtype, chunks=shape)
+            variable.attrs.update(_description(self._columns[name]))

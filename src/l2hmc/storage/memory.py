@@ -21,7 +21,10 @@ def memory_limit() -> int:
 
 @cache
 def keep_freed_memory() -> None:
-    """glibc hands each freed field back to the system, and faulting it in again costs a fifth."""
+    """Makes glibc keep up to 128 MB of freed memory, for the rest of this process.
+
+    Otherwise it returns each freed field to the system, and getting it back takes a fifth of a run.
+    """
     if mallopt := getattr(ctypes.CDLL(None), "mallopt", None):
         mallopt(_M_MMAP_THRESHOLD, 2**25)
         mallopt(_M_TRIM_THRESHOLD, 2**27)

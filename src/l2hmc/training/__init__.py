@@ -1,1 +1,1 @@
-"""The loss, and the schedules of beta and of the learning rate."""
+"""Training the learned sampler: its weights, the loss, the schedules and the loop."""

@@ -2,18 +2,13 @@
 
 from collections.abc import Iterable
 from fnmatch import fnmatchcase
-from typing import NamedTuple
 
 from l2hmc.configs.training import Optimizer
 from l2hmc.errors import ConfigError
+from l2hmc.network.learner import Treatment
 
 # Decay would pull a step size, which is stored as its logarithm, toward 1.
 _NEVER_DECAYED = ("*bias", "log_?eps")
-
-
-class Treatment(NamedTuple):
-    lr_scale: float
-    weight_decay: float
 
 
 def treatments(config: Optimizer, names: Iterable[str], global_batch: int) -> dict[str, Treatment]:

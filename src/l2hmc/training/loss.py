@@ -1,9 +1,9 @@
 """The loss: expected squared jumps of the charge, the plaquettes and the links."""
 
 from l2hmc.configs.training import Loss
-from l2hmc.dynamics.metropolis import acceptance
-from l2hmc.lattice.protocol import Lattice
+from l2hmc.observables.differentiable import Differentiable
 from l2hmc.ops import Array, Arrays, Ops
+from l2hmc.samplers.metropolis import acceptance
 
 # These keep the reciprocal and the logarithm finite when nothing is accepted.
 _MIXED_FLOOR = 1e-4
@@ -14,7 +14,9 @@ _AIM = (0.7, 1.1)
 _JUMPS = ("loss_charge", "loss_plaq", "loss_rmse")
 
 
-def loss_terms(lattice: Lattice, config: Loss, x: Array, proposed: Array, dH: Array) -> Arrays:
+def loss_terms(
+    lattice: Differentiable, config: Loss, x: Array, proposed: Array, dH: Array
+) -> Arrays:
     """The batch mean of each term that is switched on, in float64."""
     ops, smooth = lattice.ops, config.charge == "smooth"
 
@@ -40,7 +42,7 @@ def loss_terms(lattice: Lattice, config: Loss, x: Array, proposed: Array, dH: Ar
     return terms
 
 
-def shift_jump(lattice: Lattice, config: Loss, x: Array, shifted: Array) -> Array:
+def shift_jump(lattice: Differentiable, config: Loss, x: Array, shifted: Array) -> Array:
     """`shift_dQ`: the batch mean of what the shift alone adds to the charge."""
     before, after = (
         lattice.loss_charge(links, config.charge == "smooth") for links in (x, shifted)

@@ -2,8 +2,7 @@
 
 import math
 
-from l2hmc.configs.schema import Steps
-from l2hmc.configs.training import Annealing, LearningRate
+from l2hmc.configs.training import Annealing, LearningRate, Steps
 
 _EXPONENTIAL_FALL = 0.01  # where no lr_final is given
 
@@ -23,7 +22,7 @@ def beta_of_rung(annealing: Annealing, nera: int, rung: int) -> float:
 
 
 def learning_rate(config: LearningRate, step: int, total: float) -> float:
-    """The last of `total` steps has the end value, unless that is 0 and would waste it."""
+    """The rate at this step. It reaches `lr_final` at the last step, or 0 just after it."""
     if step < config.warmup:
         return config.lr_init * (step + 1) / config.warmup
     done = min((step - config.warmup) / max(total - config.warmup - bool(config.lr_final), 1), 1.0)

@@ -16,7 +16,7 @@ _MAX_RETURNS_IN_A_ROW = 3
 
 
 class Mean:
-    """Of the finite values since it was last taken."""
+    """The mean of the finite values that were added since it was last taken."""
 
     def __init__(self, state: State, name: str) -> None:
         self._sums = state.setdefault(name, [0.0, 0])
@@ -78,7 +78,7 @@ class Ladder:
         return self._state["rung"]
 
     def record(self, first_half: float, second_half: float) -> None:
-        """Losses at different betas do not compare, so an era is judged against itself."""
+        """Compares the losses of an era's two halves. Losses at different betas do not compare."""
         state, improved = self._state, second_half < first_half
         state["waited"] += 1
         if improved or state["waited"] > self._patience:
@@ -112,7 +112,7 @@ class CollapseGuard:
         return True
 
     def must_return(self, acceptance: float) -> bool:
-        """Not for ever: at a higher beta the best weights may accept nothing either."""
+        """Whether to go back. The returns are limited, as at a higher beta they may not help."""
         if acceptance >= self._threshold or not self._state["returns_left"]:
             return False
         self._state["returns"] += 1

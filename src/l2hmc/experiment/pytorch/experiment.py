@@ -8,16 +8,20 @@ import torch
 
 from l2hmc.errors import ConfigError
 from l2hmc.experiment.base import BaseExperiment
-from l2hmc.experiment.build import kernels_dominate
-from l2hmc.experiment.model import LearnerClass
+from l2hmc.experiment.pytorch.learner import TorchLearner
+from l2hmc.experiment.pytorch.network import TorchModule
+from l2hmc.network.learner import LearnerClass
 from l2hmc.ops import Ops
 from l2hmc.ops.pytorch import TorchOps
+from l2hmc.runs.builder import kernels_dominate, may_compile
 
 
 class Experiment(BaseExperiment):
-    def _learner_class(self) -> LearnerClass:
+    _learner_class, _native_module = TorchLearner, TorchModule
+
+    def _distributed_learner_class(self) -> LearnerClass:
         if self.config.backend != "deepspeed":
-            return super()._learner_class()
+            return TorchLearner
         from l2hmc.experiment.pytorch.deepspeed import DeepSpeedLearner
 
         return partial(DeepSpeedLearner, self.config, self._ranks)
@@ -34,7 +38,7 @@ class Experiment(BaseExperiment):
             device = None
         if device is None or device.type == "meta":
             raise ConfigError(f"device={name}: PyTorch has no such device here; try device=cpu")
-        return TorchOps(str(device), compiled=self.config.compile)
+        return TorchOps(str(device), compiled=may_compile(self.config))
 
     def _trace(self, folder: Path, work: Callable[[], None]) -> dict[str, float]:
         with torch.profiler.profile() as profiler:

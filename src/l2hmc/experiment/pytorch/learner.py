@@ -3,13 +3,24 @@
 from typing import Any
 
 import torch
-from torch.utils._pytree import tree_map_only
 
-from l2hmc.configs.training import Optimizer
-from l2hmc.experiment.learner import ADAM_BETAS, ADAM_EPSILON, Learner, Objective
+from l2hmc.network.learner import (
+    ADAM_BETAS,
+    ADAM_EPSILON,
+    Learner,
+    LossFunction,
+    Treatment,
+    UpdateRule,
+)
 from l2hmc.ops import Arrays, Ops
 from l2hmc.ops.pytorch import TorchOps
-from l2hmc.training.groups import Treatment
+
+
+def _detached(nest: Any) -> Any:
+    """A tensor, or dicts and named tuples of them, without their gradients."""
+    if isinstance(nest, dict):
+        return {name: _detached(item) for name, item in nest.items()}
+    return type(nest)(*map(_detached, nest)) if isinstance(nest, tuple) else nest.detach()
 
 
 class TorchLearner(Learner):
@@ -17,19 +28,19 @@ class TorchLearner(Learner):
         self,
         ops: Ops,
         params: Arrays,
-        objective: Objective,
-        config: Optimizer,
+        loss: LossFunction,
+        rule: UpdateRule,
         treatments: dict[str, Treatment],
     ) -> None:
-        self._objective = objective
+        self._loss = loss
         self._params: Arrays = {name: torch.nn.Parameter(a) for name, a in params.items()}
         groups = [{"params": [p], **treatments[name]._asdict()} for name, p in self._params.items()]
         self._optimizer: torch.optim.Optimizer
-        if config.name == "sgd":
-            self._optimizer = torch.optim.SGD(groups, momentum=config.momentum)
-            self._moments = {"first": "momentum_buffer"} if config.momentum else {}
+        if rule.name == "sgd":
+            self._optimizer = torch.optim.SGD(groups, momentum=rule.momentum)
+            self._moments = {"first": "momentum_buffer"} if rule.momentum else {}
         else:
-            adam = torch.optim.AdamW if config.name == "adamw" else torch.optim.Adam
+            adam = torch.optim.AdamW if rule.name == "adamw" else torch.optim.Adam
             self._optimizer = adam(groups, betas=ADAM_BETAS, eps=ADAM_EPSILON)
             self._moments = {"first": "exp_avg", "second": "exp_avg_sq"}
         self._start()
@@ -56,13 +67,13 @@ class TorchLearner(Learner):
             self._optimizer.state[p] = state | {"step": torch.tensor(float(updates))}
 
     def evaluate(self, inputs: Any) -> Any:
-        return self._objective(self.params(), inputs)[1]
+        return self._loss(self.params(), inputs)[1]
 
     def gradients(self, inputs: Any) -> tuple[Arrays, Any]:
         with torch.enable_grad():
-            loss, result = self._objective(self._params, inputs)
+            loss, result = self._loss(self._params, inputs)
         gradients = torch.autograd.grad(loss, self._params, materialize_grads=True)
-        return dict(gradients), tree_map_only(torch.Tensor, torch.detach, result)
+        return dict(gradients), _detached(result)
 
     def apply(self, gradients: Arrays, lr: float, updates: int) -> float | None:
         for group, (name, p) in zip(

@@ -12,9 +12,11 @@ import tensorflow as tf
 
 from l2hmc.errors import ConfigError
 from l2hmc.experiment.base import BaseExperiment
-from l2hmc.experiment.build import kernels_dominate
+from l2hmc.experiment.tensorflow.learner import TensorFlowLearner
+from l2hmc.experiment.tensorflow.network import KerasModule
 from l2hmc.ops import Ops
 from l2hmc.ops.tensorflow import TensorFlowOps
+from l2hmc.runs.builder import kernels_dominate, may_compile
 
 _log = logging.getLogger(__name__)
 
@@ -24,6 +26,8 @@ _ENCLOSING = ("While", "StatelessWhile", "PartitionedCall", "StatefulPartitioned
 
 
 class Experiment(BaseExperiment):
+    _learner_class, _native_module = TensorFlowLearner, KerasModule
+
     def _start_framework(self, threads: int) -> Ops:
         sites = math.prod(self.config.dynamics.latvolume) * self.config.rank_eval_chains
         split = sites >= _SITES_WORTH_SPLITTING or kernels_dominate(self.config)
@@ -42,7 +46,7 @@ class Experiment(BaseExperiment):
             raise ConfigError(
                 f"device={self.config.device}: TensorFlow sees only {', '.join(present).lower()}"
             )
-        return TensorFlowOps(self.config.compile, self._device.lower())
+        return TensorFlowOps(may_compile(self.config), self._device.lower())
 
     def _placement(self) -> AbstractContextManager:
         return tf.device(self._device)

@@ -8,11 +8,16 @@ from typing import Any
 
 import tensorflow as tf
 
-from l2hmc.configs.training import Optimizer
-from l2hmc.experiment.learner import ADAM_BETAS, ADAM_EPSILON, Learner, Objective
+from l2hmc.network.learner import (
+    ADAM_BETAS,
+    ADAM_EPSILON,
+    Learner,
+    LossFunction,
+    Treatment,
+    UpdateRule,
+)
 from l2hmc.ops import Array, Arrays, Ops
 from l2hmc.ops.tensorflow import TensorFlowOps
-from l2hmc.training.groups import Treatment
 
 
 class TensorFlowLearner(Learner):
@@ -20,20 +25,19 @@ class TensorFlowLearner(Learner):
         self,
         ops: Ops,
         params: Arrays,
-        objective: Objective,
-        config: Optimizer,
+        loss: LossFunction,
+        rule: UpdateRule,
         treatments: dict[str, Treatment],
     ) -> None:
-        self._config, self._treatments = config, treatments
-        kinds = ("first", "second") if config.name != "sgd" else ("first",) * bool(config.momentum)
-        self._ops, self._objective = ops, objective
+        self._rule, self._treatments = rule, treatments
+        self._ops, self._loss = ops, loss
         self._params = {name: tf.Variable(a) for name, a in params.items()}
         self._moments = {
             kind: {name: tf.Variable(tf.zeros_like(a)) for name, a in params.items()}
-            for kind in kinds
+            for kind in rule.moments
         }
         self._compiled_gradients = ops.compile(self._gradients)
-        self._compiled_evaluate = ops.compile(lambda inputs: objective(self.params(), inputs)[1])
+        self._compiled_evaluate = ops.compile(lambda inputs: loss(self.params(), inputs)[1])
         self._compiled_step = ops.compile(self._step)
 
     def params(self) -> Arrays:
@@ -58,7 +62,7 @@ class TensorFlowLearner(Learner):
         params = self.params()
         with tf.GradientTape() as tape:
             tape.watch(params)
-            loss, result = self._objective(params, inputs)
+            loss, result = self._loss(params, inputs)
         gradients = tape.gradient(loss, params, unconnected_gradients="zero")
         return tf.nest.map_structure(tf.convert_to_tensor, gradients), result
 
@@ -75,17 +79,17 @@ class TensorFlowLearner(Learner):
             given = dict(zip(names, tf.unstack(tf.cast(scalars, variable.dtype)), strict=True))
             (scale, decay), gradient = self._treatments[name], gradients[name]
             lr = given["lr"] = given["lr"] * scale
-            if decay and self._config.name == "adamw":
+            if decay and self._rule.name == "adamw":
                 variable.assign(variable * (1 - lr * decay))
             elif decay:
                 gradient = gradient + decay * variable
             moments = [variables[name].handle for variables in self._moments.values()]
-            if self._config.name != "sgd":
+            if self._rule.name != "sgd":
                 tf.raw_ops.ResourceApplyAdam(
                     var=variable.handle, m=moments[0], v=moments[1], grad=gradient, **given
                 )
             elif moments:
-                momentum = tf.constant(self._config.momentum, variable.dtype)
+                momentum = tf.constant(self._rule.momentum, variable.dtype)
                 tf.raw_ops.ResourceApplyMomentum(
                     var=variable.handle, accum=moments[0], lr=lr, grad=gradient, momentum=momentum
                 )

@@ -1,0 +1,64 @@
+"""The experiment without a framework, for SU(3) runs that train nothing."""
+
+import cProfile
+import pstats
+from collections.abc import Callable
+from pathlib import Path
+from typing import Any
+
+from l2hmc.configs.schema import Config
+from l2hmc.errors import ConfigError
+from l2hmc.experiment.base import BaseExperiment
+from l2hmc.network.learner import Learner, UpdateRule
+from l2hmc.ops import Arrays, Ops
+from l2hmc.ops.numpy import NumpyOps
+
+
+def needs_no_framework(config: Config) -> bool:
+    """HMC with `rng=native` needs one, because it draws its momenta from the framework."""
+    on_kernels = config.dynamics.group == "SU3" and config.kernels
+    on_cpu = (config.device or "cpu").lower() == "cpu" and config.backend in (None, "mpi")
+    free = ("heatbath", "hmc") if config.rng == "portable" else ("heatbath",)
+    untrained = config.samplers and all(entry in free for entry in config.samplers)
+    uses_weights = config.trains or config.load or config.network.custom
+    return bool(on_kernels and on_cpu and untrained and not uses_weights)
+
+
+class _FixedWeights(Learner):
+    """Keeps the weights and moments that a resumed run holds, and cannot train them."""
+
+    def __init__(self, _ops: Ops, params: Arrays, _loss: Any, rule: UpdateRule, *_: Any) -> None:
+        zeros = {name: 0 * a for name, a in params.items()}
+        self.restore(params, dict.fromkeys(rule.moments, zeros), 0)
+
+    def params(self) -> Arrays:
+        return self._params
+
+    def moments(self) -> dict[str, Arrays]:
+        return self._moments
+
+    def restore(self, params: Arrays, moments: dict[str, Arrays], updates: int) -> None:
+        self._params, self._moments = params, moments
+
+    def _refuse(self, *_: Any, **_named: Any) -> Any:
+        raise ConfigError("this experiment loaded no framework to train with: add eval to samplers")
+
+    evaluate = gradients = apply = _refuse
+
+
+class Experiment(BaseExperiment):
+    _learner_class = _FixedWeights
+
+    def _start_framework(self, threads: int) -> Ops:
+        return NumpyOps()
+
+    def _trace(self, folder: Path, work: Callable[[], None]) -> dict[str, float]:
+        with cProfile.Profile() as profiler:
+            work()
+        profiler.dump_stats(folder / "trace.prof")
+        functions = pstats.Stats(profiler).get_stats_profile().func_profiles
+        return {name: function.tottime for name, function in functions.items()}
+
+    @staticmethod
+    def _native_module(*_: Any) -> Any:
+        raise ConfigError("network.custom needs a framework")

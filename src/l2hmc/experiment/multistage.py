@@ -1,0 +1,71 @@
+"""A run of several stages. Each is a run of its own in a sub-folder, loading the one before."""
+
+from collections.abc import Callable
+from contextlib import nullcontext
+from pathlib import Path
+from typing import Any
+
+from l2hmc.analysis.summary import FORMAT
+from l2hmc.configs.schema import Config
+from l2hmc.configs.stages import stage_configs
+from l2hmc.configs.validate import replace, validate
+from l2hmc.distributed.connect import connect
+from l2hmc.errors import ConfigError, StorageError
+from l2hmc.runs.memory import check_memory
+from l2hmc.runs.resuming import counted, folder_for, lasting_values, seed_for
+
+
+class StagedExperiment:
+    def __init__(self, config: Config, create: Callable[[Config], Any]) -> None:
+        ranks = self._ranks = connect(config)
+        self._folder, self._create = folder_for(config, ranks), create
+        self.outdir = self._folder.path
+        earlier = self._earlier(config)
+        settled = {"seed": seed_for(config, earlier, ranks), "ranks": counted(ranks)}
+        self.config = replace(config, settled | {"outdir": str(self.outdir)})
+        self._stages = stage_configs(self.config)
+        for stage in self._stages.values():
+            check_memory(stage, ranks.launch.local_size)
+        if earlier:
+            self._check_resumable(earlier)
+
+    def __repr__(self) -> str:
+        return f"<Experiment of {len(self._stages)} stages, in {self.outdir}>"
+
+    def _earlier(self, config: Config) -> Config | None:
+        if not (results := self._folder.results(config.stage_names)):
+            return None
+        if not config.restore or results[0] != self._folder.config:
+            raise StorageError(
+                f"{self.outdir} holds a run without stages, or restore=false: choose another outdir"
+            )
+        return validate(self._folder.read_config())
+
+    def _check_resumable(self, earlier: Config) -> None:
+        """Stages may only be appended, because each one starts from the weights before it."""
+        before, now = (
+            lasting_values(c) | {"steps.nera": c.steps.nera} for c in (earlier, self.config)
+        )
+        now["stages"] = lasting_values(self.config)["stages"][: len(earlier.stages) or None]
+        if changed := [key for key in now if now[key] != before[key]]:
+            raise ConfigError(
+                f"cannot resume {self.outdir} with other {', '.join(changed)}: "
+                "repeat its settings, or choose another outdir"
+            )
+
+    def run(self) -> dict[str, Any]:
+        """Returns what summary.json holds: each stage's summary, by its folder."""
+        summary: dict[str, Any] = {"format": FORMAT, "name": self.config.name, "stages": {}}
+        writing = self._ranks.is_root
+        with self._folder.locked() if writing else nullcontext():
+            if writing:
+                self._folder.write_config(self.config.model_dump(mode="json"))
+            load = self.config.load
+            for offset, (name, stage) in enumerate(self._stages.items()):
+                outdir, seed = str(Path(self.outdir, name)), ((stage.seed or 0) + offset) % 2**64
+                own = {"outdir": outdir, "load": load, "seed": seed, "restore": True}
+                summary["stages"][name] = self._create(replace(stage, own)).run()
+                if writing:
+                    self._folder.write_summary(summary)
+                load = outdir
+        return summary

@@ -1,0 +1,183 @@
+"""LLVM IR for a stencil and for its adjoint, on explicit vectors of any width.
+
+Every kernel takes one array of 64-bit words: its own address, the first row of its table, the
+number of rows, and the address of each field.
+"""
+
+from collections.abc import Iterator
+from typing import NamedTuple
+
+import numpy as np
+
+from l2hmc.group.su3 import Scalars
+from l2hmc.kernels.cpu.instructions import Instructions
+from l2hmc.kernels.stencil import MASK_BITS, Stencil
+from l2hmc.kernels.tape import Tape, Value
+
+HEADER_WORDS = 3
+CALL_WORDS = HEADER_WORDS + 7
+
+
+class Variant(NamedTuple):
+    """A stencil's kernel.
+
+    Its fields are the stencil's, the parameters, and the output. An adjoint reads the output's
+    cotangent in that place, and goes on with a gradient for each of the fields before it. A random
+    stencil has its key as a last field.
+    """
+
+    stencil: Stencil
+    nparams: int
+    shifted: tuple[bool, ...]
+    dtype: str
+    lanes: int
+    adjoint: bool
+    overwrites: tuple[int, ...]  # the fields that are stored to; the others are added to
+
+
+class _Slot(NamedTuple):
+    field: int
+    column: int
+    width: int
+
+
+def kernel_source(variant: Variant) -> str:
+    stencil, columns = variant.stencil, len(variant.shifted)
+    tape = Tape(digits=np.finfo(variant.dtype).precision + 2)
+    out_field = len(stencil.widths) + 1
+    reads = [_Slot(f, column, stencil.widths[f]) for column, f in enumerate(stencil.fields)]
+    outs = [_Slot(out_field, c, stencil.out_width) for c in range(len(reads), columns - 1)]
+    reads.append(_Slot(out_field - 1, columns - 1, variant.nparams))
+    loaded = [tape.load(index, slot.width) for index, slot in enumerate(reads)]
+    results = stencil.function(tape, list(loaded[:-1]), loaded[-1])
+    if not variant.adjoint:
+        return _Writer(variant).module(tape, reads, dict(zip(outs, results, strict=True)))
+
+    seeds = [tape.load(len(reads) + index, slot.width) for index, slot in enumerate(outs)]
+    flat = [[scalar for part in group for scalar in part] for group in (results, seeds, loaded)]
+    gradient = iter(tape.pull_back(*flat))
+    writes: dict[_Slot, Scalars] = {
+        slot._replace(field=out_field + 1 + slot.field): [next(gradient) for _ in range(slot.width)]
+        for slot in reads
+    }
+    return _Writer(variant).module(tape, reads + outs, writes)
+
+
+class _Writer:
+    def __init__(self, variant: Variant) -> None:
+        self._variant = variant
+        self._instructions = Instructions(variant.dtype, variant.lanes)
+        self._vector = self._instructions.vector
+        self._align = f"align {np.dtype(variant.dtype).itemsize}"
+        self._movers: dict[str, str] = {}
+
+    def module(self, tape: Tape, reads: list[_Slot], writes: dict[_Slot, Scalars]) -> str:
+        vector, columns = self._vector, len(self._variant.shifted)
+        slots = [*reads, *writes]
+        lines = ["define void @kernel(ptr %call) {", "entry:"]
+        for word in {1, 2, *(HEADER_WORDS + slot.field for slot in slots)}:
+            lines.append(f"%at{word} = getelementptr i64, ptr %call, i64 {word}")
+            lines.append(f"%word{word} = load {'i64' if word == 2 else 'ptr'}, ptr %at{word}")
+        if self._variant.stencil.random:
+            last = HEADER_WORDS + 1 + max(slot.field for slot in slots)
+            lines += [
+                f"%key.at = getelementptr i64, ptr %call, i64 {last}",
+                "%key = load ptr, ptr %key.at",
+            ]
+        lines += [f"%tmp{n} = alloca [{s.width} x {vector}], align 64" for n, s in enumerate(slots)]
+        lines += ["br label %row", "row:", "%i = phi i64 [0, %entry], [%next, %row]"]
+        for column in range(columns):
+            lines += [
+                f"%c{column} = getelementptr [{columns} x i32], ptr %word1, i64 %i, i64 {column}",
+                f"%cell{column} = load i32, ptr %c{column}",
+                f"%entry{column} = lshr i32 %cell{column}, {MASK_BITS}",
+                f"%mask{column} = and i32 %cell{column}, {2**MASK_BITS - 1}",
+            ]
+        for n, slot in enumerate(slots):
+            lines.append(
+                f"%home{n} = getelementptr [{slot.width} x {vector}], "
+                f"ptr %word{HEADER_WORDS + slot.field}, i32 %entry{slot.column}"
+            )
+        sources = []
+        for n, slot in enumerate(reads):
+            shifted = self._variant.shifted[slot.column]
+            if shifted:
+                lines.append(f"%from{n} = {self._move('fetch', slot, f'%tmp{n}', f'%home{n}')}")
+            sources.append(f"%from{n}" if shifted else f"%home{n}")
+        # Results wait in scratch until all is read, so a kernel may overwrite its own input.
+        targets = {f"%tmp{n}": scalars for n, scalars in enumerate(writes.values(), len(reads))}
+        lines += self._arithmetic(tape, sources, targets)
+        for n, slot in enumerate(writes, len(reads)):
+            mode = "store" if slot.field in self._variant.overwrites else "add"
+            lines.append(self._move(mode, slot, f"%home{n}", f"%tmp{n}"))
+        lines += ["%next = add i64 %i, 1", "%more = icmp slt i64 %next, %word2"]
+        lines += ["br i1 %more, label %row, label %done", "done:", "ret void", "}"]
+        return "\n".join([*lines, *self._movers.values(), *self._instructions.declarations])
+
+    def _load(self, name: str, base: str, index: int) -> Iterator[str]:
+        yield f"{name}.at = getelementptr {self._vector}, ptr {base}, i64 {index}"
+        yield f"{name} = load {self._vector}, ptr {name}.at, {self._align}"
+
+    def _store(self, value: str, name: str, base: str, index: int) -> Iterator[str]:
+        yield f"{name}.to = getelementptr {self._vector}, ptr {base}, i64 {index}"
+        yield f"store {self._vector} {value}, ptr {name}.to, {self._align}"
+
+    def _arithmetic(self, tape: Tape, sources: list[str], targets: dict[str, Scalars]) -> list[str]:
+        """The instructions that the results need, with late loads and early stores."""
+        lines: list[str] = []
+        stores: dict[Value, list[str]] = {}
+        for base, scalars in targets.items():
+            for index, scalar in enumerate(scalars):
+                into = stores.setdefault(scalar, []) if isinstance(scalar, Value) else lines
+                into += self._store(
+                    self._instructions.operand(scalar), f"{base}.{index}", base, index
+                )
+        needed, written = set(stores), set()
+        for value in reversed(tape.values):
+            if value in needed:
+                needed.update(a for a in value.arguments if isinstance(a, Value))
+
+        def write(value: Value) -> None:
+            if value in written:
+                return
+            written.add(value)
+            for argument in value.arguments:
+                if isinstance(argument, Value):
+                    write(argument)
+            if value.operation == "load":
+                slot, index = value.arguments
+                lines.extend(self._load(f"%v{value.number}", sources[slot], index))
+            else:
+                lines.extend(self._instructions.lines(value))
+            lines.extend(stores.get(value, []))
+
+        for value in tape.values:
+            if value in stores or (value in needed and value.operation not in ("load", "fneg")):
+                write(value)
+        return lines
+
+    def _move(self, mode: str, slot: _Slot, target: str, source: str) -> str:
+        """A call that copies or adds an entry, exchanging its lanes, and returns its address."""
+        name, vector, lanes = f"@{mode}{slot.width}", self._vector, self._variant.lanes
+        if name not in self._movers:
+            cases = " ".join(f"i32 {mask}, label %m{mask}" for mask in range(1, lanes))
+            lines = [f"define internal ptr {name}(ptr %to, ptr %from, i32 %mask) {{"]
+            lines.append(f"switch i32 %mask, label %m0 [{cases}]")
+            for mask in range(lanes):
+                lines.append(f"m{mask}:")
+                if mode == "fetch" and not mask:
+                    lines.append("ret ptr %from")
+                    continue
+                order = ", ".join(f"i32 {lane ^ mask}" for lane in range(lanes))
+                for index in range(slot.width):
+                    a = f"%a{mask}.{index}"
+                    lines += self._load(f"{a}.in", "%from", index)
+                    shuffle = f"{vector} {a}.in, {vector} poison, <{lanes} x i32> <{order}>"
+                    lines.append(f"{a} = shufflevector {shuffle}")
+                    if mode == "add":
+                        lines += self._load(f"{a}.old", "%to", index)
+                        lines.append(f"{a}.sum = fadd {vector} {a}, {a}.old")
+                    lines += self._store(f"{a}.sum" if mode == "add" else a, a, "%to", index)
+                lines.append("ret ptr %to")
+            self._movers[name] = "\n".join([*lines, "}"])
+        return f"call ptr {name}(ptr {target}, ptr {source}, i32 %mask{slot.column})"

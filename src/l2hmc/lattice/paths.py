@@ -1,0 +1,87 @@
+"""Closed paths on the four-dimensional lattice, as data."""
+
+import re
+from itertools import combinations, permutations, product
+
+from l2hmc.errors import ConfigError
+
+Step = tuple[int, int]  # a direction, and +1 or -1
+Path = tuple[Step, ...]
+Paths = tuple[Path, ...]
+Offset = tuple[int, ...]
+
+DIRECTIONS = "txyz"
+MAX_LINKS = 12
+
+
+def rectangle(mu: int, nu: int, length: int) -> Path:
+    """The loop of `length` links along mu and one link along nu."""
+    return ((mu, 1),) * length + ((nu, 1),) + ((mu, -1),) * length + ((nu, -1),)
+
+
+PLAQUETTES = tuple(rectangle(mu, nu, 1) for mu, nu in combinations(range(4), 2))
+RECTANGLES = tuple(rectangle(mu, nu, 2) for mu, nu in permutations(range(4), 2))
+
+
+def parse_path(text: str) -> Path:
+    """Reads a closed path such as "x y -x -y". Case, commas and plus signs do not matter."""
+    letters = re.sub(r"[\s,]", "", text.lower().replace("\N{MINUS SIGN}", "-"))
+    if not re.fullmatch(rf"([+-]?[{DIRECTIONS}])+", letters):
+        raise ConfigError(f"path={text}: write steps along t, x, y and z, such as x y -x -y")
+    steps = re.findall(r"(-?)([a-z])", letters)
+    path = tuple((DIRECTIONS.index(letter), -1 if minus else 1) for minus, letter in steps)
+    if len(path) > MAX_LINKS:
+        raise ConfigError(f"path={text} has {len(path)} links, and the limit is {MAX_LINKS}")
+    if any(end := corners(path)[-1]):
+        raise ConfigError(f"path={text} is not closed: it ends at (t, x, y, z) = {end}")
+    if any(path[index - 1] == (mu, -sign) for index, (mu, sign) in enumerate(path)):
+        raise ConfigError(f"path={text} steps straight back over a link: leave that pair out")
+    return path
+
+
+def corners(path: Path) -> list[Offset]:
+    """The sites that the path visits from the origin, with its start and its end."""
+    sites: list[Offset] = [(0, 0, 0, 0)]
+    for mu, sign in path:
+        sites.append(tuple(n + sign * (axis == mu) for axis, n in enumerate(sites[-1])))
+    return sites
+
+
+def links(path: Path) -> list[tuple[Offset, int]]:
+    """The site and direction of each link on the path, moved so that no coordinate is negative."""
+    sites = corners(path)
+    lowest = [min(coordinates) for coordinates in zip(*sites, strict=True)]
+    starts = (sites[index + (sign < 0)] for index, (_, sign) in enumerate(path))
+    return [
+        (tuple(n - low for n, low in zip(start, lowest, strict=True)), mu)
+        for start, (mu, _) in zip(starts, path, strict=True)
+    ]
+
+
+def signs(path: Path) -> tuple[int, ...]:
+    return tuple(sign for _, sign in path)
+
+
+def _canonical(path: Path) -> Path:
+    """One form for all the starting points and both senses of a loop, which share its Re tr."""
+    backwards = tuple((mu, -sign) for mu, sign in reversed(path))
+    forms = (way[start:] + way[:start] for way in (path, backwards) for start in range(len(path)))
+    return max(forms, key=lambda form: (signs(form), form))
+
+
+def orientations(path: Path) -> Paths:
+    """The distinct loops that the rotations and reflections of the lattice make of this one."""
+    images = (
+        tuple((axes[mu], sign * flips[mu]) for mu, sign in path)
+        for axes in permutations(range(4))
+        for flips in product((1, -1), repeat=4)
+    )
+    return tuple(sorted({_canonical(image) for image in images}))
+
+
+def by_signs(paths: Paths) -> list[Paths]:
+    """Groups the paths that step forwards and backwards alike. Each group shares one kernel."""
+    groups: dict[tuple[int, ...], list[Path]] = {}
+    for path in paths:
+        groups.setdefault(signs(path), []).append(path)
+    return [tuple(group) for group in groups.values()]

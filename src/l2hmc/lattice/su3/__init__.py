@@ -1,0 +1,1 @@
+"""SU(3) in four dimensions."""

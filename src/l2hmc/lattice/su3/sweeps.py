@@ -1,0 +1,178 @@
+"""Sweeps of the heat bath and of overrelaxation over SU(3) links, for any action of closed paths.
+
+A sweep visits the sites in order, and updates the four links of each from their staples.
+"""
+
+from collections.abc import Iterator, Sequence
+from functools import cache, partial
+from typing import Any
+
+import numpy as np
+
+from l2hmc.errors import ConfigError
+from l2hmc.group import su3, su3_heatbath
+from l2hmc.group.su3 import Complex, Scalars
+from l2hmc.kernels.cpu.engine import FusedEngine
+from l2hmc.kernels.stencil import Pattern, Stencil
+from l2hmc.lattice.geometry import Geometry, Place
+from l2hmc.lattice.paths import Path, corners
+from l2hmc.lattice.su3 import stencils
+from l2hmc.lattice.su3.action import Loops
+from l2hmc.lattice.su3.fields import SU3Lattice
+from l2hmc.ops import Array
+
+# Each loop through a link, starting with that link, and its coefficient.
+Staples = tuple[tuple[Path, float], ...]
+
+_MOST_STAPLE_LINKS = 800  # a kernel with more takes minutes to compile
+
+
+def _staples(loops: Sequence[Loops], mu: int) -> Staples:
+    found: dict[Path, float] = {}
+    for paths, coefficient in loops:
+        for path in paths:
+            for way in (path, tuple((nu, -sign) for nu, sign in reversed(path))):
+                for start in (n for n, step in enumerate(way) if step == (mu, 1)):
+                    loop = way[start:] + way[:start]
+                    found[loop] = found.get(loop, 0.0) + coefficient
+    return tuple(sorted(found.items()))
+
+
+def _turned(staples: Staples, mu: int) -> Staples:
+    """The staples of a link in direction 0, turned into those of direction mu, in their order."""
+    axes = {0: mu, mu: 0}
+    return tuple((tuple((axes.get(nu, nu), s) for nu, s in loop), c) for loop, c in staples)
+
+
+def _places(loop: Path) -> list[Place]:
+    sites = corners(loop)
+    return [Place(sites[n + (sign < 0)], mu, 4) for n, (mu, sign) in enumerate(loop)]
+
+
+def _inputs(staples: Staples) -> list[Place]:
+    """The link itself, and then each link of its staples once."""
+    own = _places(staples[0][0])[0]
+    return [own, *dict.fromkeys(place for loop, _ in staples for place in _places(loop)[1:])]
+
+
+def _staple_sum(staples: Staples, links: list[Scalars]) -> Scalars:
+    """A staple is in SU(3), so only two of its rows are multiplied out, and they give the third."""
+    places = _inputs(staples)
+
+    @cache
+    def row(walk: Path, index: int) -> list[Complex]:
+        matrix = links[places.index(_places(walk)[-1], 1)]
+        entries = su3.entries(matrix if walk[-1][1] > 0 else su3.dagger(matrix))
+        if len(walk) == 2:
+            return entries[index]
+        return [su3.dot(row(walk[:-1], index), column) for column in zip(*entries, strict=True)]
+
+    total: Scalars = [0.0] * 18
+    for loop, coefficient in staples:
+        first, second = row(loop, 0), row(loop, 1)
+        staple = su3.from_entries([first, second, su3.third_row(first, second)])
+        total = [held + coefficient * part for held, part in zip(total, staple, strict=True)]
+    return total
+
+
+def _update(
+    staples: Staples, random: bool, arithmetic: Any, links: list[Scalars], params: Scalars
+) -> list[Scalars]:
+    """The parameters are beta and, if only some lanes may move, a flag for each lane."""
+    total = _staple_sum(staples, links)
+    if random:
+        new = su3_heatbath.heat_bath(arithmetic, links[0], total, params[0])
+    else:
+        new = su3_heatbath.overrelax(arithmetic, links[0], total)
+    if len(params) > 1:
+        new = [arithmetic.if_less(0.5, params[1], a, b) for a, b in zip(new, links[0], strict=True)]
+    return [new]
+
+
+@cache
+def _stencil(staples: Staples, random: bool) -> Stencil:
+    return Stencil(
+        partial(_update, staples, random), (0,) * len(_inputs(staples)), (18,), 18, random
+    )
+
+
+def _pattern(geometry: Geometry, staples: Staples) -> Pattern:
+    terms = [_inputs(_turned(staples, mu)) for mu in range(4)]
+    return geometry.pattern([[*term, term[0]] for term in terms], 1)
+
+
+def _lane_groups(geometry: Geometry, staples: Staples) -> np.ndarray:
+    """Flags [group, lane] of the lanes that may move together, because they share no loop.
+
+    It refuses a lattice so small that a link lies in one of its own staples.
+    """
+    masks = set()
+    for mu in range(4):
+        own, *others = _inputs(_turned(staples, mu))
+        for place in (place for place in others if place.which == own.which):
+            site = np.ravel_multi_index(place.offset, geometry.shape, mode="wrap")
+            block, lane = divmod(int(geometry.positions[site]), geometry.lanes)
+            masks |= {lane} if block == 0 else set()
+    if 0 in masks:
+        raise ConfigError(
+            f"the heat bath cannot sample this action on dynamics.latvolume={list(geometry.shape)}: "
+            "a loop passes through one link twice, so the action is not linear in that link. "
+            "Use larger extents (at least 3 with rectangles), or HMC"
+        )
+    groups: list[int] = []
+    for lane in range(geometry.lanes):
+        taken = {groups[lane ^ mask] for mask in masks if lane ^ mask < lane}
+        groups.append(min(set(range(geometry.lanes)) - taken))
+    return np.arange(max(groups) + 1)[:, None] == groups
+
+
+class SU3Sweeps:
+    """They always run on the fused kernels, and on the CPU."""
+
+    def __init__(self, lattice: SU3Lattice, loops: Sequence[Loops]) -> None:
+        self._lattice, staples = lattice, _staples(loops, 0)
+        for mu in range(1, 4):
+            if sorted(_turned(staples, mu)) != list(_staples(loops, mu)):
+                raise ConfigError("the heat bath needs symmetric action terms: use HMC for these")
+        if (size := sum(len(loop) - 1 for loop, _ in staples)) > _MOST_STAPLE_LINKS:
+            raise ConfigError(
+                f"a link's staples have {size} links in this action, and the heat bath's limit "
+                f"is {_MOST_STAPLE_LINKS}: use HMC"
+            )
+        self._staples, self._groups = staples, _lane_groups(lattice.geometry, staples)
+        self._engine = FusedEngine(
+            lattice.ops, lattice.dtype, lattice.geometry.lanes, lattice.threads
+        )
+
+    def run(self, x: Array, beta: float, kinds: Sequence[bool], keys: np.ndarray) -> Array:
+        """The links after a sweep for each of `kinds`: the heat bath if true, else overrelaxation.
+
+        `keys` [chain, 2] holds the 32-bit keys of the random numbers.
+        """
+        lattice, engine = self._lattice, self._engine
+        pattern = lattice.pattern(_pattern, self._staples)
+        passes = list(self._passes(beta, pattern))
+
+        def forward(inputs: Sequence[np.ndarray]) -> list[np.ndarray]:
+            links, calls = engine.array(inputs[0].shape, inputs[0]), []
+            for number, random in enumerate(kinds):
+                key = [np.c_[keys, np.full(len(keys), number)].astype(np.uint32)] if random else []
+                stencil = _stencil(self._staples, random)
+                calls += [
+                    engine.call(stencil, pattern, [links, p, links, *key], (2,)) for p in passes
+                ]
+            if not kinds[-1]:
+                every_link = lattice.pattern(stencils.link_pattern, 1)
+                fields = [links, engine.as_field(np.zeros(0), every_link), links]
+                calls.append(engine.call(stencils.REUNITARISE, every_link, fields, (2,)))
+            engine.run(calls, len(links))
+            return [links]
+
+        return lattice.ops.on_host(forward, forward, [x], [x.shape])[0]
+
+    def _passes(self, beta: float, pattern: Pattern) -> Iterator[np.ndarray]:
+        """The parameters of each pass over the lattice. A sweep has one for each group of lanes."""
+        for flags in self._groups:
+            params = self._engine.as_field(np.full(1 + (not flags.all()), beta), pattern)
+            params[:, :, 1:] = flags
+            yield params

@@ -1,0 +1,1 @@
+"""U(1) in two dimensions."""

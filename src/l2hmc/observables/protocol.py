@@ -1,0 +1,19 @@
+"""The protocol of observables."""
+
+from typing import Protocol
+
+from l2hmc.ops import Array, Arrays
+from l2hmc.storage.columns import Columns
+
+
+class Observable(Protocol):
+    """Gauge-invariant functions of the links, each of which is a column of the histories."""
+
+    columns: Columns
+
+    def measure(self, x: Array) -> Arrays:
+        """The value of each column, [*dims, chain], for links in the lattice's own layout."""
+
+    def measure_without_flow(self, x: Array) -> Arrays:
+        """The columns that need no Wilson flow, for the draws that `flow.every` skips."""
+        return self.measure(x)

@@ -1,0 +1,45 @@
+"""The observables that every run measures. A new one is a line in its group's list."""
+
+from collections.abc import Sequence
+
+import numpy as np
+
+from l2hmc.lattice.protocol import Lattice
+from l2hmc.lattice.su3.fields import SU3Lattice
+from l2hmc.lattice.u1.fields import U1Lattice
+from l2hmc.observables.plaquette import SU3Plaquette, U1Plaquette
+from l2hmc.observables.polyakov import PolyakovLoop
+from l2hmc.observables.protocol import Observable
+from l2hmc.observables.topology import CloverCharge, WindingNumber
+from l2hmc.ops import Array, Arrays
+
+
+def u1_observables(lattice: U1Lattice) -> Observable:
+    return Combined(lattice, [U1Plaquette(lattice), WindingNumber(lattice)])
+
+
+def su3_observables(lattice: SU3Lattice, flow_times: np.ndarray) -> Observable:
+    parts = [SU3Plaquette(lattice), CloverCharge(lattice, flow_times), PolyakovLoop(lattice)]
+    return Combined(lattice, parts)
+
+
+class Combined(Observable):
+    """Observables that are written on `Ops`, measured in one compiled call. It returns NumPy."""
+
+    def __init__(self, lattice: Lattice, parts: Sequence[Observable]) -> None:
+        def everything(x: Array) -> Arrays:
+            return {name: a for part in parts for name, a in part.measure(x).items()}
+
+        def without_flow(x: Array) -> Arrays:
+            return {name: a for part in parts for name, a in part.measure_without_flow(x).items()}
+
+        self.columns = {name: column for part in parts for name, column in part.columns.items()}
+        self._everything = self._without_flow = lattice.measuring(everything)
+        if any("flow_time" in column.dims for column in self.columns.values()):
+            self._without_flow = lattice.measuring(without_flow)
+
+    def measure(self, x: Array) -> Arrays:
+        return self._everything(x)
+
+    def measure_without_flow(self, x: Array) -> Arrays:
+        return self._without_flow(x)

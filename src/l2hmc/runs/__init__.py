@@ -1,0 +1,1 @@
+"""A run: the objects that a config describes, its stages, their loop, and resuming."""

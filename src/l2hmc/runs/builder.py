@@ -1,0 +1,157 @@
+"""Turns a config into physics objects, each of which gets only the numbers that it needs."""
+
+import math
+from collections.abc import Callable, Mapping
+from functools import partial
+from typing import Any, NamedTuple
+
+from l2hmc.configs.schema import Config
+from l2hmc.lattice.action import Action
+from l2hmc.lattice.paths import Paths, orientations, parse_path
+from l2hmc.lattice.protocol import Lattice, NetworkView
+from l2hmc.lattice.su3.action import path_action, plaquette_action
+from l2hmc.lattice.su3.fields import SU3Lattice
+from l2hmc.lattice.su3.flow import flow_times
+from l2hmc.lattice.su3.view import SU3View
+from l2hmc.lattice.u1.action import U1Action
+from l2hmc.lattice.u1.exact import known_values
+from l2hmc.lattice.u1.fields import U1Lattice, U1View
+from l2hmc.network.custom import NativeModule
+from l2hmc.network.dense import DenseDesign, DenseNetwork
+from l2hmc.network.learner import LearnerClass
+from l2hmc.network.protocol import MakeNetwork
+from l2hmc.observables.differentiable import Differentiable, SU3Differentiable, U1Differentiable
+from l2hmc.observables.protocol import Observable
+from l2hmc.observables.standard import su3_observables, u1_observables
+from l2hmc.ops import Ops
+from l2hmc.runs.user_networks import user_network
+from l2hmc.runs.user_parts import UserAction
+from l2hmc.samplers.learned.dense_layers import DenseLayers, DenseOptions
+from l2hmc.samplers.learned.equivariant_layers import EquivariantLayers, EquivariantOptions
+from l2hmc.samplers.learned.leapfrog import Layers, Layout, LearnedMap
+from l2hmc.samplers.metropolis import Metropolis
+
+
+class Framework(NamedTuple):
+    """What a twin provides."""
+
+    ops: Ops
+    cores: int
+    learner_class: LearnerClass
+    distributed_learner_class: LearnerClass  # for the weights that all ranks train together
+    native_module: Callable[..., NativeModule]
+
+
+class Theory(NamedTuple):
+    """Everything that depends on the gauge group."""
+
+    lattice: Lattice
+    action: Action
+    observables: Observable
+    view: NetworkView
+    differentiable: Differentiable
+    exact: Callable[[float], dict[str, Any]]  # the values known at a beta; empty if none are
+
+
+def build_theory(config: Config, ops: Ops, cores: int) -> Theory:
+    return _u1(config, ops) if config.dynamics.group == "U1" else _su3(config, ops, cores)
+
+
+def _u1(config: Config, ops: Ops) -> Theory:
+    lattice = U1Lattice(ops, config.dynamics.latvolume, config.dtype)
+    action: Action = U1Action(lattice)
+    for term in config.action_terms:
+        action += UserAction(term, lattice)
+
+    def exact(beta: float) -> dict[str, Any]:
+        return {} if config.action_terms else known_values(beta, math.prod(lattice.shape))
+
+    differentiable = U1Differentiable(lattice, action)
+    return Theory(lattice, action, u1_observables(lattice), U1View(lattice), differentiable, exact)
+
+
+def _su3(config: Config, ops: Ops, cores: int) -> Theory:
+    threads = cores if config.kernels and ops.on_cpu else None
+    lattice = SU3Lattice(ops, config.dynamics.latvolume, config.dtype, threads)
+    action: Action = plaquette_action(lattice, config.c1)
+    for term in config.action_terms:
+        if "_target_" in term:
+            action += UserAction(term, lattice)
+        else:
+            action += path_action(lattice, paths_of(term), term["coefficient"])
+    observables = su3_observables(lattice, flow_times(config.flow.time, config.flow.step))
+    differentiable = SU3Differentiable(lattice, action)
+    return Theory(lattice, action, observables, SU3View(lattice), differentiable, lambda beta: {})
+
+
+def paths_of(term: Mapping[str, Any]) -> Paths:
+    """The loops of an entry of `action_terms` that has a path."""
+    path = parse_path(term["path"])
+    return orientations(path) if term["symmetric"] else (path,)
+
+
+def layout_of(config: Config) -> Layout:
+    dynamics = config.dynamics
+    return Layout(
+        integrator=dynamics.integrator,
+        steps=dynamics.nleapfrog,
+        eps=dynamics.eps,
+        eps_fixed=dynamics.eps_fixed,
+        merged=dynamics.merge_directions,
+        separate=dynamics.use_separate_networks,
+        traced=dynamics.verbose,
+    )
+
+
+def build_learned_map(
+    config: Config, framework: Framework, metropolis: Metropolis, view: NetworkView
+) -> LearnedMap:
+    layout, network, weights = layout_of(config), config.network, config.net_weights
+    layers: Layers
+    if network.kind == "equivariant":
+        equivariant = EquivariantOptions(
+            network.basis_size, weights.v.t, config.patch, weights.x.t, config.half
+        )
+        layers = EquivariantLayers(metropolis, view, layout, equivariant)
+    else:
+        dense = DenseOptions(
+            x_heads=dict(weights.x),
+            v_heads=dict(weights.v),
+            scales_links=config.dynamics.use_ncp,
+            split_xnets=config.dynamics.use_split_xnets,
+            batch_norm=network.use_batch_norm,
+        )
+        make = _network_maker(config, framework, metropolis.lattice)
+        layers = DenseLayers(metropolis, view, layout, dense, make)
+    return LearnedMap(metropolis, layers, layout)
+
+
+def _network_maker(config: Config, framework: Framework, lattice: Lattice) -> MakeNetwork:
+    network, conv = config.network, config.conv
+    if network.custom:
+        return partial(
+            user_network, network.custom, lattice, config.framework, framework.native_module
+        )
+    design = DenseDesign(
+        network.units,
+        network.activation_fn,
+        tuple(zip(conv.filters, conv.sizes, conv.pool, strict=True)),
+        network.dropout_prob,
+        network.use_batch_norm,
+        config.half,
+    )
+    return partial(DenseNetwork, lattice.ops, design)
+
+
+def may_compile(config: Config) -> bool:
+    """A user's action term runs in NumPy inside each trajectory, which no compiler can follow."""
+    return config.compile and not any("_target_" in term for term in config.action_terms)
+
+
+def kernels_dominate(config: Config) -> bool:
+    """Whether the fused kernels do the work, and the framework only small operations between."""
+    fused = (
+        config.dynamics.group == "SU3" and config.kernels and config.network.kind == "equivariant"
+    )
+    small = math.prod(config.dynamics.latvolume) * config.rank_eval_chains < 2**15
+    return fused and small

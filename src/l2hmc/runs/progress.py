@@ -1,0 +1,165 @@
+"""How far a run has come, kept in step with its checkpoint."""
+
+import logging
+import secrets
+from collections import defaultdict
+from dataclasses import asdict, dataclass, field
+from functools import cached_property
+from typing import Any
+
+import numpy as np
+
+from l2hmc.analysis.run import Run
+from l2hmc.errors import StorageError
+from l2hmc.runs.provenance import record_start
+from l2hmc.runs.resuming import check_resumable, own_checkpoint
+from l2hmc.runs.simulation import Simulation
+from l2hmc.storage.checkpoint import Checkpoint, write_checkpoint
+from l2hmc.storage.files import move_aside, save_figure
+from l2hmc.storage.folder import RunFolder, write_record
+
+_log = logging.getLogger(__name__)
+
+# The notes of a stage that progress.json repeats.
+_REPORTED_NOTES = (
+    *("label", "tabled", "updates", "settings", "force_evals", "sweeps", "saved_every"),
+    *("setup_seconds", "measuring_seconds", "thermalisation"),
+)
+
+
+@dataclass
+class StageProgress:
+    """What a checkpoint keeps of a stage, besides its chains."""
+
+    step: int = 0
+    total: int = 0
+    rows: int = 0
+    chains: int = 0
+    seconds: float = 0.0
+    notes: dict[str, Any] = field(default_factory=dict)
+
+
+class RunProgress:
+    """It carries along every stage of the checkpoint, also those that this run does not ask for."""
+
+    def __init__(self, simulation: Simulation, folder: RunFolder) -> None:
+        self.folder, self.ranks = folder, simulation.ranks
+        self._simulation, self._config = simulation, simulation.config
+        self._set_stages({})
+        # For each stage, this rank's arrays [chain, ...]: "chains", "charges" and "extra.<name>".
+        self.chains: dict[str, dict[str, np.ndarray]] = {}
+        self.unsaved = False  # a stage ended on an error, so memory is ahead of the checkpoint
+        self._revision: str | None = None  # of the checkpoint that memory reflects
+
+    def _set_stages(self, stored: dict[str, Any]) -> None:
+        """A stage that made no step starts afresh, so its sampler's settings may still change."""
+        begun = {name: StageProgress(**stage) for name, stage in stored.items() if stage["step"]}
+        empty = {name: StageProgress() for name in self._config.stage_names}
+        self.stages = defaultdict(StageProgress, empty | begun)
+
+    def refresh(self) -> None:
+        """Takes up the folder's checkpoint, unless it is the one that this object wrote last."""
+        config = self._config
+        if self._revision and not config.save:
+            if self.unsaved:
+                raise StorageError("a run with save=false cannot go on after an error")
+            return
+        if self._revision:
+            config = config.model_copy(update={"restore": True})
+        checkpoint = own_checkpoint(config, self.folder)
+        if not self.ranks.agree(checkpoint and checkpoint.progress["revision"]):
+            raise StorageError(
+                f"the ranks see different runs in {self.folder.path}: they must share it"
+            )
+        if checkpoint and (checkpoint.progress["revision"] != self._revision or self.unsaved):
+            check_resumable(config, checkpoint, self.folder)
+            self._simulation.resume(checkpoint)
+            self._set_stages(checkpoint.progress["stages"])
+            self.chains = {
+                name: {kind: a[self.ranks.share(len(a))].copy() for kind, a in arrays.items()}
+                for name, arrays in checkpoint.chains().items()
+            }
+            self._revision, self.unsaved = checkpoint.progress["revision"], False
+
+    def open(self) -> None:
+        """Starts work in the folder. The checkpoint comes first, so that it can be resumed."""
+        self.ranks.wait()  # for rank 0 to hold the lock
+        self.refresh()
+        self.save()
+        if self.ranks.is_root:
+            self.folder.write_config(self._config.model_dump(mode="json"))
+            record_start(
+                self.folder,
+                framework=self._config.framework,
+                device=self._simulation.lattice.ops.device_name,
+                ranks=self.ranks.size,
+                backend=self.ranks.backend,
+            )
+        self.ranks.wait()
+
+    def save(self) -> None:
+        """Writes the checkpoint and progress.json. Every rank must call it."""
+        revision, weights = self.ranks.broadcast(secrets.token_hex(8)), self._simulation.weights
+        if self._config.save:
+            progress = {
+                "revision": revision,
+                **(weights.counters() if weights else {}),
+                "calls": self._simulation.calls,
+                "stages": {name: asdict(progress) for name, progress in self.stages.items()},
+            }
+            arrays = weights.arrays() if weights else {}
+            for name in sorted(self.chains):
+                whole = self.ranks.gather(self.chains[name], self.stages[name].chains, axis=0)
+                arrays |= {f"{kind}/{name}": a for kind, a in whole.items()}
+            if self.ranks.is_root:
+                config = self._config.model_dump(mode="json")
+                write_checkpoint(self.folder.checkpoint, Checkpoint(config, progress, arrays))
+        self._revision = revision
+        if self.ranks.is_root:
+            write_record(self.folder.progress, self.record())
+        self.ranks.wait()  # if a rank exited now, its launcher could kill rank 0 in mid-write
+
+    @cached_property
+    def _exact(self) -> dict[str, Any]:
+        return self._simulation.theory.exact(self._config.annealing_schedule.beta_final)
+
+    def record(self) -> dict[str, Any]:
+        """The content of progress.json. With the histories, it is all that an analysis needs."""
+        config, weights = self._config, self._simulation.weights
+        stages = {
+            name: {"step": p.step, "total": p.total, "rows": p.rows, "seconds": p.seconds}
+            | {key: p.notes[key] for key in _REPORTED_NOTES if key in p.notes}
+            for name, p in self.stages.items()
+        }
+        return {
+            "name": config.name,
+            "group": config.dynamics.group,
+            "latvolume": list(config.dynamics.latvolume),
+            "beta": config.annealing_schedule.beta_final,
+            "framework": config.framework,
+            "network": config.network.kind,
+            "exact": self._exact,
+            "skipped_steps": weights.skipped if weights else 0,
+            "stages": stages,
+        }
+
+    def retire_stale_stages(self) -> None:
+        """Moves aside the rows that were measured before the weights were trained further."""
+        updates = self._simulation.updates
+        for name, stage in self.stages.items():
+            if stage.notes.get("updates", updates) == updates:
+                continue
+            folder = self.folder.history(name).parent
+            if self.ranks.is_root and stage.rows and folder.exists():
+                kept = move_aside(folder)
+                _log.info("%s: the weights have changed; earlier results are now in %s", name, kept)
+            self.stages[name] = StageProgress()
+            self.chains.pop(name, None)
+
+    def write_results(self) -> dict[str, Any]:
+        """Writes summary.json and the plots, and returns the summary."""
+        with Run(self.folder.path, self.record()) as run:
+            self.folder.write_summary(run.summary)
+            for name in run.figures:
+                save_figure(run.figure(name), self.folder.plots / name)
+            return run.summary

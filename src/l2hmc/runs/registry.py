@@ -1,0 +1,110 @@
+"""The samplers that a run can measure. A new built-in one is an entry in `BUILT_IN`."""
+
+from collections.abc import Callable
+from functools import partial
+from typing import Any, NamedTuple
+
+from l2hmc.configs.keys import show
+from l2hmc.configs.schema import Config
+from l2hmc.errors import ConfigError
+from l2hmc.runs.simulation import Simulation
+from l2hmc.runs.user_samplers import UserSampler
+from l2hmc.samplers import Context, Sampler, Transition
+from l2hmc.samplers.heatbath.sampler import HeatBathSampler
+from l2hmc.samplers.hmc.sampler import HmcSampler
+from l2hmc.samplers.learned.sampler import LearnedSampler
+from l2hmc.samplers.pilot import Tuning
+
+
+class Entry(NamedTuple):
+    label: str  # in tables and plots
+    build: Callable[[Simulation], Sampler]
+    groups: tuple[str, ...] = ("U1", "SU3")
+
+
+def given_hmc_settings(config: Config) -> dict[str, Any]:
+    """The fields of `HmcSettings`, with None for those that are left to the tuner."""
+    hmc = config.hmc
+    return {
+        "integrator": hmc.integrator,
+        "eps": config.dynamics.eps_hmc,
+        "nleapfrog": hmc.nleapfrog,
+    }
+
+
+def _tuning(run: Simulation) -> Tuning:
+    seconds, every = run.config.hmc.tune_seconds, run.config.flow.every
+    return Tuning(seconds, run.starts, run.measurer, every, run.noise.at("tune"), run.ranks)
+
+
+def _hmc(run: Simulation, least_hops: int = 0) -> Sampler:
+    moves = partial(run.moves, least_hops=least_hops)
+    return HmcSampler(run.dynamics, moves, given_hmc_settings(run.config), _tuning(run))
+
+
+def given_sweeps(config: Config) -> dict[str, Any]:
+    return {"overrelax": config.heatbath.overrelax, "updates": config.heatbath.updates}
+
+
+def _heat_bath(run: Simulation) -> Sampler:
+    return HeatBathSampler(run.heat_bath, given_sweeps(run.config), _tuning(run))
+
+
+BUILT_IN = {
+    "eval": Entry("learned", lambda run: LearnedSampler(run.trained, run.moves)),
+    "hmc": Entry("HMC", _hmc),
+    "winding": Entry("HMC + winding", partial(_hmc, least_hops=1), groups=("U1",)),
+    "heatbath": Entry("heat bath", _heat_bath),
+}
+
+
+def _built_in_names(config: Config) -> list[str]:
+    return [name for name, entry in BUILT_IN.items() if config.dynamics.group in entry.groups]
+
+
+def check_names(config: Config) -> None:
+    """Refuses a built-in sampler that the group lacks, and a user's that takes a built-in name."""
+    taken = {text.lower() for name, entry in BUILT_IN.items() for text in (name, entry.label)}
+    for entry in config.samplers or ():
+        if isinstance(entry, str) and entry not in _built_in_names(config):
+            raise ConfigError(
+                f"samplers: {config.dynamics.group} has no sampler {show(entry)}. Use "
+                f"{', '.join(_built_in_names(config))}, or a block with a name and a _target_"
+            )
+        if isinstance(entry, dict) and entry["name"].lower() in taken:
+            raise ConfigError(f"samplers: {entry['name']} is built in: give yours another name")
+
+
+class Samplers:
+    """The samplers of one run by name: the built-in ones of its group, and the user's own."""
+
+    def __init__(self, simulation: Simulation) -> None:
+        self.simulation, config = simulation, simulation.config
+        blocks = [entry for entry in config.samplers or () if isinstance(entry, dict)]
+        self._own = {block["name"]: UserSampler(block, simulation) for block in blocks}
+        self.names = [*_built_in_names(config), *self._own]
+        for name in set(config.measured()) - set(self._own):
+            BUILT_IN[name].build(simulation)  # refuses at once what it cannot sample
+
+    def label(self, name: str) -> str:
+        return name if name in self._own else BUILT_IN[name].label
+
+    def prepare(
+        self,
+        name: str,
+        beta: float,
+        nchains: int,
+        notes: dict[str, Any],
+        check_signals: Callable[[], None] = lambda: None,
+    ) -> Transition:
+        """The transition of this sampler. What tuning finds is kept in `notes`."""
+        simulation = self.simulation
+
+        def prepare_built_in(name: str) -> Transition:
+            if name not in (names := _built_in_names(simulation.config)):
+                raise ConfigError(f"context.prepare({name!r}): use one of {', '.join(names)}")
+            return BUILT_IN[name].build(simulation).prepare(context)
+
+        theory = (simulation.lattice, simulation.action)
+        context = Context(name, *theory, beta, nchains, notes, prepare_built_in, check_signals)
+        return self._own[name].prepare(context) if name in self._own else prepare_built_in(name)

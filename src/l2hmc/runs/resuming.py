@@ -1,0 +1,159 @@
+"""Where a run comes from: a new folder, its own checkpoint, or another run's weights."""
+
+import hashlib
+import secrets
+from datetime import datetime
+from itertools import count
+from pathlib import Path
+from typing import Any, NamedTuple
+
+from l2hmc.configs.fields import ARCHITECTURE, OPERATIONAL, SHARING, keys_with
+from l2hmc.configs.keys import among, show
+from l2hmc.configs.schema import Config
+from l2hmc.configs.validate import flat_values, replace, shipped, validate
+from l2hmc.distributed.ranks import Ranks
+from l2hmc.errors import ConfigError, StorageError
+from l2hmc.storage.checkpoint import Checkpoint, read_checkpoint
+from l2hmc.storage.folder import RunFolder
+
+# Folders that this process has named but perhaps not yet made.
+_claimed: set[Path] = set()
+_OWN_TO_A_RANK = ("outdir", "seed", "device", "threads")  # rank 0 decides the first two
+_ARCHITECTURE = keys_with(ARCHITECTURE, Config)
+_MAY_CHANGE = keys_with(OPERATIONAL, Config) + keys_with(SHARING, Config)
+
+
+class Resolved(NamedTuple):
+    config: Config  # with its seed, outdir and architecture settled
+    folder: RunFolder
+    loaded: Checkpoint | None  # the weights that `load=` names, unless the run is under way
+
+
+def folder_for(config: Config, ranks: Ranks) -> RunFolder:
+    path = Path(config.outdir).expanduser() if config.outdir else _default_outdir(config)
+    return RunFolder(Path(ranks.broadcast(str(path.absolute()))))
+
+
+def seed_for(config: Config, earlier: Config | None, ranks: Ranks) -> int:
+    drawn = earlier.seed if earlier else secrets.randbelow(2**32)
+    return ranks.broadcast(drawn if config.seed is None else config.seed)
+
+
+def counted(ranks: Ranks) -> int | None:
+    """The value of the key `ranks`."""
+    return ranks.size if ranks.size > 1 else None
+
+
+def resolve(config: Config, ranks: Ranks) -> Resolved:
+    """Settles what the config leaves open, and refuses a folder that holds another run."""
+    if not ranks.agree({k: a for k, a in flat_values(config).items() if k not in _OWN_TO_A_RANK}):
+        raise ConfigError("the ranks were given different settings: start all with one command")
+    folder = folder_for(config, ranks)
+    changes: dict[str, object] = {"outdir": str(folder.path), "ranks": counted(ranks)}
+    source = loaded = None
+    if own := own_checkpoint(config, folder):
+        source = validate(own.config)
+    changes["seed"] = seed_for(config, source, ranks)
+    if config.load and not own:
+        loaded = read_checkpoint(_find(config.load))
+        source = validate(loaded.config)
+        _check_fit(config, source)
+    if source and config.load:
+        # A checkpoint is data: it never decides which code is imported.
+        if source.network.custom != config.network.custom:
+            raise ConfigError(
+                f"load={config.load} needs network.custom={show(source.network.custom)}"
+            )
+        changes |= {k: value for k, value in flat_values(source).items() if among(k, _ARCHITECTURE)}
+    if config.network.patch is None or config.load:  # its default depends on the length of the run
+        changes["network.patch"] = (source or config).patch
+    config = replace(config, changes)
+    if own:
+        check_resumable(config, own, folder)
+    return Resolved(config, folder, loaded)
+
+
+def own_checkpoint(config: Config, folder: RunFolder) -> Checkpoint | None:
+    """The folder's checkpoint, if any. A folder with results that cannot go on is refused."""
+    if not (results := folder.results(config.stage_names)):
+        return None
+    if not config.restore:
+        raise StorageError(
+            f"restore=false, but {folder.path} already holds a run: choose another outdir, "
+            "remove that one, or set restore=true to continue it"
+        )
+    if folder.checkpoint not in results:
+        raise StorageError(
+            f"{results[0]} exists, with no checkpoint.h5 to continue from: choose another outdir"
+        )
+    return read_checkpoint(folder.checkpoint)
+
+
+def lasting_values(config: Config) -> dict[str, Any]:
+    """What a resumed run must keep."""
+    values = {k: a for k, a in flat_values(config).items() if not among(k, _MAY_CHANGE)}
+    batch = "ranks x dynamics.nchains x gradient_accumulation_steps"
+    return values | {batch: config.global_batch, "nchains": config.eval_chains}
+
+
+def _earlier_stage(config: Config) -> str | None:
+    """The name of the folder that `load` names, if that lies beside the run's own."""
+    load = Path(config.load or "")
+    return load.name if config.outdir and load.parent == Path(config.outdir).parent else None
+
+
+def check_resumable(config: Config, checkpoint: Checkpoint, folder: RunFolder) -> None:
+    earlier = validate(checkpoint.config)
+    stored, wanted = lasting_values(earlier), lasting_values(config)
+    if (stage := _earlier_stage(config)) and stage == _earlier_stage(earlier):
+        del wanted["load"]  # a run with stages may have moved as a whole
+    blocks = {
+        name: s["notes"].get("block")
+        for name, s in checkpoint.progress["stages"].items()
+        if s["step"]
+    }
+    for entry in config.samplers or ():
+        if isinstance(entry, dict) and blocks.get(entry["name"]):
+            key = f"the sampler {entry['name']}"
+            stored[key], wanted[key] = blocks[entry["name"]], entry
+    changed = [
+        f"{key}={show(value)} (it was {show(stored.get(key))})"
+        for key, value in wanted.items()
+        if value != stored.get(key)
+    ]
+    if changed:
+        raise ConfigError(
+            f"cannot resume {folder.path} with {', '.join(changed)}. Repeat its settings, "
+            "or choose another outdir; load= carries the weights over"
+        )
+
+
+def _default_outdir(config: Config) -> Path:
+    digest = hashlib.sha256(config.model_dump_json().encode()).hexdigest()[:8]
+    stem = f"{datetime.now():%Y%m%d-%H%M%S}-{digest}"
+    paths = (Path("outputs", stem + f"-{n}" * (n > 1)).absolute() for n in count(1))
+    path = next(path for path in paths if path not in _claimed and not path.exists())
+    _claimed.add(path)
+    return path
+
+
+def _find(load: str) -> Path:
+    path = Path(load).expanduser()
+    named = {file.stem: file for file in sorted(shipped("checkpoints").glob("*.h5"))}
+    for candidate in (path, RunFolder(path).checkpoint, named.get(load.lower(), path)):
+        if candidate.is_file():
+            return candidate
+    raise ConfigError(
+        f"load={load}: there is no such checkpoint file or run folder. "
+        f"The trained samplers are {', '.join(named)}"
+    )
+
+
+def _check_fit(config: Config, source: Config) -> None:
+    keys = ["group"] + ["latvolume"] * source.network.tied_to_volume
+    for key in keys:
+        if (needed := getattr(source.dynamics, key)) != getattr(config.dynamics, key):
+            raise ConfigError(
+                f"load={config.load} holds a {source.network.kind} sampler "
+                f"that needs dynamics.{key}={show(needed)}"
+            )

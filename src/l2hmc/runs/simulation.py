@@ -1,0 +1,124 @@
+"""The physics objects of one run, which its stages share."""
+
+from collections.abc import Callable
+from functools import cached_property, lru_cache
+
+from l2hmc.configs.schema import Config
+from l2hmc.distributed.ranks import Ranks
+from l2hmc.observables.measurer import Measurer
+from l2hmc.runs.builder import Framework, build_learned_map, build_theory
+from l2hmc.runs.extensions import Extension
+from l2hmc.runs.gauge_files import offer_start_file
+from l2hmc.runs.memory import check_memory
+from l2hmc.runs.user_parts import UserObservable
+from l2hmc.samplers import Noise, Repeat, Sequence, Transition
+from l2hmc.samplers.diffusion.move import DiffusionMove
+from l2hmc.samplers.heatbath.transitions import USUAL_OVERRELAX, HeatBath, Updates, updates_for
+from l2hmc.samplers.hmc.transition import MolecularDynamics
+from l2hmc.samplers.metropolis import Metropolis
+from l2hmc.samplers.starts import Starts, is_far_from_equilibrium
+from l2hmc.samplers.winding import WindingHop
+from l2hmc.storage.checkpoint import Checkpoint
+from l2hmc.training.batch_loss import BatchLoss
+from l2hmc.training.weights import GradientHandling, TrainedWeights
+
+
+class Simulation:
+    """The learned sampler's network and optimizer are built only when something asks for them."""
+
+    def __init__(self, config: Config, framework: Framework, ranks: Ranks) -> None:
+        assert config.seed is not None
+        self.config, self.ranks, self._framework = config, ranks, framework
+        self.theory = build_theory(config, framework.ops, framework.cores)
+        self.lattice, self.action = self.theory.lattice, self.theory.action
+        offer_start_file(self.lattice, config)
+        self.noise = Noise(self.lattice, config.rng == "portable", (config.seed,))
+        self.metropolis = Metropolis(self.lattice, self.action)
+        self.dynamics = MolecularDynamics(self.metropolis, config.hmc.jitter)
+        thermalise = None
+        if config.heatbath.thermalise and is_far_from_equilibrium(config.start):
+            thermalise = HeatBath(self.heat_bath, USUAL_OVERRELAX, config.heatbath.thermalise)
+        self.starts = Starts(config.start, self.dynamics, thermalise)
+
+        observables = [self.theory.observables]
+        for block in config.observables:
+            observables.append(UserObservable(block, self.noise, Measurer(observables).columns))
+        self.measurer = Measurer(observables)
+
+        self.calls = 0  # of `fresh_noise`
+        self.weights: TrainedWeights | None = None  # until `trained` is first used
+        self._diffusion: Callable[[float], Transition] = lru_cache(1)(self._fit_diffusion)
+
+    def fresh_noise(self) -> Noise:
+        """New random numbers, for work that a user asks for outside the run's stages."""
+        self.calls += 1
+        return self.noise.at("by hand", self.calls)
+
+    @property
+    def trained(self) -> TrainedWeights:
+        """The learned sampler's weights."""
+        self.weights = self.weights or self._first_weights(self.noise)
+        return self.weights
+
+    @property
+    def updates(self) -> int:
+        """The optimizer steps taken so far."""
+        return self.weights.updates if self.weights else 0
+
+    def load(self, checkpoint: Checkpoint) -> None:
+        """Starts from another run's weights. If it never built any, its seed gives them."""
+        if checkpoint.has_weights:
+            self.trained.restore(checkpoint, with_optimizer=False)
+        else:
+            seed = checkpoint.config["seed"]
+            self.weights = self._first_weights(Noise(self.lattice, True, (seed,)))
+
+    def resume(self, checkpoint: Checkpoint) -> None:
+        """Returns to the state of this run's own checkpoint."""
+        self.calls = max(self.calls, checkpoint.progress["calls"])
+        if checkpoint.has_weights:
+            self.trained.restore(checkpoint, with_optimizer=True)
+        else:
+            self.weights = None
+
+    def _first_weights(self, noise: Noise) -> TrainedWeights:
+        config, ranks = self.config, self.ranks
+        learned = build_learned_map(config, self._framework, self.metropolis, self.theory.view)
+        check_memory(config, ranks.launch.local_size, learned.layers.parameter_count())
+        loss = BatchLoss(
+            learned,
+            self.theory.differentiable,
+            config.loss,
+            [Extension("loss.terms", block, "__call__").__call__ for block in config.loss.terms],
+            config.aims,
+            config.gradient_accumulation_steps,
+            ranks,
+        )
+        handling = GradientHandling(
+            config.global_batch,
+            config.learning_rate.clip_norm,
+            scales_loss=config.precision == "float16",
+            sent_in_half=config.compression == "fp16",
+        )
+        learner, rng = self._framework.distributed_learner_class, noise.generator("weights")
+        return TrainedWeights(learned, loss, learner, config.optimizer, handling, rng, ranks)
+
+    def moves(self, beta: float, least_hops: int = 0) -> Transition:
+        """The winding hops and diffusion moves that follow each measured trajectory."""
+        hops, diffusions = self.config.winding or least_hops, self.config.diffusion.moves
+        moves = [Repeat(self._hop, hops)] if hops else []
+        moves += [Repeat(self._diffusion(beta), diffusions)] if diffusions else []
+        return Sequence(*moves)
+
+    @cached_property
+    def heat_bath(self) -> Updates:
+        return updates_for(self.action)
+
+    @cached_property
+    def _hop(self) -> WindingHop:
+        return WindingHop(self.metropolis)
+
+    def _fit_diffusion(self, beta: float) -> Transition:
+        sizes, noise = self.config.diffusion, self.noise.at("diffusion")
+        learner = self._framework.learner_class
+        return DiffusionMove(self.dynamics, learner, beta, sizes.nsteps, sizes.fit_steps, noise)

@@ -1,0 +1,174 @@
+"""The stages of a run: the training, and the measurement of each sampler."""
+
+import math
+import time
+from collections.abc import Callable
+from typing import Any, Protocol
+
+import numpy as np
+
+from l2hmc.analysis.estimate import chain_mean
+from l2hmc.configs.schema import Config
+from l2hmc.errors import ConfigError
+from l2hmc.runs.gauge_files import save_configurations
+from l2hmc.runs.registry import Samplers
+from l2hmc.runs.simulation import Simulation
+from l2hmc.samplers import Noise, State
+from l2hmc.samplers.chains import Chains
+from l2hmc.samplers.starts import SETTLING_STEPS
+from l2hmc.storage.columns import Columns, Row
+from l2hmc.storage.folder import RunFolder
+from l2hmc.training.loop import STEP_COLUMNS, Curriculum, TrainingLoop
+
+_THERMALISATION_POINTS = 100
+
+
+class Stage(Protocol):
+    name: str
+    total: int  # steps
+    nchains: int  # of all ranks
+    first_timed: int  # the steps before this one are off the clock
+    columns: Columns  # of its history
+    attrs: dict[str, Any]
+
+    def start(self) -> State:
+        """This rank's chains at step 0."""
+
+    def warm_up(self, chains: Chains) -> None:
+        """Makes a step and discards it, so that everything is compiled."""
+
+    def step(self, chains: Chains, index: int) -> tuple[Chains, Row | None]:
+        """The next chains, and the row of all ranks' chains if this step is recorded."""
+
+    def export(self, chains: Chains, index: int, folder: RunFolder) -> None:
+        """Writes the files of this step, off the clock."""
+        return None
+
+
+def _history_attrs(config: Config) -> dict[str, Any]:
+    attrs = {"group": config.dynamics.group, "latvolume": np.array(config.dynamics.latvolume)}
+    return attrs if config.dynamics.group == "U1" else attrs | {"flow_every": config.flow.every}
+
+
+class Training(Stage):
+    name = "train"
+    first_timed = 0
+
+    def __init__(self, simulation: Simulation, notes: dict[str, Any]) -> None:
+        config, trained, ranks = simulation.config, simulation.trained, simulation.ranks
+        self._simulation, self.nchains, self.total = (
+            simulation,
+            config.global_batch,
+            config.steps.training,
+        )
+        self._noise, self._own = simulation.noise.at(self.name).shared(ranks.share(self.nchains))
+        self.columns = simulation.measurer.columns | trained.map.columns
+        self.columns |= trained.loss.columns | STEP_COLUMNS
+        self.attrs = _history_attrs(config)
+        curriculum = Curriculum(
+            config.steps,
+            config.annealing_schedule,
+            config.learning_rate,
+            config.optimizer.collapse_acceptance,
+            config.loss.aim_weight,
+            config.flow.every,
+        )
+        self._loop = TrainingLoop(trained, simulation.measurer, curriculum, ranks, notes)
+
+    def start(self) -> State:
+        return State(
+            self._simulation.starts.settled(self._loop.beta(0), self._own, self._noise), {}
+        )
+
+    def warm_up(self, chains: Chains) -> None:
+        self._simulation.trained.gradients(chains.state.x, self._loop.beta(0), self._noise)
+
+    def step(self, chains: Chains, index: int) -> tuple[Chains, Row | None]:
+        chains, row = self._loop.step(chains, index, self._noise.at(index))
+        return chains, row and self._simulation.ranks.gather(row, self.nchains)
+
+
+class Sampling(Stage):
+    """Prepares a sampler, thermalises its chains, and then measures them with nothing adapting.
+
+    `config` gives beta and the numbers of chains and draws. `notes` is what the checkpoint keeps
+    of the stage. Links `x`, if given, are continued without thermalisation.
+    """
+
+    def __init__(
+        self,
+        samplers: Samplers,
+        name: str,
+        config: Config,
+        notes: dict[str, Any],
+        check_signals: Callable[[], None] = lambda: None,
+        noise: Noise | None = None,
+        x: np.ndarray | None = None,
+    ) -> None:
+        if not config.steps.test:
+            raise ConfigError(
+                "steps.test=0 leaves nothing to measure: raise it, or give eval_steps"
+            )
+        simulation = self._simulation = samplers.simulation
+        self.name, self._config, self._notes, self._x = name, config, notes, x
+        self._beta, self.nchains = config.annealing_schedule.beta_final, config.eval_chains
+        own = simulation.ranks.share(self.nchains)
+        self._noise, self._own = (noise or simulation.noise.at(name)).shared(own)
+        self.first_timed = config.steps.therm if x is None else 0
+        self.total = self.first_timed + config.steps.test
+
+        self._transition = samplers.prepare(name, self._beta, self.nchains, notes, check_signals)
+        unsettled = simulation.starts.need_settling and not self._transition.settles
+        self.settling = min(SETTLING_STEPS, self.first_timed // 2) if unsettled else 0
+        self.columns = {**simulation.measurer.columns, **self._transition.statistics}
+        settings = {key: a for key, a in notes.get("settings", {}).items() if key != "tuned"}
+        cost = {"force_evals": self._transition.force_evals}
+        self.attrs = _history_attrs(config) | {"beta": self._beta} | settings | cost
+        tabled = {n: c.long_name for n, c in self.columns.items() if c.tabled and not c.dims}
+        notes.update(cost, label=samplers.label(name), tabled=tabled)
+        notes["saved_every"] = config.save_gauge.every
+
+    def start(self) -> State:
+        simulation = self._simulation
+        self._notes.update(thermalisation=[], measuring_seconds=0.0)
+        if self._x is None:
+            return self._started(simulation.starts.links(self._beta, self._own, self._noise))
+        own = self._x[simulation.ranks.share(self.nchains)]
+        return self._started(simulation.lattice.links_from_numpy(own))
+
+    def _started(self, x: Any) -> State:
+        return self._transition.start(State(x, {}), self._beta, self._noise.at("start"))
+
+    def warm_up(self, chains: Chains) -> None:
+        state, _ = self._transition.step(chains.state, self._beta, self._noise)
+        self._simulation.measurer.measure(state.x)
+
+    def step(self, chains: Chains, index: int) -> tuple[Chains, Row | None]:
+        simulation, noise = self._simulation, self._noise.at(index)
+        draw, every = index - self.first_timed, self._config.flow.every
+        if index < self.settling:
+            state = self._started(simulation.dynamics.settle(chains.state.x, self._beta, noise))
+            statistics, flow = dict[str, np.ndarray](), False
+        else:
+            state, statistics = self._transition.step(chains.state, self._beta, noise)
+            # The last flow of the thermalisation gives the first draw its dQint.
+            flow = draw % every == 0 and draw >= -every
+        updated = time.perf_counter()
+        chains, row = chains.moved_to(state, simulation.measurer, flow)
+        measuring = time.perf_counter() - updated
+
+        row = simulation.ranks.gather(row | statistics, self.nchains)
+        if draw >= 0:
+            if "measuring_seconds" in self._notes:  # a run begun by version 0.1 has no such time
+                self._notes["measuring_seconds"] += measuring
+            return chains, row
+        if index % math.ceil(self.first_timed / _THERMALISATION_POINTS) == 0:
+            self._notes["thermalisation"].append([draw, *map(float, chain_mean(row["plaqs"]))])
+        return chains, None
+
+    def export(self, chains: Chains, index: int, folder: RunFolder) -> None:
+        config, draw = self._config, index - self.first_timed
+        if config.save_gauge.every and draw >= 0 and draw % config.save_gauge.every == 0:
+            x = self._simulation.lattice.links_to_numpy(chains.state.x)
+            save_configurations(folder.gauge(self.name), config, x, draw, self._noise.first_chain)
+            self._simulation.ranks.wait()  # no checkpoint may count a file that is not yet written

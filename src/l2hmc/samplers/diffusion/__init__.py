@@ -1,0 +1,1 @@
+"""Exact proposals from a diffusion model."""

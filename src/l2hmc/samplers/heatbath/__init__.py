@@ -1,0 +1,1 @@
+"""The heat bath with overrelaxation."""

@@ -1,0 +1,95 @@
+"""The heat bath as a sampler: it tunes the numbers of sweeps that are left open."""
+
+import logging
+import math
+import time
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+
+from l2hmc.samplers.heatbath.transitions import USUAL_OVERRELAX, HeatBath, Updates
+from l2hmc.samplers.pilot import Pilot, Tuning, slow_series
+from l2hmc.samplers.protocol import Context, Sampler, Transition
+
+_log = logging.getLogger(__name__)
+
+# Each choice is tried over this many sweeps at a time, which is a whole number of its updates.
+_CHOICES, _TRIAL_SWEEPS = (USUAL_OVERRELAX, 1, 9), 10
+_FEWEST_JUMPS = 30
+# Updating takes this many times as long as measuring, which leaves that a margin below a fifth.
+_UPDATING_OVER_MEASURING = 5
+_MOST_UPDATES = 10**4
+
+
+@dataclass(frozen=True)
+class HeatBathSampler(Sampler):
+    updates: Updates
+    given: dict[str, Any]  # "overrelax" and "updates", with None for those to be tuned
+    tuning: Tuning
+
+    def prepare(self, context: Context) -> Transition:
+        settings = context.settings(self.given, lambda: self._tuned(context))
+        _log.info(
+            "%s: %d overrelaxation sweeps in each of %d updates", context.name, *settings.values()
+        )
+        transition = HeatBath(self.updates, **settings)
+        context.notes["sweeps"] = transition.sweeps
+        return transition
+
+    def _tuned(self, context: Context) -> dict[str, int]:
+        pilot = Pilot(self.tuning, context, HeatBath(self.updates, USUAL_OVERRELAX, 1))
+        overrelax = self.given["overrelax"]
+        if overrelax is None:
+            overrelax = self._best_overrelax(pilot)
+        return {
+            "overrelax": overrelax,
+            "updates": self.given["updates"] or self._enough_updates(pilot, overrelax),
+        }
+
+    def _best_overrelax(self, pilot: Pilot) -> int:
+        """The choice that gives the most effective samples of the slow observable per second.
+
+        They take turns. The usual one stays unless another is better by two standard errors.
+        """
+        ranks, deadline = self.tuning.ranks, time.perf_counter() + self.tuning.seconds
+        path, seconds = [pilot.measure()], list[float]()
+        while not seconds or not ranks.any(time.perf_counter() > deadline):
+            started = time.perf_counter()
+            for overrelax in _CHOICES:
+                transition = HeatBath(self.updates, overrelax, _TRIAL_SWEEPS // (1 + overrelax))
+                seconds.append(pilot.timed(transition))
+                path.append(pilot.measure())
+            # On a large lattice there is no time for enough jumps to tell the choices apart.
+            rounds = self.tuning.seconds / (time.perf_counter() - started)
+            if ranks.any(rounds * pilot.nchains < _FEWEST_JUMPS):
+                return USUAL_OVERRELAX
+
+        series = slow_series(path)
+        squares = np.diff(series, axis=0).reshape(-1, len(_CHOICES), series.shape[1]) ** 2
+        paces = np.median(np.reshape(seconds, (-1, len(_CHOICES))), 0)
+        own = [squares.mean((0, 2)), squares.var((0, 2)) / squares[:, 0].size / ranks.size, paces]
+        squared, variance, paces = ranks.sum(own) / ranks.size
+        total = float(ranks.sum(series.var())) / ranks.size
+        if not squared.all():
+            return USUAL_OVERRELAX
+        rates = squared / np.maximum(4 * total - squared, squared) / paces
+        errors = rates * np.sqrt(variance) / squared
+        leads = rates - rates[0] - 2 * np.hypot(errors, errors[0])
+        return _CHOICES[int(leads.argmax())] if leads.max() > 0 else USUAL_OVERRELAX
+
+    def _enough_updates(self, pilot: Pilot, overrelax: int) -> int:
+        """The fewest updates in a draw with which measuring takes under a fifth of the time."""
+        every, ranks = self.tuning.flow_every, self.tuning.ranks
+        flowed, unflowed = (pilot.measuring_seconds(flow) for flow in (True, False))
+        wanted = _UPDATING_OVER_MEASURING * (flowed + (every - 1) * unflowed) / every
+        updates = 1
+        # A draw has a fixed cost too, so the estimate is repeated with a draw of that length.
+        for _ in range(2):
+            transition = HeatBath(self.updates, overrelax, updates)
+            pace = min(pilot.timed(transition) for _ in range(3 if updates == 1 else 1)) / updates
+            estimate = float(ranks.sum(wanted / pace)) / ranks.size
+            updates = min(math.ceil(estimate), _MOST_UPDATES)
+            if ranks.any(pace > 0.05):  # the fixed cost is then negligible
+                break
+        return updates

@@ -1,0 +1,1 @@
+"""Hamiltonian Monte Carlo, and its tuning."""

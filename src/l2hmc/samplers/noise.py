@@ -1,0 +1,88 @@
+"""Random numbers keyed by seed, stage, step and purpose, so a checkpoint needs no generator.
+
+The strings in the keys fix the streams of stored runs. Never change one.
+"""
+
+import hashlib
+from dataclasses import dataclass, replace
+
+import numpy as np
+
+from l2hmc.lattice.protocol import Lattice
+from l2hmc.ops import Array
+
+
+@dataclass(frozen=True)
+class Noise:
+    """One branch of a run's random numbers. The same branch and purpose give the same numbers.
+
+    With `portable`, every chain has a NumPy stream of its own. Otherwise momenta and uniform
+    numbers come from the framework's generator, for all of a rank's chains at once.
+    """
+
+    lattice: Lattice
+    portable: bool
+    path: tuple[int | str, ...]
+    first_chain: int = 0  # the number of this rank's first chain among those of all ranks
+    depth: int = 0  # how many sequences have handed this branch on to their first part
+
+    def at(self, *branch: int | str) -> "Noise":
+        """A branch whose numbers are independent of this one's."""
+        return replace(self, path=self.path + branch, depth=0)
+
+    def for_part(self, index: int) -> "Noise":
+        """The numbers of one part of a sequence. The first part takes over this very branch."""
+        if not index:
+            return replace(self, depth=self.depth + 1)
+        return self.at("move" + "'" * self.depth, index - 1)
+
+    def from_chain(self, first: int) -> "Noise":
+        """The numbers of the chains from number `first` on."""
+        return replace(self, first_chain=self.first_chain + first)
+
+    def shared(self, own: slice) -> tuple["Noise", int]:
+        """The numbers of a rank's `own` chains, and how many those are."""
+        return self.from_chain(own.start), own.stop - own.start
+
+    def _native_key(self, purpose: str) -> int:
+        return (
+            self._key(purpose, "from", self.first_chain) if self.first_chain else self._key(purpose)
+        )
+
+    def _key(self, *branch: int | str) -> int:
+        label = "/".join(map(str, self.path + branch)).encode()
+        return int.from_bytes(hashlib.blake2b(label, digest_size=8).digest()) >> 1
+
+    def generator(self, *branch: int | str) -> np.random.Generator:
+        """A NumPy generator that is the same for all chains, and on all ranks."""
+        return np.random.default_rng(self._key(*branch))
+
+    def per_chain(self, purpose: str, nchains: int) -> list[np.random.Generator]:
+        """A NumPy generator for each chain, whichever rank holds it."""
+        return [self.generator(purpose, self.first_chain + chain) for chain in range(nchains)]
+
+    def for_batch(self, purpose: str) -> np.random.Generator:
+        """One NumPy generator for all of this rank's chains."""
+        return np.random.default_rng(self._native_key(purpose))
+
+    def momenta(self, nchains: int) -> Array:
+        """Standard normal momenta."""
+        if not self.portable:
+            return self.lattice.draw_momenta(self._native_key("momenta"), nchains)
+        shape = self.lattice.momentum_shape
+        drawn = [rng.standard_normal(shape) for rng in self.per_chain("momenta", nchains)]
+        return self.lattice.momenta_from_numpy(np.stack(drawn))
+
+    def uniform(self, purpose: str, nchains: int, shape: tuple[int, ...] = ()) -> Array:
+        """float64 numbers in [0, 1), [*shape, chain]."""
+        if not self.portable:
+            return self.lattice.ops.uniform(self._native_key(purpose), (*shape, nchains))
+        drawn = [rng.random(shape) for rng in self.per_chain(purpose, nchains)]
+        return self.lattice.ops.asarray(np.stack(drawn, axis=-1), "float64")
+
+    def links(self, start: str, beta: float, nchains: int) -> Array:
+        """New links from the start of this name."""
+        make = self.lattice.starts[start]
+        drawn = [make(rng, beta) for rng in self.per_chain("links", nchains)]
+        # Links from a file in single precision are unitary only to that precision.
+        return self.lattice.project(self.lattice.links_from_numpy(np.stack(drawn)))

@@ -1,0 +1,121 @@
+"""The loss of one micro-batch of chains, as the learners differentiate it."""
+
+from collections.abc import Callable, Sequence
+from typing import Any, NamedTuple
+
+from l2hmc.configs.training import Loss
+from l2hmc.distributed.ranks import Ranks
+from l2hmc.observables.differentiable import Differentiable
+from l2hmc.ops import Array, Arrays
+from l2hmc.samplers.learned.leapfrog import LearnedMap
+from l2hmc.samplers.metropolis import acceptance
+from l2hmc.storage.columns import Column
+from l2hmc.training.loss import loss_terms, shift_jump, whole_losses
+
+# (lattice, x, proposed links, acceptance) -> a value for each chain
+LossTerm = Callable[[Differentiable, Array, Array, Array], Array]
+
+_LONG_NAMES = {
+    "loss": "loss",
+    "loss_charge": "loss from the jumps of the charge",
+    "loss_plaq": "loss from the jumps of the plaquettes",
+    "loss_rmse": "loss from the jumps of the links",
+    "loss_dh": "loss from a positive dH",
+    "loss_aim": "loss from a shift that misses one unit of charge",
+    "loss_aux": "loss from random starts",
+    "shift_dQ": "change of the charge under the learned shift alone",
+}
+
+
+class Outcome(NamedTuple):
+    """What a training trajectory gives besides its loss."""
+
+    x: Array
+    record: Arrays
+    terms: dict[str, Arrays]  # the batch means of the loss's terms, for "main" and "aux" starts
+    moments: Arrays
+
+
+class BatchLoss:
+    """The loss function of the learner. With `aims`, the learned shift has a term of its own."""
+
+    def __init__(
+        self,
+        learned: LearnedMap,
+        differentiable: Differentiable,
+        config: Loss,
+        own_terms: Sequence[LossTerm],
+        aims: bool,
+        micro_batches: int,
+        ranks: Ranks,
+    ) -> None:
+        self._map, self._lattice, self._differentiable = learned, learned.lattice, differentiable
+        self._config, self._own_terms, self._aims = config, own_terms, aims
+        self.micro_batches, self.has_aux = micro_batches, bool(config.aux_weight)
+        self.nonlinear = config.logarithmic or aims
+        self._parts, self._ranks = micro_batches * ranks.size, ranks
+        # With one micro-batch a rank, the ranks can exchange their means during the forward pass.
+        self._asks_others = self.nonlinear and micro_batches == 1 and ranks.size > 1
+        names = {f"loss_term{n}": f"loss from loss.terms[{n}]" for n in range(len(own_terms))}
+        self.columns = {
+            name: Column(long_name, per_chain=False)
+            for name, long_name in (_LONG_NAMES | names).items()
+        }
+
+    def losses(self, terms: dict[str, Arrays]) -> Arrays:
+        """`loss` and its parts, from the means over the whole batch."""
+        ops, config = self._lattice.ops, self._config
+        losses = whole_losses(ops, config, terms["main"])
+        if "aux" in terms:
+            losses["loss_aux"] = config.aux_weight * whole_losses(ops, config, terms["aux"])["loss"]
+            losses["loss"] = losses["loss"] + losses["loss_aux"]
+        return losses
+
+    def _from_other_ranks(self, terms: dict[str, Arrays]) -> dict[str, Arrays]:
+        ops = self._lattice.ops
+        own = ops.stop_gradient(ops.stack([a for found in terms.values() for a in found.values()]))
+        (total,) = ops.on_host(
+            lambda a: [self._ranks.sum(a[0])], lambda a, *_: a, [own], [own.shape]
+        )
+        rest = iter(ops.unstack(ops.stop_gradient(total - own) / self._parts))
+        return {start: {name: next(rest) for name in found} for start, found in terms.items()}
+
+    def __call__(self, params: Arrays, inputs: dict[str, Any]) -> tuple[Array, Outcome]:
+        """Runs a trajectory for each batch of `inputs`, and returns the scaled loss.
+
+        `inputs["others"]` is what the other micro-batches add to each mean. With it the gradients
+        of the micro-batches sum to that of the whole batch, also for a loss that is not linear.
+        """
+        lattice, ops, beta = self._lattice, self._lattice.ops, inputs["beta"]
+        metropolis, differentiable = self._map.metropolis, self._differentiable
+        weights = params | inputs["buffers"]
+        plans = self._map.plans(weights)
+
+        def attempt(x: Array, v: Array, draws: Arrays) -> tuple[Any, Array, Arrays]:
+            proposal = metropolis.projected(self._map.propose(plans, x, v, beta, draws))
+            dH = metropolis.energy_change(x, v, proposal, beta)
+            found = loss_terms(differentiable, self._config, x, proposal.x, dH)
+            if self._aims:
+                shifted = self._map.layers.shift_alone(plans[0], x)
+                found["shift_dQ"] = shift_jump(differentiable, self._config, x, shifted)
+            chance = ops.astype(acceptance(ops, dH), lattice.dtype)
+            for index, term in enumerate(self._own_terms):
+                per_chain = term(differentiable, x, proposal.x, chance)
+                found[f"loss_term{index}"] = ops.mean(ops.astype(per_chain, "float64"))
+            return proposal, dH, found
+
+        attempts = {name: attempt(**batch) for name, batch in inputs["batches"].items()}
+        terms = {name: found for name, (_, _, found) in attempts.items()}
+        others = self._from_other_ranks(terms) if self._asks_others else inputs["others"]
+        whole = {
+            start: {
+                name: term / self._parts + others.get(start, {}).get(name, 0.0)
+                for name, term in found.items()
+            }
+            for start, found in terms.items()
+        }
+        main, (proposal, dH, _) = inputs["batches"]["main"], attempts["main"]
+        x, record = metropolis.accept(main["x"], proposal, dH, inputs["uniform"])
+        fixed = {name: ops.stop_gradient(a) for name, a in weights.items()}
+        moments = self._map.layers.moments(fixed, main["x"], main["v"], beta)
+        return inputs["scale"] * self.losses(whole)["loss"], Outcome(x, record, terms, moments)

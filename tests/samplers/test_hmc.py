@@ -1,0 +1,134 @@
+import math
+
+import numpy as np
+import pytest
+from numpy.testing import assert_allclose
+
+from l2hmc.lattice.u1.action import U1Action
+from l2hmc.lattice.u1.fields import U1Lattice
+from l2hmc.ops.numpy import NumpyOps
+from l2hmc.samplers.hmc.integrators import INTEGRATORS
+from l2hmc.samplers.hmc.transition import HmcSettings, MolecularDynamics
+from l2hmc.samplers.hmc.tuning import Trial, tune
+from l2hmc.samplers.metropolis import Metropolis
+from l2hmc.samplers.noise import Noise
+
+BETA = np.array(2.0)
+
+
+@pytest.fixture
+def lattice():
+    return U1Lattice(NumpyOps(), (4, 6), "float64")
+
+
+def dynamics(lattice, jitter):
+    return MolecularDynamics(Metropolis(lattice, U1Action(lattice)), jitter)
+
+
+def start(lattice):
+    noise = Noise(lattice, True, (0,))
+    return noise.links("hot", 2.0, 4), noise.momenta(4), noise
+
+
+@pytest.mark.parametrize("name", INTEGRATORS)
+def test_integrators_are_reversible_and_have_their_order(lattice, name):
+    (x, v, noise), hmc, errors = start(lattice), dynamics(lattice, jitter=0), []
+    for steps in (8, 16):
+        settings = HmcSettings(name, 0.4 / steps, steps)
+        there = hmc.integrate(settings, x, v, BETA, noise)
+        errors.append(np.linalg.norm(hmc.metropolis.energy_change(x, v, there, BETA)))
+    back = hmc.integrate(settings, there.x, -there.v, BETA, noise)
+    assert_allclose(back.x, x, atol=1e-12)
+    assert math.log2(errors[0] / errors[1]) == pytest.approx(INTEGRATORS[name].order, abs=0.1)
+
+
+@pytest.mark.parametrize("name", INTEGRATORS)
+def test_force_evaluations_are_counted_truly(lattice, name):
+    hmc = dynamics(lattice, jitter=0)
+    calls, impulse = [], hmc.metropolis.action.impulse
+    hmc.metropolis.action.impulse = lambda *arguments: calls.append(1) or impulse(*arguments)
+    (x, v, noise), settings = start(lattice), HmcSettings(name, 0.1, 3)
+    hmc.integrate(settings, x, v, BETA, noise)
+    assert len(calls) == settings.force_evals
+
+
+def test_jitter_spreads_the_length_evenly():
+    lattice = U1Lattice(NumpyOps(), (2, 2), "float64")
+    (x, v, noise), hmc = start(lattice), dynamics(lattice, jitter=0.2)
+    settings, free = HmcSettings("leapfrog", 0.5, 2), np.array(0.0)
+    ends = [hmc.integrate(settings, x, v, free, noise.at(step)).x for step in range(300)]
+    lengths = [((end - x) / v).mean() for end in ends]
+    assert_allclose([min(lengths), np.mean(lengths), max(lengths)], [0.8, 1, 1.2], atol=0.02)
+
+
+def model_pilot(moves=1000):
+    """omf2 buys the most time a force, up to a cliff; movement saturates beyond length 4."""
+    cliffs = {"leapfrog": 0.1, "omf2": 0.3, "omf4": 0.5}
+
+    def pilot(settings, seconds):
+        reach, length = (
+            settings.eps / cliffs[settings.integrator],
+            settings.eps * settings.nleapfrog,
+        )
+        acceptance = math.nan if reach > 1.5 else math.exp(-0.25 * reach**4)
+        return Trial(acceptance, acceptance * min(length, 4), moves, 10 + settings.force_evals)
+
+    return pilot
+
+
+@pytest.mark.parametrize("first_step", [1e-9, 0.1, 1e3, 1e30])
+def test_tuner_finds_the_optimum_from_a_wild_first_step(first_step):
+    found = tune(model_pilot(), first_step, 1.0)
+    assert found.integrator == "omf2"
+    assert found.eps == pytest.approx(0.275, rel=0.06)  # the optimum with the fixed cost
+    assert found.eps * found.nleapfrog == pytest.approx(4, rel=0.1)
+
+
+def test_tuner_takes_long_trajectories_when_the_charge_is_frozen():
+    found = tune(model_pilot(moves=0), 0.1, 1.0)
+    assert found.eps * found.nleapfrog == pytest.approx(16, rel=0.1)
+
+
+@pytest.mark.parametrize("fixed", [{"integrator": "omf4"}, {"eps": 0.05}, {"nleapfrog": 7}])
+def test_tuner_keeps_what_the_user_fixed(fixed):
+    assert tune(model_pilot(), 0.1, 1.0, **fixed)._asdict().items() >= fixed.items()
+
+
+def test_tuner_ends_when_every_trial_is_nan():
+    found = tune(lambda *_: Trial(math.nan, math.nan, 0, 1.0), 0.1, 1.0)
+    assert found.eps > 0 and found.nleapfrog >= 1
+
+
+def test_real_tuning_is_sensible_and_recorded(make):
+    left_open = ["hmc.integrator=null", "hmc.nleapfrog=null", "dynamics.eps_hmc=null"]
+    experiment = make(
+        *left_open, "hmc.tune_seconds=0.3", "nchains=128", "steps.nera=0", "start=hot"
+    )
+    hmc = experiment.run()["samplers"]["hmc"]
+    assert 0.5 < hmc["acceptance"] < 0.99
+    assert hmc["settings"]["tuned"] == ["integrator", "eps", "nleapfrog"]
+    assert hmc["settings"]["eps"] > 0.2
+
+
+def test_a_high_fixed_cost_buys_a_higher_acceptance():
+    cheap = model_pilot()
+
+    def costly(settings, seconds):
+        return cheap(settings, seconds)._replace(seconds=100 + settings.force_evals)
+
+    assert (
+        cheap(tune(costly, 0.1, 1.0), 0).acceptance
+        > cheap(tune(cheap, 0.1, 1.0), 0).acceptance + 0.05
+    )
+
+
+def test_tuner_tries_no_long_trajectories_that_cannot_win():
+    model, tried = model_pilot(moves=0), []
+
+    def only_omf4_is_good(settings, seconds):
+        tried.append(settings)
+        handicap = 1 if settings.integrator == "omf4" else 8
+        return model(settings._replace(eps=handicap * settings.eps), seconds)
+
+    assert tune(only_omf4_is_good, 0.1, 1.0).integrator == "omf4"
+    assert {s.integrator for s in tried if s.eps * s.nleapfrog > 6} == {"omf4"}

@@ -1,0 +1,46 @@
+import numpy as np
+import pytest
+from hypothesis import given
+from hypothesis import strategies as st
+
+from l2hmc.errors import ConfigError
+from l2hmc.lattice import measure
+from l2hmc.samplers.winding import winding_field
+from support import SU3, fastest, histories, pull
+
+# Where the trajectories alone would hardly ever change the charge.
+FROZEN = ["annealing_schedule.beta_final=8", "dynamics.latvolume=[9,14]", "start=cold"]
+FROZEN += ["dynamics.eps_hmc=0.1", "dynamics.eps=0.07", "steps.therm=80", "precision=float32"]
+
+
+@given(st.tuples(st.integers(2, 12), st.integers(2, 12)).filter(lambda shape: shape != (2, 2)))
+def test_the_field_is_one_quantum_of_uniform_flux(shape):
+    found, flux = (
+        measure(winding_field(shape)),
+        2 * np.pi / np.prod(shape),
+    )
+    assert found.charges.intQ == 1 and found.plaqs == pytest.approx(np.cos(flux), abs=1e-12)
+
+
+@pytest.mark.parametrize(("job", "hops"), [("hmc", 1), ("eval", 3)])
+def test_hops_unfreeze_either_sampler_exactly(make, framework, job, hops):
+    experiment = make(*fastest(framework), *FROZEN, f"winding={hops}", spread=0.01)
+    history = experiment.evaluate(job, nchains=128, eval_steps=120)
+    exact = experiment._simulation.theory.exact(8)
+    for (distance, error), most in (
+        (pull(history["intQ"], exact["Q2"], np.square), 0.012),
+        (pull(history["plaqs"], exact["plaqs"]), 0.0004),
+    ):
+        assert distance < 4 and error < most
+    assert 0.3 < history["winding_acc"].mean() < 0.5 and history["dQint"].max() >= min(hops, 2)
+
+
+def test_a_hop_stands_beside_every_learned_result(make, capsys):
+    summary = make(*FROZEN, "compare_winding=true", "steps.test=200", "outdir=run").run()
+    assert summary["samplers"]["hmc"]["frozen"] and not summary["winding"]["frozen"]
+    assert summary["winding"]["gain"]["above"]["per_trajectory"] > 5
+    assert "HMC + winding" in capsys.readouterr().out
+    assert [name for name, h in histories("run").items() if "winding_acc" in h] == ["winding"]
+    assert make("compare_winding=false").run()["winding"] is None
+    with pytest.raises(ConfigError, match="winding=1 has no effect"):
+        make(*SU3, "winding=1")

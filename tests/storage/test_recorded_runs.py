@@ -1,0 +1,54 @@
+"""Seeded runs of version 0.1: today's code repeats their histories, and continues their folders."""
+
+import json
+import runpy
+import tarfile
+from pathlib import Path
+
+import numpy as np
+import pytest
+import xarray as xr
+
+from l2hmc.configs import get_experiment
+from l2hmc.configs.keys import flatten
+from support import FIXTURES, needs_tensorflow, quick_config
+
+RECORDED = FIXTURES / "recorded-runs"
+CASES = [
+    pytest.param(name, marks=[needs_tensorflow, pytest.mark.slow] * ("tensorflow" in name))
+    for name in runpy.run_path(str(RECORDED / "record.py"))["CASES"]
+]
+
+
+@pytest.fixture(scope="module")
+def runs(tmp_path_factory):
+    folder = tmp_path_factory.mktemp("recorded")
+    with tarfile.open(RECORDED / "runs.tar.xz") as archive:
+        archive.extractall(folder, filter="data")
+    return folder / "runs"
+
+
+def assert_repeats(summary, outdir, recorded, histories):
+    for path, expected in histories.items():
+        found = xr.load_dataset(outdir / path, engine="h5netcdf")
+        xr.testing.assert_allclose(found, expected, rtol=1e-8, atol=1e-8)
+        assert repr(sorted(found.attrs.items())) == repr(sorted(expected.attrs.items()))
+    found = flatten(summary)
+    for key, value in flatten(json.loads((recorded / "summary.json").read_text())).items():
+        if value is not None and "second" not in key and "break_even" not in key:
+            rounded = np.asarray(value).dtype.kind == "f"
+            assert found[key] == (pytest.approx(value, rel=1e-6) if rounded else value), key
+
+
+@pytest.mark.parametrize("case", CASES)
+def test_a_recorded_run_is_repeated_and_continued(runs, case):
+    overrides, whole = (
+        json.loads((runs / case / "overrides.json").read_text()),
+        runs / case / "whole",
+    )
+    paths = [path.relative_to(whole) for path in whole.rglob("history.h5")]
+    histories = {path: xr.load_dataset(whole / path, engine="h5netcdf") for path in paths}
+    assert histories
+    for outdir in (Path("fresh"), runs / case / "part"):
+        summary = get_experiment(quick_config(*overrides, f"outdir={outdir}")).run()
+        assert_repeats(summary, outdir, whole, histories)
