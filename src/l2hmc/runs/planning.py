@@ -1,4 +1,4 @@
-"""What a configuration will take: steps against a budget, and time and memory from a short trial."""
+"""What a configuration will take: steps against a budget, and time and memory from a trial."""
 
 import math
 import resource
@@ -81,7 +81,7 @@ def _trajectories(charges: np.ndarray, every: int, error: float) -> str:
 
 
 def prediction_lines(samplers: Samplers, ranks: int, target_error: float) -> Iterator[str]:
-    """Compiles and tunes one rank's share as the run would, and times a few seconds of each stage."""
+    """Compiles and tunes one rank's share as the run would, and times each stage briefly."""
     simulation, config = samplers.simulation, samplers.simulation.config
     pooled_error = target_error * math.sqrt(ranks)  # what one rank must reach
     total = time.time() - psutil.Process().create_time() + _CLOSING_SECONDS

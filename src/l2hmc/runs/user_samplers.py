@@ -75,7 +75,7 @@ class _NumpyTransition(Transition):
         links = np.asarray(result[0])
         if links.shape != x.shape or links.dtype.kind not in self._lattice.link_dtype_kinds:
             raise ValueError(
-                f"step returned {links.dtype} {list(links.shape)} for links {x.dtype} {list(x.shape)}"
+                f"step returned {links.dtype} {list(links.shape)} for links {list(x.shape)}"
             )
         if not np.isfinite(links).all():
             raise ValueError("step returned links that are not finite")

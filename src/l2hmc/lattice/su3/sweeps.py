@@ -115,7 +115,7 @@ def _lane_groups(geometry: Geometry, staples: Staples) -> np.ndarray:
             masks |= {lane} if block == 0 else set()
     if 0 in masks:
         raise ConfigError(
-            f"the heat bath cannot sample this action on dynamics.latvolume={list(geometry.shape)}: "
+            f"the heat bath is not exact for this action on the lattice {list(geometry.shape)}: "
             "a loop passes through one link twice, so the action is not linear in that link. "
             "Use larger extents (at least 3 with rectangles), or HMC"
         )

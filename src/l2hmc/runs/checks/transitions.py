@@ -112,7 +112,7 @@ class Walk:
         return all_near_zero("equilibrium", distances)
 
     def _schwinger_dyson(self, x: Array, noise: Noise) -> np.ndarray:
-        """beta |grad s|^2 - laplace s for each chain, whose mean in equilibrium is 0 for any action.
+        """beta |grad s|^2 - laplace s for each chain, whose mean is 0 in equilibrium.
 
         Here s = S / beta. The Laplacian is the mean second derivative along random directions.
         """
