@@ -10,6 +10,7 @@ from l2hmc.cli import check
 from l2hmc.cli.run import samplers_alone
 from l2hmc.group import u1
 from l2hmc.lattice.su3 import stencils
+from l2hmc.lattice.su3.sweeps import SU3Sweeps
 from l2hmc.runs.checks import run_checks
 from l2hmc.samplers import metropolis, winding
 from l2hmc.samplers.diffusion.paths import Diffusion
@@ -105,6 +106,8 @@ def test_the_command_passes_the_default_run_and_writes_nothing(monkeypatch, caps
     ("settings", "tested"),
     [
         ([DENSE, "dynamics.merge_directions=false"], "eval, learned leapfrog: reversibility"),
+        (["samplers=[heatbath]"], "heatbath, heat bath: equilibrium"),
+        ([*SU3, "samplers=[heatbath]", "beta=5"], "heatbath, heat bath: equilibrium"),
         (DIFFUSION, "hmc, diffusion move: detailed balance"),
         (documented("mine.Metropolis", "mine.Defects"), "local, Metropolis: equilibrium"),
         (documented("mine.Conjugated"), "conjugated, Conjugation: detailed balance"),
@@ -176,6 +179,12 @@ def test_a_hop_that_goes_one_way_fails(monkeypatch):
 
     monkeypatch.setattr(winding.WindingHop, "_hop", upwards)
     assert "winding hop: equilibrium" in failures("samplers=[winding]")
+
+
+def test_a_heat_bath_at_the_wrong_coupling_fails(monkeypatch):
+    run = SU3Sweeps.run
+    monkeypatch.setattr(SU3Sweeps, "run", lambda self, x, beta, *a: run(self, x, 1.02 * beta, *a))
+    assert "heat bath: equilibrium" in failures(*SU3, "samplers=[heatbath]", "beta=6")
 
 
 def test_a_diffusion_move_without_its_path_weight_fails(monkeypatch):

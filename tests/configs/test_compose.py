@@ -73,6 +73,8 @@ def test_ordinary_spellings(typed, meant):
         ("optimizer.groups=[{match:a,lr:1}]", "lr_scale"),
         ("callbacks=[{path:a}]", "needs a _target_"),
         ("name=${nothing}", "nothing"),
+        ("beta=-1", "^beta=-1"),
+        ("heatbath.overrelax=2", "without heatbath in samplers"),
         ("samplers=[]", "at least 1"),
         ("samplers=[hmc,HMC]", "two samplers are named hmc"),
         ("samplers=[{name:hmc}]", "needs a _target_"),
@@ -94,7 +96,7 @@ def test_mistakes_are_named(typed, said):
 )
 def test_any_value_is_taken_or_cleanly_refused(key, value):
     with suppress(ConfigError):
-        assert key in flat_values(get_config([f"{key}={value}"]))
+        assert key in [*flat_values(get_config([f"{key}={value}"])), "beta"]
 
 
 @given(st.text(st.characters(codec="utf-8", exclude_characters="$\0"), min_size=1, max_size=20))
@@ -106,6 +108,21 @@ def test_names_survive_the_override_grammar(name):
 def test_the_quick_config_of_these_tests_is_the_real_one():
     for case in (SWITCHES["dense convolved"], [*SU3, "action=DBW2", "name=a, 'b'"], ["mode=debug"]):
         assert quick_config(*SMALL, *case) == get_config([*SMALL, *case])
+
+
+def test_beta_is_one_key_for_the_measured_coupling():
+    for words, ends in [
+        (["beta=7"], (4, 7)),
+        (["beta=3"], (3, 3)),
+        (["experiment=ensemble", "beta=5.7"], (5.7, 5.7)),
+        (["beta=5", "annealing_schedule.beta_init=2"], (2, 5)),
+    ]:
+        config = get_config(words)
+        assert (config.annealing_schedule.beta_init, config.beta) == ends
+        assert config.annealing_schedule.beta_final == config.beta
+    for other in ("annealing_schedule.beta_final=6", "annealing_schedule.betas=[1,2]"):
+        with pytest.raises(ConfigError, match="beta_final"):
+            get_config(["beta=5", other])
 
 
 def test_nested_dicts_become_overrides():

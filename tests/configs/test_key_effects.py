@@ -22,6 +22,7 @@ from support import DENSE, SHIFT, SMALL, SU3, quick_config
 CONVOLVED = (DENSE, "conv=default")
 DIFFUSED = ("diffusion.moves=1", "diffusion.fit_steps=0", "dynamics.latvolume=[2,2]")
 PLATEAU = ("learning_rate.schedule=plateau", "learning_rate.patience=0", "steps.nepoch=6")
+HEATBATH = ("samplers=[heatbath]", "heatbath.overrelax=1", "heatbath.updates=1")
 SMALL_SU3 = (*SU3, "steps.nera=0", "nchains=1")
 # A changed key, and the settings under which it matters.
 CHANGES = {
@@ -103,6 +104,10 @@ CHANGES = {
     "optimizer.collapse_acceptance=0.9": ("learning_rate.lr_init=0.5", "dynamics.eps=0.1"),
     "compare_winding=true": (),
     "samplers=[winding]": (),
+    "beta=3": (),
+    "heatbath.overrelax=2": HEATBATH,
+    "heatbath.updates=2": HEATBATH,
+    "heatbath.thermalise=2": ("start=hot",),
     "c1=-0.1": SMALL_SU3,
     "action_terms=[{path:x y -x -y,coefficient:0.1}]": SMALL_SU3,
     "flow.time=0.2": SMALL_SU3,

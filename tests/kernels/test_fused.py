@@ -69,9 +69,15 @@ def test_threads_change_no_bit(monkeypatch, chains, threads):
     assert_close(shared, alone, 0)
 
 
+def test_prefetching_changes_no_bit(monkeypatch):
+    plain = results(NumpyOps(), (4, 2, 2, 4), 1)
+    monkeypatch.setattr("l2hmc.kernels.cpu.engine._MOST_CACHED_BYTES", 0)
+    assert_close(results(NumpyOps(), (4, 2, 2, 4), 1), plain, 0)
+
+
 def test_one_chain_fills_the_lanes():
     lattice = SU3Lattice(NumpyOps(), (4, 4, 4, 4), "float64")
-    assert lattice.draw_momenta(0, 1).shape[-1] == jit.vector_bytes() // 8
+    assert lattice.draw_momenta(0, 1, 1).shape[-1] == jit.vector_bytes() // 8
 
 
 def test_machine_code_is_cached_and_a_damaged_cache_is_rebuilt(tmp_path, monkeypatch):

@@ -5,6 +5,7 @@ import pytest
 import xarray as xr
 
 from l2hmc.lattice.u1.action import U1Action
+from l2hmc.ops.pytorch import TorchOps
 from support import SHIFT, SMALL, run_command
 
 ANNEALED = ["steps.nera=3", "steps.nepoch=2", "dynamics.nleapfrog=3", "rng=portable"]
@@ -64,6 +65,14 @@ def test_without_a_compiler_pytorch_warns_and_runs_eagerly(tmp_path):
     assert done.returncode == 0, done.stderr
     assert done.stdout.count("runs eagerly") == 1
     assert (tmp_path / "run/summary.json").exists()
+
+
+def test_momenta_that_are_drawn_ahead_are_the_same(monkeypatch):
+    monkeypatch.setattr("torch.get_num_threads", lambda: 2)
+    ops, shape = TorchOps(), (2**19,)
+    for key, waiting in ((5, 1), (6, 0), (7, 1), (9, 1)):
+        drawn = ops.normal_ahead(key, key + 1, shape, "float32")
+        assert drawn.equal(ops.normal(key, shape, "float32")) and len(ops._drawn_ahead) == waiting
 
 
 @pytest.mark.parametrize("count", [1, 3])

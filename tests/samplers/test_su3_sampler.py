@@ -136,7 +136,7 @@ def test_rounding_does_not_bias_a_long_float32_trajectory(make):
     volume = [*FOUR, "dynamics.latvolume=[8,8,8,8]", "rng=portable", "hmc.integrator=omf4"]
     double, single = (make(*volume, f"precision={p}").trainer for p in ("float64", "float32"))
     simulation = double._simulation
-    x = simulation.dynamics.settled_start("cold", 6.0, 2, simulation.noise)
+    x = simulation.starts.settled(6.0, 2, simulation.noise)
     state = (simulation.lattice.links_to_numpy(x), 6.0)
     exact, rounded = (t.hmc_step(state, 0.38, 40)[1]["dH"] for t in (double, single))
     assert_allclose(rounded, exact, atol=0.02)

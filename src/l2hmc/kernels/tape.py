@@ -51,6 +51,10 @@ class Tape:
     def load(self, slot: int, width: int) -> list[Value]:
         return [Value(self, "load", slot, component) for component in range(width)]
 
+    def reload(self, loaded: Sequence[Value]) -> list[Value]:
+        """Reads inputs from memory again. A long stencil then need not keep them in registers."""
+        return [Value(self, "reload", *value.arguments) for value in loaded]
+
     def product(self, left: Scalars, right: Scalars) -> Scalars:
         columns = list(zip(*su3.entries(right), strict=True))
         return su3.from_entries([[su3.dot(row, c) for c in columns] for row in su3.entries(left)])

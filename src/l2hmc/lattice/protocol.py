@@ -35,8 +35,8 @@ class Lattice(Protocol):
 
     def momenta_to_numpy(self, v: Array) -> np.ndarray: ...
 
-    def draw_momenta(self, key: int, nchains: int) -> Array:
-        """Standard normal momenta from the framework's own generator."""
+    def draw_momenta(self, key: int, next_key: int, nchains: int) -> Array:
+        """Standard normal momenta from the framework's generator, as in `Ops.normal_ahead`."""
 
     def nchains(self, x: Array) -> int: ...
 

@@ -67,6 +67,10 @@ class Ops(Protocol):
     def normal(self, key: int, shape: tuple[int, ...], dtype: str) -> Array:
         """Standard normal numbers that depend on the 63-bit key alone."""
 
+    def normal_ahead(self, key: int, next_key: int, shape: tuple[int, ...], dtype: str) -> Array:
+        """`normal` for `key`. An idle core may meanwhile draw the numbers of `next_key`."""
+        return self.normal(key, shape, dtype)
+
     def uniform(self, key: int, shape: tuple[int, ...]) -> Array:
         """float64 numbers in [0, 1) that depend on the 63-bit key alone."""
 

@@ -1,7 +1,9 @@
 """`Ops` on PyTorch, compiled by `torch.compile`."""
 
 import logging
+import math
 from collections.abc import Sequence
+from concurrent.futures import ThreadPoolExecutor
 from typing import Any, cast
 
 import numpy as np
@@ -24,6 +26,7 @@ _log = logging.getLogger(__name__)
 
 # Left alone, Inductor evaluates each sine again for every neighbour that reads it.
 _INDUCTOR_OPTIONS: dict[str, Any] = {"realize_reads_threshold": 0}
+_FEWEST_AHEAD = 2**19  # fewer random numbers are drawn before a thread would pay
 
 
 class TorchOps(Ops):
@@ -34,6 +37,7 @@ class TorchOps(Ops):
         if self.device.type == "cuda":
             self.device_name += f" ({torch.cuda.get_device_name(self.device)})"
         self._generator = torch.Generator(self.device)
+        self._drawn_ahead: dict[tuple, Array] = {}
         self.sin, self.cos, self.atan, self.tanh = torch.sin, torch.cos, torch.atan, torch.tanh
         self.exp, self.log, self.sqrt, self.floor = torch.exp, torch.log, torch.sqrt, torch.floor
         self.isfinite, self.zeros_like, self.where = torch.isfinite, torch.zeros_like, torch.where
@@ -78,6 +82,19 @@ class TorchOps(Ops):
 
     def normal(self, key: int, shape: tuple[int, ...], dtype: str) -> Array:
         return self._empty(shape, dtype).normal_(generator=self._generator.manual_seed(key))
+
+    def normal_ahead(self, key: int, next_key: int, shape: tuple[int, ...], dtype: str) -> Array:
+        """PyTorch's generator runs on one core, so a second core can serve the next call."""
+        if (drawn := self._drawn_ahead.pop((key, shape, dtype), None)) is not None:
+            return drawn
+        if not self.on_cpu or torch.get_num_threads() == 1 or math.prod(shape) < _FEWEST_AHEAD:
+            return self.normal(key, shape, dtype)
+        with ThreadPoolExecutor(1) as helper:
+            generator = torch.Generator().manual_seed(next_key)
+            upcoming = helper.submit(self._empty(shape, dtype).normal_, generator=generator)
+            drawn = self.normal(key, shape, dtype)
+        self._drawn_ahead = {(next_key, shape, dtype): upcoming.result()}
+        return drawn
 
     def uniform(self, key: int, shape: tuple[int, ...]) -> Array:
         return self._empty(shape, "float64").uniform_(generator=self._generator.manual_seed(key))

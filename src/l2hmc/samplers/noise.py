@@ -68,7 +68,10 @@ class Noise:
     def momenta(self, nchains: int) -> Array:
         """Standard normal momenta."""
         if not self.portable:
-            return self.lattice.draw_momenta(self._native_key("momenta"), nchains)
+            *stage, step = self.path
+            following = replace(self, path=(*stage, step + 1 if isinstance(step, int) else 0))
+            key, next_key = (noise._native_key("momenta") for noise in (self, following))
+            return self.lattice.draw_momenta(key, next_key, nchains)
         shape = self.lattice.momentum_shape
         drawn = [rng.standard_normal(shape) for rng in self.per_chain("momenta", nchains)]
         return self.lattice.momenta_from_numpy(np.stack(drawn))

@@ -16,6 +16,11 @@ from l2hmc.kernels.tape import Tape, Value
 
 HEADER_WORDS = 3
 CALL_WORDS = HEADER_WORDS + 7
+CACHE_LINE = 64
+
+_PREFETCH_ROWS = 2
+# The compiler never merges two volatile loads into one.
+_LOADS = {"load": "load", "reload": "load volatile"}
 
 
 class Variant(NamedTuple):
@@ -33,6 +38,7 @@ class Variant(NamedTuple):
     lanes: int
     adjoint: bool
     overwrites: tuple[int, ...]  # the fields that are stored to; the others are added to
+    prefetch: bool  # whether it asks for the data of later rows early, which changes no result
 
 
 class _Slot(NamedTuple):
@@ -61,6 +67,12 @@ def kernel_source(variant: Variant) -> str:
         for slot in reads
     }
     return _Writer(variant).module(tape, reads + outs, writes)
+
+
+def _interleaved(lines: list[str], extras: list[str]) -> list[str]:
+    """Spreads the extra lines evenly among the others. Both keep their order."""
+    placed = [(n / len(part), line) for part in (extras, lines) for n, line in enumerate(part)]
+    return [line for _, line in sorted(placed, key=lambda pair: pair[0])]
 
 
 class _Writer:
@@ -106,7 +118,8 @@ class _Writer:
             sources.append(f"%from{n}" if shifted else f"%home{n}")
         # Results wait in scratch until all is read, so a kernel may overwrite its own input.
         targets = {f"%tmp{n}": scalars for n, scalars in enumerate(writes.values(), len(reads))}
-        lines += self._arithmetic(tape, sources, targets)
+        arithmetic = self._arithmetic(tape, sources, targets)
+        lines += _interleaved(arithmetic, self._prefetches(slots) if self._variant.prefetch else [])
         for n, slot in enumerate(writes, len(reads)):
             mode = "store" if slot.field in self._variant.overwrites else "add"
             lines.append(self._move(mode, slot, f"%home{n}", f"%tmp{n}"))
@@ -114,9 +127,29 @@ class _Writer:
         lines += ["br i1 %more, label %row, label %done", "done:", "ret void", "}"]
         return "\n".join([*lines, *self._movers.values(), *self._instructions.declarations])
 
-    def _load(self, name: str, base: str, index: int) -> Iterator[str]:
+    def _prefetches(self, slots: list[_Slot]) -> list[str]:
+        """Instructions that bring the entries of a later row into the cache."""
+        columns, vector = len(self._variant.shifted), self._vector
+        vector_bytes = self._variant.lanes * np.dtype(self._variant.dtype).itemsize
+        self._instructions.declarations.append("declare void @llvm.prefetch.p0(ptr, i32, i32, i32)")
+        lines = [f"%far = add i64 %i, {_PREFETCH_ROWS}", "%inside = icmp slt i64 %far, %word2"]
+        lines.append("%later = select i1 %inside, i64 %far, i64 %i")
+        for n, (field, column, width) in enumerate(s for s in slots if s.column < columns - 1):
+            lines += [
+                f"%p{n}.c = getelementptr [{columns} x i32], ptr %word1, i64 %later, i64 {column}",
+                f"%p{n}.cell = load i32, ptr %p{n}.c",
+                f"%p{n}.entry = lshr i32 %p{n}.cell, {MASK_BITS}",
+                f"%p{n} = getelementptr [{width} x {vector}], "
+                f"ptr %word{HEADER_WORDS + field}, i32 %p{n}.entry",
+            ]
+            for byte in range(0, width * vector_bytes, CACHE_LINE):
+                lines.append(f"%p{n}.{byte} = getelementptr i8, ptr %p{n}, i64 {byte}")
+                lines.append(f"call void @llvm.prefetch.p0(ptr %p{n}.{byte}, i32 0, i32 3, i32 1)")
+        return lines
+
+    def _load(self, name: str, base: str, index: int, kind: str = "load") -> Iterator[str]:
         yield f"{name}.at = getelementptr {self._vector}, ptr {base}, i64 {index}"
-        yield f"{name} = load {self._vector}, ptr {name}.at, {self._align}"
+        yield f"{name} = {_LOADS[kind]} {self._vector}, ptr {name}.at, {self._align}"
 
     def _store(self, value: str, name: str, base: str, index: int) -> Iterator[str]:
         yield f"{name}.to = getelementptr {self._vector}, ptr {base}, i64 {index}"
@@ -144,15 +177,15 @@ class _Writer:
             for argument in value.arguments:
                 if isinstance(argument, Value):
                     write(argument)
-            if value.operation == "load":
+            if value.operation in _LOADS:
                 slot, index = value.arguments
-                lines.extend(self._load(f"%v{value.number}", sources[slot], index))
+                lines.extend(self._load(f"%v{value.number}", sources[slot], index, value.operation))
             else:
                 lines.extend(self._instructions.lines(value))
             lines.extend(stores.get(value, []))
 
         for value in tape.values:
-            if value in stores or (value in needed and value.operation not in ("load", "fneg")):
+            if value in stores or (value in needed and value.operation not in (*_LOADS, "fneg")):
                 write(value)
         return lines
 

@@ -7,7 +7,7 @@ from functools import cache
 
 import numpy as np
 
-from l2hmc.kernels.cpu.codegen import Variant, kernel_source
+from l2hmc.kernels.cpu.codegen import CACHE_LINE, Variant, kernel_source
 from l2hmc.kernels.cpu.jit import compile_kernel, vector_bytes
 from l2hmc.kernels.cpu.runner import Call, run
 from l2hmc.kernels.cpu.trajectory import Fields, Trajectory
@@ -15,7 +15,8 @@ from l2hmc.kernels.stencil import Engine, Pattern, Stencil, Term
 from l2hmc.ops import Array, Ops
 from l2hmc.ops.numpy import NumpyOps
 
-_ALIGNMENT = 64
+# A chain's field of more than this does not stay in the cache from one kernel to the next.
+_MOST_CACHED_BYTES = 2**23
 _NUMPY = NumpyOps()
 
 
@@ -53,8 +54,8 @@ class FusedEngine(Engine):
     def array(self, shape: tuple[int, ...], fill: np.ndarray | float | None = None) -> np.ndarray:
         """A new array that starts on a cache line, so that no vector lies in two lines."""
         size = math.prod(shape) * np.dtype(self.dtype).itemsize
-        raw = np.empty(size + _ALIGNMENT, np.uint8)
-        start = -raw.ctypes.data % _ALIGNMENT
+        raw = np.empty(size + CACHE_LINE, np.uint8)
+        start = -raw.ctypes.data % CACHE_LINE
         array = raw[start : start + size].view(self.dtype).reshape(shape)
         if fill is not None:
             array[...] = fill
@@ -73,8 +74,9 @@ class FusedEngine(Engine):
             fields[len(stencil.widths)].shape[2],
             len(fields) > len(stencil.widths) + 2 + stencil.random,
         )
+        prefetch = fields[0].strides[0] > _MOST_CACHED_BYTES
         variant = Variant(
-            stencil, nparams, pattern.shifted, self.dtype, self.lanes, adjoint, overwrites
+            stencil, nparams, pattern.shifted, self.dtype, self.lanes, adjoint, overwrites, prefetch
         )
         return Call(_kernel(variant), pattern, fields)
 

@@ -90,9 +90,9 @@ class SU3Lattice(Lattice):
     def momenta_to_numpy(self, v: Array) -> np.ndarray:
         return self._unpack(v).reshape(-1, *self.momentum_shape)
 
-    def draw_momenta(self, key: int, nchains: int) -> Array:
+    def draw_momenta(self, key: int, next_key: int, nchains: int) -> Array:
         shape = (nchains, 4 * self.geometry.blocks, 8, self.geometry.lanes)
-        return self.ops.normal(key, shape, self.dtype)
+        return self.ops.normal_ahead(key, next_key, shape, self.dtype)
 
     def nchains(self, x: Array) -> int:
         return x.shape[0]

@@ -5,7 +5,6 @@ A sweep visits the sites in order, and updates the four links of each from their
 
 from collections.abc import Iterator, Sequence
 from functools import cache, partial
-from typing import Any
 
 import numpy as np
 
@@ -14,6 +13,7 @@ from l2hmc.group import su3, su3_heatbath
 from l2hmc.group.su3 import Complex, Scalars
 from l2hmc.kernels.cpu.engine import FusedEngine
 from l2hmc.kernels.stencil import Pattern, Stencil
+from l2hmc.kernels.tape import Tape
 from l2hmc.lattice.geometry import Geometry, Place
 from l2hmc.lattice.paths import Path, corners
 from l2hmc.lattice.su3 import stencils
@@ -55,13 +55,13 @@ def _inputs(staples: Staples) -> list[Place]:
     return [own, *dict.fromkeys(place for loop, _ in staples for place in _places(loop)[1:])]
 
 
-def _staple_sum(staples: Staples, links: list[Scalars]) -> Scalars:
+def _staple_sum(staples: Staples, tape: Tape, links: list[Scalars]) -> Scalars:
     """A staple is in SU(3), so only two of its rows are multiplied out, and they give the third."""
     places = _inputs(staples)
 
     @cache
     def row(walk: Path, index: int) -> list[Complex]:
-        matrix = links[places.index(_places(walk)[-1], 1)]
+        matrix = tape.reload(links[places.index(_places(walk)[-1], 1)])
         entries = su3.entries(matrix if walk[-1][1] > 0 else su3.dagger(matrix))
         if len(walk) == 2:
             return entries[index]
@@ -76,16 +76,16 @@ def _staple_sum(staples: Staples, links: list[Scalars]) -> Scalars:
 
 
 def _update(
-    staples: Staples, random: bool, arithmetic: Any, links: list[Scalars], params: Scalars
+    staples: Staples, random: bool, tape: Tape, links: list[Scalars], params: Scalars
 ) -> list[Scalars]:
     """The parameters are beta and, if only some lanes may move, a flag for each lane."""
-    total = _staple_sum(staples, links)
+    total = _staple_sum(staples, tape, links)
     if random:
-        new = su3_heatbath.heat_bath(arithmetic, links[0], total, params[0])
+        new = su3_heatbath.heat_bath(tape, links[0], total, params[0])
     else:
-        new = su3_heatbath.overrelax(arithmetic, links[0], total)
+        new = su3_heatbath.overrelax(tape, links[0], total)
     if len(params) > 1:
-        new = [arithmetic.if_less(0.5, params[1], a, b) for a, b in zip(new, links[0], strict=True)]
+        new = [tape.if_less(0.5, params[1], a, b) for a, b in zip(new, links[0], strict=True)]
     return [new]
 
 

@@ -38,8 +38,8 @@ class U1Lattice(Lattice):
     def momenta_to_numpy(self, v: Array) -> np.ndarray:
         return self.links_to_numpy(v)
 
-    def draw_momenta(self, key: int, nchains: int) -> Array:
-        return self.ops.normal(key, (*self.momentum_shape, nchains), self.dtype)
+    def draw_momenta(self, key: int, next_key: int, nchains: int) -> Array:
+        return self.ops.normal_ahead(key, next_key, (*self.momentum_shape, nchains), self.dtype)
 
     def nchains(self, x: Array) -> int:
         return x.shape[-1]

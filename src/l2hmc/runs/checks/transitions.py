@@ -22,7 +22,7 @@ from l2hmc.samplers.starts import Starts
 _CHAINS = {"U1": 256, "SU3": 64}
 _THERMALISING_STEPS, _THERMALISING_FORCES, _TARGET_ACCEPTANCE = 20, 12, 0.75
 # A fault needs some steps to show, so the first ones are left out of the means.
-_STEPS, _SKIPPED_STEPS, _STEPS_BETWEEN_IDENTITIES = 24, 8, 4
+_STEPS, _SKIPPED_STEPS, _STEPS_BETWEEN_IDENTITIES = 24, 8, 2
 _FEWEST_MOVES = 5
 
 
