@@ -18,7 +18,19 @@ parser.add_argument("--keep-in", type=Path, help="the folder of the runs")
 options = parser.parse_args()
 deadline = time.monotonic() + 60 * options.minutes
 
-COMMON = ["experiment=ensemble", "seed=1", "beta=5.9", "precision=float32", "dynamics.latvolume=[12,12,12,12]", "nchains=2", "start=hot", "heatbath.thermalise=300", "steps.therm=4", "flow.time=2.4", "flow.step=0.15"]
+COMMON = [
+    "experiment=ensemble",
+    "seed=1",
+    "beta=5.9",
+    "precision=float32",
+    "dynamics.latvolume=[12,12,12,12]",
+    "nchains=2",
+    "start=hot",
+    "heatbath.thermalise=300",
+    "steps.therm=4",
+    "flow.time=2.4",
+    "flow.step=0.15",
+]
 # Each run's sampler, its settings, and its seconds in a turn.
 RUNS = {
     "HMC": ("hmc", ["samplers=[hmc]", "flow.every=2", "hmc.tune_seconds=40"], 60),

@@ -1,6 +1,7 @@
 """The cost of an SU(3) sweep and of an HMC step on one chain, against the lattice and the threads.
 
-All cases take turns, and each figure is the median of its turns.
+All cases take turns, and each figure is the median of its turns. The last column is the most that
+the machine allows: the speed-up of two unrelated jobs of one thread, run side by side.
 """
 
 import argparse
@@ -10,6 +11,8 @@ import subprocess
 import sys
 import time
 from collections.abc import Callable
+from concurrent.futures import ThreadPoolExecutor
+from functools import partial
 from itertools import count
 
 import torch
@@ -23,7 +26,7 @@ parser = argparse.ArgumentParser(description=__doc__)
 parser.add_argument("--yardstick", help="a script that prints another baseline's su3_8^4_1 as JSON")
 options = parser.parse_args()
 
-TURNS = 7
+TURNS = 9
 COMMON = ["experiment=ensemble", "seed=0", "heatbath.thermalise=3", "flow.time=0"]
 SAMPLERS = {
     "heatbath": "heatbath.overrelax=4 heatbath.updates=4",
@@ -62,8 +65,16 @@ def timer(name: str, action: str, precision: str, extent: int, threads: int) -> 
     return measure
 
 
+def side_by_side(measure: Callable[[], float]) -> float:
+    with ThreadPoolExecutor(2) as pool:
+        return max(pool.map(lambda _: measure(), range(2))) / 2
+
+
 keep_freed_memory()
-timers = {(*row, *column): timer(*row, *column) for row in ROWS for column in COLUMNS}
+timers = {}
+for row in ROWS:
+    timers |= {(*row, *column): timer(*row, *column) for column in COLUMNS}
+    timers[*row, "pair"] = partial(side_by_side, timers[*row, 16, 1])
 timers["baseline"] = lambda: su3_ns_per_link((8,) * 4, 1)
 turns = [{case: measure() for case, measure in timers.items()} for _ in range(TURNS)]
 cost = {case: statistics.median(turn[case] for turn in turns) for case in timers}
@@ -73,10 +84,11 @@ if options.yardstick:
     baselines["yardstick"] = json.loads(printed)["su3_8^4_1"]
 
 header = ["sampler", "action", "precision", "8⁴, ns a link", *(f"over the {n}" for n in baselines)]
-header += ["16⁴ / 8⁴", "speed-up on 2 threads"]
+header += ["16⁴ / 8⁴", "speed-up on 2 threads", "of 2 jobs"]
 print("|", " | ".join(header), "|\n" + "| --- " * len(header) + "|")
 for row in ROWS:
     small, large, shared = (cost[(*row, *column)] for column in COLUMNS)
     cells = [*row, f"{small:.0f}", *(f"{ns / small:.1f}" for ns in baselines.values())]
-    print("|", " | ".join([*cells, f"{large / small:.2f}", f"{large / shared:.2f}"]), "|")
+    ratios = (large / small, large / shared, large / cost[*row, "pair"])
+    print("|", " | ".join([*cells, *(f"{ratio:.2f}" for ratio in ratios)]), "|")
 print({name: round(ns) for name, ns in baselines.items()})

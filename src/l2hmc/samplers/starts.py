@@ -1,9 +1,13 @@
 """The first links of new chains."""
 
+import logging
+
 from l2hmc.ops import Array
 from l2hmc.samplers.hmc.transition import MolecularDynamics
 from l2hmc.samplers.noise import Noise
 from l2hmc.samplers.protocol import State, Transition
+
+_log = logging.getLogger(__name__)
 
 SETTLING_STEPS = 30
 
@@ -25,6 +29,7 @@ class Starts:
     def links(self, beta: float, nchains: int, noise: Noise) -> Array:
         x = noise.links(self._name, beta, nchains)
         if self._thermalise:
+            _log.info("thermalising the %s start with the heat bath", self._name)
             return self._thermalise.step(State(x, {}), beta, noise.at("thermalise"))[0].x
         return x
 
