@@ -9,10 +9,11 @@ import xarray as xr
 from matplotlib.figure import Figure
 from matplotlib.ticker import MaxNLocator
 
-from l2hmc.analysis import health_plots
+from l2hmc.analysis import health_plots, replica_plots
 from l2hmc.analysis.estimate import show
 from l2hmc.analysis.flow import energy_curve, flowed_draws
 from l2hmc.analysis.gamma import chain_blocks, gamma_method
+from l2hmc.analysis.replicas import by_replica, is_tempered
 from l2hmc.analysis.style import Shown, band, colour, grid, panels, points
 
 Histories = Mapping[str, xr.Dataset]
@@ -106,8 +107,9 @@ def run_figures(
     entries, slow = summary["samplers"].items(), summary["compared_on"]
     whole = [Shown(name, n, histories[name], entry) for n, (name, entry) in enumerate(entries)]
     if whole:
-        flowed = [shown._replace(history=flowed_draws(shown.history)[0]) for shown in whole]
-        plots.append(partial(charge_traces, flowed, slow))
+        timed = [shown._replace(history=flowed_draws(shown.history)[0]) for shown in whole]
+        flowed = [s._replace(history=flowed_draws(by_replica(s.history))[0]) for s in whole]
+        plots.append(partial(charge_traces, timed, slow))
         plots.append(partial(charge_histogram, flowed, summary["exact"]))
         plots.append(partial(autocorrelations, flowed, slow))
         plots.append(partial(health_plots.thermalisation, whole, record))
@@ -115,6 +117,9 @@ def run_figures(
             plots.append(partial(health_plots.energy_change, with_energy))
         if all(shown.history.sizes.get("flow_time", 0) > 1 for shown in whole):
             plots.append(partial(flow_curves, flowed))
+    if tempered := [shown for shown in whole if is_tempered(shown.history)]:
+        plots.append(partial(replica_plots.swaps, tempered[0]))
+        plots.append(partial(replica_plots.replica_paths, tempered[0]))
     if "train" in histories:
         plots.append(partial(health_plots.training_curves, histories["train"]))
     traced = [history for history in histories.values() if "leapfrog" in history.dims]

@@ -11,6 +11,7 @@ from l2hmc.analysis.diagnostics import motion
 from l2hmc.analysis.estimate import Estimate, estimate, ratio
 from l2hmc.analysis.flow import flow_figures, flowed_draws
 from l2hmc.analysis.gamma import chain_blocks, gamma_method
+from l2hmc.analysis.replicas import by_replica, is_tempered, replica_warnings, without_swaps
 from l2hmc.analysis.warnings import correlated_files, warnings_for
 
 FORMAT = 1
@@ -19,16 +20,8 @@ _MIN_Q2 = 0.05
 # The keys of a sampler's entry that are not estimates of a column.
 _FIGURES = {
     *("label", "trained", "tabled", "settings", "gain", "gain_over", "best_other", "bounds"),
-    *(
-        "seconds",
-        "update_seconds",
-        "force_evals",
-        "sweeps",
-        "chains",
-        "draws",
-        "frozen",
-        "acceptance",
-    ),
+    *("seconds", "update_seconds", "force_evals", "sweeps", "chains", "draws"),
+    *("frozen", "acceptance", "Q_changes", "total_round_trips"),
     *("Q", "Q2", "Q_unrounded", "exp_minus_dH", "holds_topology", "E", "t0", "chi_top"),
 }
 
@@ -54,6 +47,7 @@ def summarise_run(record: Mapping[str, Any], histories: Mapping[str, xr.Dataset]
         }
         sampler["best_other"] = gains.best_other(samplers, name, slow)
         warnings += warnings_for(sampler["label"], histories[name], sampler, exact, slow)
+        warnings += replica_warnings(histories[name], sampler)
         warnings += correlated_files(sampler, stages[name].get("saved_every", 0))
     if skipped := record["skipped_steps"]:
         warnings.append(
@@ -95,9 +89,10 @@ def summarise_sampler(
     history: xr.Dataset, seconds: float, force_evals: int, exact: Mapping[str, Any]
 ) -> dict[str, Any]:
     """The figures of one sampler that need no other. `seconds` is the time of its draws."""
+    history = by_replica(history)
     flowed, _ = flowed_draws(history)
     charge, (chains, draws) = flowed["intQ"], history["plaqs"].shape
-    moved, columns = motion(charge), column_estimates(history)
+    moved, columns = motion(without_swaps(charge)), column_estimates(history)
     if "Q" in columns:
         columns["tau_int_Q_unrounded"] = columns["tau_int_Q"]
     if moved.frozen:
@@ -109,6 +104,7 @@ def summarise_sampler(
         "chains": chains,
         "draws": draws,
         "frozen": moved.frozen,
+        "Q_changes": int(moved.changes.sum()),
         "acceptance": _mean(history["acc"]) if "acc" in history else None,
         "acc": None,
         "exp_minus_dH": None,
@@ -117,6 +113,8 @@ def summarise_sampler(
         "tau_int_Q": tau,
         "ess_Q_per_second": ratio(rate, tau),
     }
+    if is_tempered(history):
+        summary["total_round_trips"] = int(history["round_trips"].sum())
     if "dH" in history:
         weights = gamma_method(history["dH"], lambda dH: np.exp(np.minimum(-dH, 300)))
         summary["exp_minus_dH"] = weights.mean

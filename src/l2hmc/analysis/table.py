@@ -43,6 +43,7 @@ def _column(sampler: Mapping[str, Any], tabled: Mapping[str, str]) -> list[tuple
         ("tau_int(plaquette)", show(sampler["tau_int_plaqs"])),
         *((label, show(sampler[key])) for label, key in _FLOW_ROWS.items() if key in sampler),
         *((label, show(sampler[key]) if key in sampler else "") for key, label in tabled.items()),
+        ("round trips", str(sampler.get("total_round_trips", ""))),
         ("forces a trajectory", str(sampler["force_evals"] or "")),
         ("sweeps a draw", str(sampler.get("sweeps", ""))),
         ("chains x draws", f"{sampler['chains']} x {sampler['draws']}"),
@@ -105,10 +106,16 @@ def verdict_sentence(summary: Mapping[str, Any]) -> str:
     )
 
 
+def _setting(value: Any) -> str:
+    if isinstance(value, list):
+        return f"[{','.join(map(_setting, value))}]"
+    return f"{value:.4g}" if isinstance(value, float) else str(value)
+
+
 def _settings(sampler: Mapping[str, Any]) -> str:
     settings = dict(sampler["settings"])
     tuned = ", ".join(settings.pop("tuned", [])) or "nothing"
-    shown = (f"{k} {a:.4g}" if isinstance(a, float) else f"{k} {a}" for k, a in settings.items())
+    shown = (f"{key} {_setting(value)}" for key, value in settings.items())
     return f"{sampler['label']}: {', '.join(shown)} (tuned: {tuned})"
 
 

@@ -4,6 +4,9 @@ import math
 from collections.abc import Callable
 from typing import Protocol
 
+import numpy as np
+
+from l2hmc.errors import ConfigError
 from l2hmc.ops import Array
 
 
@@ -30,6 +33,13 @@ class Action(Protocol):
     def stable_step(self, beta: float) -> float:
         """About the largest step size at which leapfrog is stable. Infinite if it is not known."""
         return math.inf
+
+    def weighted(self, weights: np.ndarray) -> "Action":
+        """The action in which each loop counts with the product of its links' weights.
+
+        Each chain has weights of its own: [chain, direction, *shape].
+        """
+        raise ConfigError("an action term with a _target_ has no loops to weight")
 
     def __add__(self, other: "Action") -> "Action":
         return ActionSum(self, other)

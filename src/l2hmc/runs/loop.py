@@ -12,7 +12,6 @@ from l2hmc.runs.display import Display
 from l2hmc.runs.progress import RunProgress, StageProgress
 from l2hmc.runs.simulation import Simulation
 from l2hmc.runs.stages import Stage
-from l2hmc.samplers import State
 from l2hmc.samplers.chains import Chains
 from l2hmc.storage.columns import Row
 from l2hmc.storage.history import HistoryWriter
@@ -115,12 +114,7 @@ class Loop:
 
         def keep_chains() -> None:
             progress.chains = stage.nchains
-            state, latest = self._chains
-            run.chains[stage.name] = {
-                "chains": lattice.links_to_numpy(state.x),
-                "charges": latest["intQ"],
-                **{f"extra.{name}": a for name, a in state.extra.items()},
-            }
+            run.chains[stage.name] = self._chains.stored(lattice)
 
         def export(done: int, _row: Row | None) -> None:
             stage.export(self._chains, done - 1, run.folder)
@@ -153,14 +147,8 @@ class Loop:
         started, simulation = time.perf_counter(), self._simulation
         if progress.step:
             _log.info("%s: resuming at step %d of %d", stage.name, progress.step, stage.total)
-            kept = dict(self._run.chains[stage.name])
-            x, charges = (
-                simulation.lattice.links_from_numpy(kept.pop("chains")),
-                kept.pop("charges"),
-            )
-            extra = {kind.removeprefix("extra."): a for kind, a in kept.items()}
-            self._chains = Chains.at(State(x, extra), simulation.measurer)
-            self._chains.latest["intQ"] = charges  # the last flow may be older than these links
+            kept = self._run.chains[stage.name]
+            self._chains = Chains.restored(kept, simulation.lattice, simulation.measurer)
         else:
             self._chains = Chains.at(stage.start(), simulation.measurer)
         stage.warm_up(self._chains)

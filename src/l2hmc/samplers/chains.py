@@ -2,8 +2,12 @@
 
 from typing import NamedTuple
 
+import numpy as np
+
+from l2hmc.lattice.protocol import Lattice
 from l2hmc.observables.measurer import Measurer, Values
-from l2hmc.samplers.protocol import State
+from l2hmc.samplers.protocol import REPLICA_LINKS, State
+from l2hmc.samplers.tempering.replicas import to_batch, to_fields
 
 
 class Chains(NamedTuple):
@@ -18,3 +22,26 @@ class Chains(NamedTuple):
         """The chains at their next state, and its measurements as a row of the history."""
         latest, row = measurer.advance(self.latest, state.x, flow)
         return Chains(state, latest), row
+
+    def stored(self, lattice: Lattice) -> dict[str, np.ndarray]:
+        """The arrays [chain, ...] that a checkpoint keeps, with links in the public layout."""
+        extra = dict(self.state.extra)
+        if (fields := extra.get(REPLICA_LINKS)) is not None:
+            links = lattice.links_to_numpy(to_batch(lattice, fields))
+            extra[REPLICA_LINKS] = links.reshape(len(fields), -1, *lattice.link_shape)
+        return {
+            "chains": lattice.links_to_numpy(self.state.x),
+            "charges": self.latest["intQ"],
+            **{f"extra.{name}": a for name, a in extra.items()},
+        }
+
+    @staticmethod
+    def restored(arrays: dict[str, np.ndarray], lattice: Lattice, measurer: Measurer) -> "Chains":
+        """The inverse of `stored`."""
+        extra = {k.removeprefix("extra."): a for k, a in arrays.items() if k.startswith("extra.")}
+        if (links := extra.get(REPLICA_LINKS)) is not None:
+            batch = lattice.links_from_numpy(links.reshape(-1, *lattice.link_shape))
+            extra[REPLICA_LINKS] = to_fields(lattice, batch, len(links))
+        chains = Chains.at(State(lattice.links_from_numpy(arrays["chains"]), extra), measurer)
+        chains.latest["intQ"] = arrays["charges"]  # the last flow may be older than these links
+        return chains

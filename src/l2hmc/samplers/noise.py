@@ -40,6 +40,10 @@ class Noise:
         """The numbers of the chains from number `first` on."""
         return replace(self, first_chain=self.first_chain + first)
 
+    def for_replicas(self, replicas: int) -> "Noise":
+        """The numbers of a batch that holds this many replicas of each chain, side by side."""
+        return replace(self, first_chain=self.first_chain * replicas)
+
     def shared(self, own: slice) -> tuple["Noise", int]:
         """The numbers of a rank's `own` chains, and how many those are."""
         return self.from_chain(own.start), own.stop - own.start

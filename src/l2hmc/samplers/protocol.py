@@ -18,6 +18,10 @@ _log = logging.getLogger(__name__)
 
 Statistics = dict[str, np.ndarray]
 
+# This entry of `State.extra` holds links [chain, replica, ...] in the lattice's own layout.
+# A checkpoint stores them in the public one.
+REPLICA_LINKS = "_replicas"
+
 
 class State(NamedTuple):
     """All that a checkpoint keeps of the chains."""

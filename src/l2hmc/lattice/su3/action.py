@@ -4,6 +4,8 @@ import math
 from collections.abc import Sequence
 from typing import NamedTuple
 
+import numpy as np
+
 from l2hmc.kernels.stencil import Term
 from l2hmc.lattice.action import Action
 from l2hmc.lattice.paths import PLAQUETTES, RECTANGLES, Paths, by_signs, signs
@@ -50,6 +52,9 @@ class LoopAction(Action):
     def stable_step(self, beta: float) -> float:
         return 2 / math.sqrt(8 / 3 * max(beta, 0.5) * self._stiffness)
 
+    def weighted(self, weights: np.ndarray) -> Action:
+        return WeightedLoopAction(self, weights)
+
     def _kicks(self, strength: Array, profile: Array | None) -> list[Term]:
         """The force of each kind of loop. The `profile` acts on the plaquettes alone."""
         kicks = []
@@ -66,6 +71,26 @@ class LoopAction(Action):
         lattice = self.lattice
         drift = Term(stencils.DRIFT, lattice.pattern(stencils.link_pattern, 2), drifts[:, None])
         return lattice.engine.trajectory(x, v, drift, self._kicks(-kicks, profiles))
+
+
+class WeightedLoopAction(Action):
+    """A loop is linear in each link, so multiplying the links by their weights weights it."""
+
+    def __init__(self, plain: LoopAction, weights: np.ndarray) -> None:
+        self.plain, self.weights = plain, plain.lattice.weights_from_numpy(weights)
+
+    def value(self, x: Array) -> Array:
+        lattice = self.plain.lattice
+        unit = lattice.ops.asarray(
+            np.eye(3, dtype=complex).view(float).reshape(18, 1), lattice.dtype
+        )
+        return self.plain.value(self.weights * x) - self.plain.value(self.weights * unit)
+
+    def force(self, x: Array) -> Array:
+        return self.plain.force(self.weights * x)
+
+    def stable_step(self, beta: float) -> float:
+        return self.plain.stable_step(beta)
 
 
 def plaquette_action(lattice: SU3Lattice, c1: float = 0.0) -> LoopAction:

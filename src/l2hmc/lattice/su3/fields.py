@@ -87,6 +87,10 @@ class SU3Lattice(Lattice):
     def momenta_from_numpy(self, v: np.ndarray) -> Array:
         return self._pack(v.reshape(len(v), 4, -1, 8))
 
+    def weights_from_numpy(self, weights: np.ndarray) -> Array:
+        """Lays out a number for each link, [chain, direction, *shape], as a factor for links."""
+        return self._pack(weights.reshape(len(weights), 4, -1, 1))
+
     def momenta_to_numpy(self, v: Array) -> np.ndarray:
         return self._unpack(v).reshape(-1, *self.momentum_shape)
 

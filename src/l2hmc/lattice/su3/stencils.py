@@ -1,6 +1,7 @@
 """The local arithmetic of SU(3), written once for both engines, and where each piece acts.
 
 A loop's links are listed in the order walked, with the sign +1 for each that it walks forwards.
+A link has 18 components, and any that follow them are ignored.
 """
 
 from collections.abc import Callable
@@ -31,7 +32,8 @@ def _loops(
     @cache
     def stretch(start: int, size: int) -> Scalars:
         if size == 1:
-            return matrices[start] if walk[start] > 0 else su3.dagger(matrices[start])
+            link = matrices[start][:18]
+            return link if walk[start] > 0 else su3.dagger(link)
         head = 2 if start % 2 and size > 2 else 1
         return arithmetic.product(
             stretch(start, head), stretch((start + head) % length, size - head)
@@ -98,7 +100,7 @@ def _product(arithmetic: Arithmetic, inputs: list[Scalars], _: Scalars) -> list[
 
 
 def _reunitarise(arithmetic: Arithmetic, inputs: list[Scalars], _: Scalars) -> list[Scalars]:
-    return [su3.reunitarise(arithmetic, inputs[0])]
+    return [su3.reunitarise(arithmetic, inputs[0][:18])]
 
 
 @cache
@@ -123,22 +125,23 @@ def _link(mu: int, along: int = 0, distance: int = 0) -> Place:
     return Place(tuple(distance * (axis == along) for axis in range(4)), mu, 4)
 
 
-def _places(path: Path, stride: int = 1) -> list[Place]:
+def places(path: Path, stride: int = 1) -> list[Place]:
+    """The links of a path, in order."""
     return [Place(tuple(stride * n for n in site), mu, 4) for site, mu in links(path)]
 
 
 def trace_pattern(geometry: Geometry, paths: Paths, stride: int = 1) -> Pattern:
-    terms = [[*_places(path, stride), Place(_HERE, n, len(paths))] for n, path in enumerate(paths)]
+    terms = [[*places(path, stride), Place(_HERE, n, len(paths))] for n, path in enumerate(paths)]
     return geometry.pattern(terms, 1)
 
 
 def force_pattern(geometry: Geometry, paths: Paths) -> Pattern:
-    return geometry.pattern([2 * _places(path) for path in paths], len(paths[0]))
+    return geometry.pattern([2 * places(path) for path in paths], len(paths[0]))
 
 
 def clover_pattern(geometry: Geometry) -> Pattern:
     terms = [
-        _places(path) + [Place(corner, plane, 6) for corner in corners(path)[:-1]]
+        places(path) + [Place(corner, plane, 6) for corner in corners(path)[:-1]]
         for plane, path in enumerate(PLAQUETTES)
     ]
     return geometry.pattern(terms, 4)

@@ -1,8 +1,10 @@
 """Sweeps of the heat bath and of overrelaxation over SU(3) links, for any action of closed paths.
 
 A sweep visits the sites in order, and updates the four links of each from their staples.
+In an action with weights, each link carries its weight as a 19th component.
 """
 
+import math
 from collections.abc import Iterator, Sequence
 from functools import cache, partial
 
@@ -12,6 +14,7 @@ from l2hmc.errors import ConfigError
 from l2hmc.group import su3, su3_heatbath
 from l2hmc.group.su3 import Complex, Scalars
 from l2hmc.kernels.cpu.engine import FusedEngine
+from l2hmc.kernels.cpu.runner import Call
 from l2hmc.kernels.stencil import Pattern, Stencil
 from l2hmc.kernels.tape import Tape
 from l2hmc.lattice.geometry import Geometry, Place
@@ -61,7 +64,7 @@ def _staple_sum(staples: Staples, tape: Tape, links: list[Scalars]) -> Scalars:
 
     @cache
     def row(walk: Path, index: int) -> list[Complex]:
-        matrix = tape.reload(links[places.index(_places(walk)[-1], 1)])
+        matrix = tape.reload(links[places.index(_places(walk)[-1], 1)][:18])
         entries = su3.entries(matrix if walk[-1][1] > 0 else su3.dagger(matrix))
         if len(walk) == 2:
             return entries[index]
@@ -69,9 +72,11 @@ def _staple_sum(staples: Staples, tape: Tape, links: list[Scalars]) -> Scalars:
 
     total: Scalars = [0.0] * 18
     for loop, coefficient in staples:
+        weights = (weight for place in _places(loop) for weight in links[places.index(place)][18:])
+        factor = math.prod(weights, start=coefficient)
         first, second = row(loop, 0), row(loop, 1)
         staple = su3.from_entries([first, second, su3.third_row(first, second)])
-        total = [held + coefficient * part for held, part in zip(total, staple, strict=True)]
+        total = [held + factor * part for held, part in zip(total, staple, strict=True)]
     return total
 
 
@@ -79,26 +84,30 @@ def _update(
     staples: Staples, random: bool, tape: Tape, links: list[Scalars], params: Scalars
 ) -> list[Scalars]:
     """The parameters are beta and, if only some lanes may move, a flag for each lane."""
-    total = _staple_sum(staples, tape, links)
+    total, link, weight = _staple_sum(staples, tape, links), links[0][:18], links[0][18:]
     if random:
-        new = su3_heatbath.heat_bath(tape, links[0], total, params[0])
+        new = su3_heatbath.heat_bath(tape, link, total, params[0])
     else:
-        new = su3_heatbath.overrelax(tape, links[0], total)
+        new = su3_heatbath.overrelax(tape, link, total)
     if len(params) > 1:
-        new = [tape.if_less(0.5, params[1], a, b) for a, b in zip(new, links[0], strict=True)]
-    return [new]
+        new = [tape.if_less(0.5, params[1], a, b) for a, b in zip(new, link, strict=True)]
+    return [[*new, *weight]]
 
 
 @cache
-def _stencil(staples: Staples, random: bool) -> Stencil:
-    return Stencil(
-        partial(_update, staples, random), (0,) * len(_inputs(staples)), (18,), 18, random
-    )
+def _stencil(staples: Staples, random: bool, width: int) -> Stencil:
+    fields = (0,) * len(_inputs(staples))
+    return Stencil(partial(_update, staples, random), fields, (width,), width, random)
+
+
+def _terms(staples: Staples) -> list[list[Place]]:
+    """For a link in each direction, the places that its update reads, and then its own."""
+    inputs = [_inputs(_turned(staples, mu)) for mu in range(4)]
+    return [[*places, places[0]] for places in inputs]
 
 
 def _pattern(geometry: Geometry, staples: Staples) -> Pattern:
-    terms = [_inputs(_turned(staples, mu)) for mu in range(4)]
-    return geometry.pattern([[*term, term[0]] for term in terms], 1)
+    return geometry.pattern(_terms(staples), 1)
 
 
 def _lane_groups(geometry: Geometry, staples: Staples) -> np.ndarray:
@@ -140,11 +149,19 @@ class SU3Sweeps:
                 f"is {_MOST_STAPLE_LINKS}: use HMC"
             )
         self._staples, self._groups = staples, _lane_groups(lattice.geometry, staples)
+        self.terms = _terms(staples)
         self._engine = FusedEngine(
             lattice.ops, lattice.dtype, lattice.geometry.lanes, lattice.threads
         )
 
-    def run(self, x: Array, beta: float, kinds: Sequence[bool], keys: np.ndarray) -> Array:
+    def run(
+        self,
+        x: Array,
+        beta: float,
+        kinds: Sequence[bool],
+        keys: np.ndarray,
+        weights: Array | None = None,
+    ) -> Array:
         """The links after a sweep for each of `kinds`: the heat bath if true, else overrelaxation.
 
         `keys` [chain, 2] holds the 32-bit keys of the random numbers.
@@ -154,21 +171,39 @@ class SU3Sweeps:
         passes = list(self._passes(beta, pattern))
 
         def forward(inputs: Sequence[np.ndarray]) -> list[np.ndarray]:
-            links, calls = engine.array(inputs[0].shape, inputs[0]), []
-            for number, random in enumerate(kinds):
-                key = [np.c_[keys, np.full(len(keys), number)].astype(np.uint32)] if random else []
-                stencil = _stencil(self._staples, random)
-                calls += [
-                    engine.call(stencil, pattern, [links, p, links, *key], (2,)) for p in passes
-                ]
-            if not kinds[-1]:
+            chains, entries, _, lanes = inputs[0].shape
+            width = sum(part.shape[2] for part in inputs)
+            links = np.concatenate(inputs, 2, out=engine.array((chains, entries, width, lanes)))
+            calls = self.calls(engine, pattern, links, passes, kinds, keys)
+            result = links if weights is None else engine.array(inputs[0].shape)
+            # The heat bath reunitarises by itself. This call also takes the weights off.
+            if weights is not None or not kinds[-1]:
                 every_link = lattice.pattern(stencils.link_pattern, 1)
-                fields = [links, engine.as_field(np.zeros(0), every_link), links]
-                calls.append(engine.call(stencils.REUNITARISE, every_link, fields, (2,)))
-            engine.run(calls, len(links))
-            return [links]
+                fields = [links, engine.as_field(np.zeros(0), every_link), result]
+                project = stencils.REUNITARISE._replace(widths=(width,))
+                calls.append(engine.call(project, every_link, fields, (2,)))
+            engine.run(calls, chains)
+            return [result]
 
-        return lattice.ops.on_host(forward, forward, [x], [x.shape])[0]
+        inputs = [x] if weights is None else [x, weights]
+        return lattice.ops.on_host(forward, forward, inputs, [x.shape])[0]
+
+    def calls(
+        self,
+        engine: FusedEngine,
+        pattern: Pattern,
+        links: np.ndarray,
+        passes: Sequence[np.ndarray],
+        kinds: Sequence[bool],
+        keys: np.ndarray,
+    ) -> list[Call]:
+        """The kernel calls that update `links` in place, at the rows of a pattern of `terms`."""
+        calls = []
+        for number, random in enumerate(kinds):
+            key = [np.c_[keys, np.full(len(keys), number)].astype(np.uint32)] if random else []
+            stencil = _stencil(self._staples, random, links.shape[2])
+            calls += [engine.call(stencil, pattern, [links, p, links, *key], (2,)) for p in passes]
+        return calls
 
     def _passes(self, beta: float, pattern: Pattern) -> Iterator[np.ndarray]:
         """The parameters of each pass over the lattice. A sweep has one for each group of lanes."""

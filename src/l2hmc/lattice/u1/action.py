@@ -2,6 +2,8 @@
 
 import math
 
+import numpy as np
+
 from l2hmc.group import u1
 from l2hmc.lattice.action import Action
 from l2hmc.lattice.u1.fields import U1Lattice
@@ -9,11 +11,16 @@ from l2hmc.ops import Array
 
 
 class U1Action(Action):
-    def __init__(self, lattice: U1Lattice) -> None:
-        self.lattice, self._ops = lattice, lattice.ops
+    """With `weights` [T, X, chain], each plaquette counts with its weight."""
+
+    def __init__(self, lattice: U1Lattice, weights: Array | None = None) -> None:
+        self.lattice, self._ops, self.weights = lattice, lattice.ops, weights
+
+    def _weigh(self, plaquettes: Array) -> Array:
+        return plaquettes if self.weights is None else self.weights * plaquettes
 
     def value(self, x: Array) -> Array:
-        return self.lattice.chain_sum(1 - self._ops.cos(self.lattice.plaquettes(x)))
+        return self.lattice.chain_sum(self._weigh(1 - self._ops.cos(self.lattice.plaquettes(x))))
 
     def force(self, x: Array) -> Array:
         return self.impulse(x, 1.0)
@@ -28,8 +35,13 @@ class U1Action(Action):
             *lower, strength = ops.unstack(profile * strength)
             for coefficient in reversed(lower):
                 strength = strength * u + coefficient
-        pull = strength * ops.sin(angle)
+        pull = self._weigh(strength * ops.sin(angle))
         return ops.stack([pull - ops.roll(pull, 1, 1), ops.roll(pull, 1, 0) - pull])
+
+    def weighted(self, weights: np.ndarray) -> "U1Action":
+        along_t, along_x = np.moveaxis(weights, 0, -1)
+        product = along_t * np.roll(along_x, -1, 0) * np.roll(along_t, -1, 1) * along_x
+        return U1Action(self.lattice, self._weigh(self._ops.asarray(product, self.lattice.dtype)))
 
     def stable_step(self, beta: float) -> float:
         return 2 / math.sqrt(8 * max(beta, 0.5))

@@ -7,7 +7,7 @@ import numpy as np
 
 from l2hmc.errors import ConfigError
 from l2hmc.lattice.action import Action
-from l2hmc.lattice.su3.action import LoopAction
+from l2hmc.lattice.su3.action import LoopAction, WeightedLoopAction
 from l2hmc.lattice.su3.sweeps import SU3Sweeps
 from l2hmc.lattice.u1.action import U1Action
 from l2hmc.lattice.u1.sweeps import U1Sweeps
@@ -24,14 +24,19 @@ _MOST_UPDATES_A_CALL = 20  # which bounds the list of kernel calls
 
 
 def _su3_updates(
-    sweeps: SU3Sweeps, x: Array, beta: float, noise: Noise, overrelax: int, updates: int
+    sweeps: SU3Sweeps,
+    weights: Array | None,
+    x: Array,
+    beta: float,
+    noise: Noise,
+    overrelax: int,
+    updates: int,
 ) -> Array:
     generators = noise.per_chain("heatbath", noise.lattice.nchains(x))
     for done in range(0, updates, _MOST_UPDATES_A_CALL):
         kinds = [True, *[False] * overrelax] * min(updates - done, _MOST_UPDATES_A_CALL)
-        x = sweeps.run(
-            x, beta, kinds, np.stack([rng.integers(2**32, size=2) for rng in generators])
-        )
+        keys = np.stack([rng.integers(2**32, size=2) for rng in generators])
+        x = sweeps.run(x, beta, kinds, keys, weights)
     return x
 
 
@@ -52,9 +57,12 @@ def _u1_updates(
 def updates_for(action: Action) -> Updates:
     """It refuses an action whose distribution of a single link is not known."""
     if isinstance(action, LoopAction):
-        return partial(_su3_updates, SU3Sweeps(action.lattice, action.loops))
+        return partial(_su3_updates, SU3Sweeps(action.lattice, action.loops), None)
+    if isinstance(action, WeightedLoopAction):
+        sweeps = SU3Sweeps(action.plain.lattice, action.plain.loops)
+        return partial(_su3_updates, sweeps, action.weights)
     if isinstance(action, U1Action):
-        return partial(_u1_updates, U1Sweeps(action.lattice))
+        return partial(_u1_updates, U1Sweeps(action))
     raise ConfigError("the heat bath cannot sample an action term with a _target_: use HMC")
 
 

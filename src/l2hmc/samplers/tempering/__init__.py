@@ -1,0 +1,1 @@
+"""Parallel tempering, and its use on a defect in the boundary conditions."""

@@ -1,0 +1,90 @@
+"""Parallel tempering as a composition: replicas under a family of actions, which swap."""
+
+from collections.abc import Callable, Sequence
+from typing import Self
+
+import numpy as np
+
+from l2hmc.lattice.action import Action
+from l2hmc.lattice.protocol import Lattice
+from l2hmc.samplers.noise import Noise
+from l2hmc.samplers.protocol import State, Statistics, Transition
+from l2hmc.samplers.tempering.replicas import COLUMNS, Replicas, replicated, to_batch, to_fields
+
+# It changes the replicas in place, and keeps the product of their distributions invariant.
+Move = Callable[[Replicas, float, Noise], None]
+
+
+class Tempered(Transition):
+    """Makes the `moves` in turn on `size` replicas of each chain. The links are those of rung 0.
+
+    The moves of one step must offer a swap to every pair.
+    """
+
+    name = "tempering"
+    statistics = COLUMNS
+
+    def __init__(self, lattice: Lattice, size: int, moves: Sequence[Move]) -> None:
+        self._lattice, self._size, self._moves = lattice, size, moves
+
+    @classmethod
+    def of(
+        cls, lattice: Lattice, actions: Sequence[Action], transitions: Sequence[Transition]
+    ) -> Self:
+        """Each rung has an action, and a transition for it that carries no `extra` state.
+
+        A step makes each transition once, and offers each swap once.
+        """
+        rungs = _Rungs(lattice, actions, transitions)
+        tempered = cls(lattice, len(actions), [rungs.update, rungs.swap])
+        tempered.force_evals = sum(transition.force_evals for transition in transitions)
+        tempered.settles = all(transition.settles for transition in transitions)
+        return tempered
+
+    def start(self, state: State, beta: float, noise: Noise) -> State:
+        return replicated(self._lattice, state, self._size)
+
+    def step(self, state: State, beta: float, noise: Noise) -> tuple[State, Statistics]:
+        replicas = Replicas(self._lattice, state)
+        for index, move in enumerate(self._moves):
+            move(replicas, beta, noise.at("tempered", index))
+        return replicas.result()
+
+
+class _Rungs:
+    def __init__(
+        self, lattice: Lattice, actions: Sequence[Action], transitions: Sequence[Transition]
+    ) -> None:
+        self._lattice, self._actions, self._transitions = lattice, actions, transitions
+
+    def update(self, replicas: Replicas, beta: float, noise: Noise) -> None:
+        for rung, transition in enumerate(self._transitions):
+            here = replicas.rungs == rung
+            x = to_batch(self._lattice, replicas.fields[here][:, None])
+            moved, _ = transition.step(State(x, {}), beta, noise.at(rung))
+            replicas.fields[here] = to_fields(self._lattice, moved.x, len(here))[:, 0]
+
+    def swap(self, replicas: Replicas, beta: float, noise: Noise) -> None:
+        def actions(rungs: np.ndarray) -> np.ndarray:
+            values = np.empty(rungs.shape)
+            for rung, action in enumerate(self._actions):
+                x = to_batch(self._lattice, replicas.fields[rungs == rung][:, None])
+                values[rungs == rung] = self._lattice.ops.to_numpy(action.value(x))
+            return beta * values
+
+        rngs = noise.per_chain("swap", len(replicas.rungs))
+        for _parity in range(2):
+            replicas.swap(actions, rngs)
+
+
+def all_at_once(lattice: Lattice, transition: Transition) -> Move:
+    """A step of one transition on a batch that holds each chain's rungs side by side, in order."""
+
+    def move(replicas: Replicas, beta: float, noise: Noise) -> None:
+        replicas.sort()
+        chains, size = replicas.rungs.shape
+        state = State(to_batch(lattice, replicas.fields), {})
+        moved, _ = transition.step(state, beta, noise.for_replicas(size))
+        replicas.fields = np.require(to_fields(lattice, moved.x, chains), requirements="W")
+
+    return move
