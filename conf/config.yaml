@@ -114,6 +114,14 @@ heatbath:
   updates: null
   thermalise: 0
 
+tempering:
+  replicas: null
+  defect: null
+  ladder: null
+  local: null
+  cycles: null
+  tune_seconds: 20
+
 flow:
   time: 1.0
   step: 0.1

@@ -178,7 +178,8 @@ def test_what_it_cannot_sample_is_refused_at_once(make, examples, settings, said
 class Model(Pilot):
     """A sweep takes a millisecond and a flow 100, and E forgets fastest at the `best` choice."""
 
-    def __init__(self, best, chains):
+    def __init__(self, best, chains, tuning):
+        self._ranks, self._flow_every = tuning.ranks, tuning.flow_every
         self.nchains, self._best, self._rng = chains, best, np.random.default_rng(0)
         self._energy = self._rng.normal(size=chains)
 
@@ -201,7 +202,7 @@ class Model(Pilot):
 def test_the_tuner_finds_the_best_choice_and_keeps_measuring_under_a_fifth(
     make, monkeypatch, best, every, expected
 ):
-    monkeypatch.setattr("l2hmc.samplers.heatbath.sampler.Pilot", lambda *_: Model(best, 2000))
+    monkeypatch.setattr("l2hmc.samplers.heatbath.sampler.Pilot", lambda t, *_: Model(best, 2000, t))
     settings = [*SU3, "samplers=[heatbath]", "hmc.tune_seconds=0.05", f"flow.every={every}"]
     notes = {}
     make(*settings)._samplers.prepare("heatbath", 6.0, 1, notes)

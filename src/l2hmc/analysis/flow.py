@@ -10,7 +10,7 @@ from scipy.interpolate import CubicSpline
 from l2hmc.analysis.estimate import Estimate, estimate, ratio
 from l2hmc.analysis.gamma import gamma_method
 
-_T0_LEVEL = 0.3
+T0_LEVEL = 0.3
 
 
 def flowed_draws(history: xr.Dataset) -> tuple[xr.Dataset, int]:
@@ -36,7 +36,7 @@ def reference_scale(history: xr.Dataset) -> Estimate | None:
     if len(times) < 3 or len(known) < len(times):
         return None
     spline = CubicSpline(times, [point["mean"] for point in known])
-    crossings = spline.solve(_T0_LEVEL, extrapolate=False)
+    crossings = spline.solve(T0_LEVEL, extrapolate=False)
     if not len(crossings):
         return None
     error = np.interp(crossings[0], times, [point["error"] for point in known])

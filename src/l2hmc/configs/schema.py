@@ -26,6 +26,7 @@ from l2hmc.configs.fields import (
     one_of,
 )
 from l2hmc.configs.parts import ActionTerms, Block, Blocks, Samplers, sampler_name
+from l2hmc.configs.samplers import Heatbath, Hmc, IntegratorName, LatticeDiffusion, Tempering
 from l2hmc.configs.tracking import Wandb
 from l2hmc.configs.training import Annealing, LearningRate, Loss, Optimizer, Steps
 
@@ -58,8 +59,6 @@ GROUPS = {
 # A half-learned shift is worse than none, and so is one with no room for a unit of charge.
 _FEWEST_SHIFT_STEPS, _FEWEST_SHIFT_SITES = 200, 64
 
-IntegratorName = Annotated[str, one_of("leapfrog", "omf2", "omf4")]
-
 
 class Dynamics(Section):
     group: Annotated[str, one_of(*GROUPS)]
@@ -87,29 +86,10 @@ class Dynamics(Section):
         return self
 
 
-class Hmc(Section):
-    integrator: Annotated[IntegratorName | None, Nullable]
-    nleapfrog: Annotated[StepCount | None, Nullable]
-    jitter: Fraction
-    tune_seconds: Annotated[Positive, OPERATIONAL]
-
-
-class Heatbath(Section):
-    overrelax: Annotated[Annotated[Integer, Field(ge=0, le=100)] | None, Nullable, OPERATIONAL]
-    updates: Annotated[Annotated[Integer, Field(ge=1, le=10**4)] | None, Nullable, OPERATIONAL]
-    thermalise: Annotated[Integer, Field(ge=0, le=10**5)]
-
-
 class Flow(Section):
     time: Annotated[Real, Field(ge=0, le=1000)]
     step: Annotated[Real, Field(ge=1e-3, le=0.15)]  # the integrator is unstable beyond
     every: PositiveCount
-
-
-class LatticeDiffusion(Section):
-    moves: Annotated[Integer, Field(ge=0, le=10**4)]
-    nsteps: Annotated[Integer, Field(ge=1, le=1000)]
-    fit_steps: Count
 
 
 class SaveGauge(Section):
@@ -242,6 +222,7 @@ class Config(Section):
     dynamics: Dynamics
     hmc: Annotated[Hmc, PER_STAGE]
     heatbath: Annotated[Heatbath, PER_STAGE]
+    tempering: Annotated[Tempering, PER_STAGE]
     flow: Annotated[Flow, PER_STAGE]
     diffusion: Annotated[LatticeDiffusion, PER_STAGE]
     save_gauge: Annotated[SaveGauge, PER_STAGE]

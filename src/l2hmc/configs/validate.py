@@ -117,6 +117,12 @@ def _describe(problem: Mapping[str, Any]) -> str:
     return f"{key}={show(problem['input'])}: {reason[0].lower()}{reason[1:]}"
 
 
+def _may_prepare(config: Config, sampler: str) -> bool:
+    """A stage may list it, and a user's sampler may be built on it."""
+    listed = any(entry == sampler or isinstance(entry, dict) for entry in config.samplers or ())
+    return listed or bool(config.stages)
+
+
 def _keys_without_effect(config: Config) -> Iterator[str]:
     kind, group, schedule = (
         config.network.kind,
@@ -147,12 +153,10 @@ def _keys_without_effect(config: Config) -> Iterator[str]:
         ),
         (
             ("heatbath.overrelax", "heatbath.updates"),
-            bool(config.stages)
-            or any(
-                entry == "heatbath" or isinstance(entry, dict) for entry in config.samplers or ()
-            ),
+            _may_prepare(config, "heatbath"),
             "without heatbath in samplers",
         ),
+        (("tempering",), _may_prepare(config, "tempering"), "without tempering in samplers"),
         (("diffusion",), bool(config.diffusion.moves), "without diffusion.moves"),
         (_PLATEAU_ONLY, schedule == "plateau", "without learning_rate.schedule=plateau"),
         (("learning_rate.lr_final",), decays, f"with learning_rate.schedule={schedule}"),
@@ -222,6 +226,8 @@ def _contradictions(config: Config) -> Iterator[str]:
         yield f"nchains={config.nchains} leaves some of the {config.ranks} ranks idle: raise it"
     if config.diffusion.moves and math.prod(config.dynamics.latvolume) > _MAX_DIFFUSION_SITES:
         yield f"diffusion.moves accepts nothing on a lattice of over {_MAX_DIFFUSION_SITES} sites"
+    if (side := config.tempering.defect or 1) > (most := min(config.dynamics.latvolume[1:])):
+        yield f"tempering.defect={side} does not fit: the shortest spatial extent is {most}"
     if config.dynamics.group != "SU3" and any(
         "_target_" not in term for term in config.action_terms
     ):

@@ -42,6 +42,9 @@ class Ranks:
         values = np.asarray(values, dtype)
         return self._exchange(self.engine.sum, values.reshape(-1)).reshape(values.shape)
 
+    def mean(self, values: Any) -> np.ndarray:
+        return self.sum(values) / self.size
+
     def sum_each(self, arrays: Mapping[str, Any], dtype: Any = np.float64) -> Named:
         """In one message."""
         names = sorted(arrays)

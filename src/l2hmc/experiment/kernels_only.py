@@ -18,7 +18,7 @@ def needs_no_framework(config: Config) -> bool:
     """HMC with `rng=native` needs one, because it draws its momenta from the framework."""
     on_kernels = config.dynamics.group == "SU3" and config.kernels
     on_cpu = (config.device or "cpu").lower() == "cpu" and config.backend in (None, "mpi")
-    free = ("heatbath", "hmc") if config.rng == "portable" else ("heatbath",)
+    free = ["heatbath", "tempering"] + ["hmc"] * (config.rng == "portable")
     untrained = config.samplers and all(entry in free for entry in config.samplers)
     uses_weights = config.trains or config.load or config.network.custom
     return bool(on_kernels and on_cpu and untrained and not uses_weights)

@@ -46,16 +46,20 @@ class Block(Protocol):
     `factors` [chain, replica] are the weights of the defect's links.
     """
 
+    lanes: int  # it updates this many replicas of a chain at the cost of one
+    threads: int  # that share those groups
+
     def read(self, fields: np.ndarray, chosen: np.ndarray) -> None:
         """Copies from the replicas that are flagged in `chosen` [chain, replica]."""
 
     def write(self, fields: np.ndarray, chosen: np.ndarray) -> None:
         """Copies the block's links back to them."""
 
-    def update(
-        self, factors: np.ndarray, beta: float, overrelax: int, rngs: Sequence[np.random.Generator]
-    ) -> None:
-        """Makes `overrelax` overrelaxation sweeps and a heat-bath sweep of the block alone."""
+    def translated(self, field: np.ndarray, shift: np.ndarray) -> np.ndarray:
+        """One replica's whole field, moved by a lattice vector."""
+
+    def update(self, factors: np.ndarray, beta: float, rngs: Sequence[np.random.Generator]) -> None:
+        """Makes a heat-bath sweep of the block alone."""
 
     def defect_action(self) -> np.ndarray:
         """S / beta of the loops through the defect, as a polynomial in the factor.

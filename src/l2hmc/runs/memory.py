@@ -4,6 +4,7 @@ import math
 
 import numpy as np
 
+from l2hmc.configs.samplers import MOST_REPLICAS
 from l2hmc.configs.schema import GROUPS, Config
 from l2hmc.errors import ConfigError
 from l2hmc.kernels.cpu.engine import native_lanes
@@ -16,6 +17,8 @@ _SAMPLING_COPIES = 24
 _TRAINING_COPIES = {"equivariant": 10, "dense": 80, "custom": 80}
 _PORTABLE_COPIES = 60  # more, for the gathered neighbours of the portable SU(3) path
 _PARAMETER_COPIES = 10
+_REPLICA_COPIES = 6  # the state before and after a step, and its conversion for a checkpoint
+_USUAL_REPLICAS = 16
 
 
 def _training_copies(config: Config) -> int:
@@ -48,12 +51,31 @@ def _path_bytes(config: Config) -> int:
     )
 
 
+def _reals(config: Config) -> int:
+    """The real numbers that hold one chain's links."""
+    shape = config.dynamics.latvolume
+    return GROUPS[config.dynamics.group].link_reals * len(shape) * math.prod(shape)
+
+
+def _replicas(config: Config) -> int:
+    """Of each chain. An open number counts as the usual one, and the tuner picks one that fits."""
+    given = config.tempering.replicas or len(config.tempering.ladder or ())
+    return given or _USUAL_REPLICAS * ("tempering" in config.measured())
+
+
+def most_replicas(config: Config, local_ranks: int) -> int:
+    """How many replicas of each chain leave half of the memory free."""
+    chains = local_ranks * config.rank_eval_chains
+    copies = memory_limit() / 2 / (chains * _reals(config) * np.dtype(config.dtype).itemsize)
+    fitting = int((copies - _SAMPLING_COPIES) / _REPLICA_COPIES)
+    return min(max(fitting, _USUAL_REPLICAS), MOST_REPLICAS)
+
+
 def needed_bytes(config: Config, parameters: int = 0) -> int:
     """A rough peak of the run's arrays, with this many parameters in its networks."""
-    shape, itemsize = config.dynamics.latvolume, np.dtype(config.dtype).itemsize
-    reals = GROUPS[config.dynamics.group].link_reals * len(shape) * math.prod(shape)
-    chain = reals * itemsize
-    needed = _SAMPLING_COPIES * chain * config.rank_eval_chains if config.steps.test else 0
+    reals, itemsize = _reals(config), np.dtype(config.dtype).itemsize
+    chain, copies = reals * itemsize, _SAMPLING_COPIES + _REPLICA_COPIES * _replicas(config)
+    needed = copies * chain * config.rank_eval_chains if config.steps.test else 0
     if config.diffusion.moves:  # two paths of float64 noise, held twice, and the links' copy
         needed += 48 * config.diffusion.nsteps * reals * config.rank_eval_chains
     if config.trains:
@@ -67,5 +89,5 @@ def check_memory(config: Config, local_ranks: int = 1, parameters: int = 0) -> N
             f"dynamics.latvolume={list(config.dynamics.latvolume)} with "
             f"dynamics.nchains={config.dynamics.nchains} and nchains={config.eval_chains} needs "
             f"about {needed / 1e9:.3g} GB of memory, and this machine has {limit / 1e9:.3g} GB: "
-            "use a smaller lattice or network, or fewer chains or layers"
+            "use a smaller lattice or network, or fewer chains, layers or replicas"
         )

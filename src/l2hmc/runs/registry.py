@@ -7,6 +7,7 @@ from typing import Any, NamedTuple
 from l2hmc.configs.keys import show
 from l2hmc.configs.schema import Config
 from l2hmc.errors import ConfigError
+from l2hmc.runs.memory import most_replicas
 from l2hmc.runs.simulation import Simulation
 from l2hmc.runs.user_samplers import UserSampler
 from l2hmc.samplers import Context, Sampler, Transition
@@ -14,6 +15,8 @@ from l2hmc.samplers.heatbath.sampler import HeatBathSampler
 from l2hmc.samplers.hmc.sampler import HmcSampler
 from l2hmc.samplers.learned.sampler import LearnedSampler
 from l2hmc.samplers.pilot import Tuning
+from l2hmc.samplers.tempering.boundary import BoundaryTempering
+from l2hmc.samplers.tempering.sampler import TemperingSampler
 
 
 class Entry(NamedTuple):
@@ -50,11 +53,24 @@ def _heat_bath(run: Simulation) -> Sampler:
     return HeatBathSampler(run.heat_bath, given_sweeps(run.config), _tuning(run))
 
 
+def given_tempering(config: Config) -> dict[str, Any]:
+    given = config.tempering.model_dump(mode="json", exclude={"tune_seconds"})
+    return given | ({"replicas": len(given["ladder"])} if given["ladder"] else {})
+
+
+def _tempering(run: Simulation) -> Sampler:
+    config, boundary = run.config, BoundaryTempering(run.lattice, run.action)
+    tuning = _tuning(run)._replace(seconds=config.tempering.tune_seconds)
+    most = most_replicas(config, run.ranks.launch.local_size)
+    return TemperingSampler(boundary, given_tempering(config), tuning, most)
+
+
 BUILT_IN = {
     "eval": Entry("learned", lambda run: LearnedSampler(run.trained, run.moves)),
     "hmc": Entry("HMC", _hmc),
     "winding": Entry("HMC + winding", partial(_hmc, least_hops=1), groups=("U1",)),
     "heatbath": Entry("heat bath", _heat_bath),
+    "tempering": Entry("tempering", _tempering),
 }
 
 

@@ -1,15 +1,21 @@
 """Chains that a sampler is tuned on, and that are then thrown away."""
 
+import math
 import time
+from collections.abc import Callable
 from typing import NamedTuple
 
 import numpy as np
 
 from l2hmc.distributed.ranks import Ranks
 from l2hmc.observables.measurer import Measurer, Values
+from l2hmc.ops import Array
 from l2hmc.samplers.noise import Noise
 from l2hmc.samplers.protocol import Context, State, Statistics, Transition
 from l2hmc.samplers.starts import SETTLING_STEPS, Starts
+
+# Updating takes this many times as long as measuring, which leaves that a margin below a fifth.
+_UPDATING_OVER_MEASURING = 5
 
 
 class Tuning(NamedTuple):
@@ -33,13 +39,23 @@ class Pilot:
         self, tuning: Tuning, context: Context, settling: Transition | None = None
     ) -> None:
         self._measurer, self._context, self.nchains = tuning.measurer, context, context.nchains
-        self._noise, own = tuning.noise.shared(tuning.ranks.share(context.nchains))
+        self._ranks, self._flow_every = tuning.ranks, tuning.flow_every
+        self._noise, self.own_chains = tuning.noise.shared(tuning.ranks.share(context.nchains))
         start = tuning.starts.links if settling else tuning.starts.settled
-        self._state, self._steps = State(start(context.beta, own, self._noise), {}), 0
+        self._state, self._steps = State(start(context.beta, self.own_chains, self._noise), {}), 0
         for _ in range(SETTLING_STEPS if tuning.starts.need_settling else 1):
             if settling:
                 self.step(settling)
         self.measure()  # compiles it before any trial is timed
+
+    @property
+    def links(self) -> Array:
+        return self._state.x
+
+    def restart(self, transition: Transition) -> None:
+        """Gives the chains the `extra` state of a transition, in place of what they had."""
+        noise = self._noise.at("start", self._steps)
+        self._state = transition.start(State(self.links, {}), self._context.beta, noise)
 
     def step(self, transition: Transition) -> Statistics:
         self._context.check_signals()
@@ -65,6 +81,24 @@ class Pilot:
             self.measure(flow)
             times.append(time.perf_counter() - started)
         return float(np.median(times))
+
+    def enough_repeats(self, draw: Callable[[int], Transition], most: int) -> int:
+        """The fewest repeats with which measuring takes under a fifth of the time.
+
+        `draw(n)` is a transition that repeats its work n times.
+        """
+        every, ranks = self._flow_every, self._ranks
+        flowed, unflowed = (self.measuring_seconds(flow) for flow in (True, False))
+        wanted = _UPDATING_OVER_MEASURING * (flowed + (every - 1) * unflowed) / every
+        repeats = 1
+        # A draw has a fixed cost too, so the estimate is repeated with a draw of that length.
+        for _ in range(2):
+            transition = draw(repeats)
+            pace = min(self.timed(transition) for _ in range(3 if repeats == 1 else 1)) / repeats
+            repeats = min(math.ceil(ranks.mean(wanted / pace)), most)
+            if repeats == 1 or ranks.any(pace > 1):
+                break
+        return repeats
 
 
 def slow_series(path: list[Values]) -> np.ndarray:

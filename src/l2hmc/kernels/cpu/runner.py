@@ -16,6 +16,7 @@ from l2hmc.kernels.stencil import Pattern
 
 # A thread finishes this many table rows in the time that another takes to wake up.
 _ROWS_WORTH_A_THREAD = 1200
+_USUAL_COLUMNS = 24  # a longer row counts as several
 _local = threading.local()
 
 _RUN = f"""
@@ -86,7 +87,8 @@ def run(calls: Sequence[Call], chains: int, threads: int) -> None:
         row[used] = [field.ctypes.data for field in fields]
         stride[used] = [field.strides[0] if len(field) > 1 else 0 for field in fields]
     by_chain = words + np.arange(chains)[:, None, None] * strides
-    threads = max(1, min(threads, chains * int(words[:, 2].sum()) // _ROWS_WORTH_A_THREAD))
+    rows = sum(max(len(p.table), p.table.size // _USUAL_COLUMNS) for _, p, _ in calls)
+    threads = max(1, min(threads, chains * rows // _ROWS_WORTH_A_THREAD))
 
     # A whole chain stays in one core's cache. The chains left over are shared by time slices.
     whole = chains - chains % threads

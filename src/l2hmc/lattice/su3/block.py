@@ -1,4 +1,4 @@
-"""The SU(3) links near a defect. Here the vector lanes hold replicas, so a small block fills them."""
+"""The SU(3) links near a defect. The vector lanes hold replicas, so a small block fills them."""
 
 import math
 from collections.abc import Sequence
@@ -43,8 +43,9 @@ class SU3Block(Block):
 
     def __init__(self, action: LoopAction, defect: Defect, moving: np.ndarray) -> None:
         lattice = self._lattice = action.lattice
-        self._sweeps, self._lanes = SU3Sweeps(lattice, action.loops), native_lanes(lattice.dtype)
-        self._engine = FusedEngine(lattice.ops, lattice.dtype, self._lanes, lattice.threads)
+        self._sweeps, self.lanes = SU3Sweeps(lattice, action.loops), native_lanes(lattice.dtype)
+        self.threads = lattice.threads
+        self._engine = FusedEngine(lattice.ops, lattice.dtype, self.lanes, lattice.threads)
         updates = np.concatenate(
             [
                 _link_numbers(lattice.shape, np.argwhere(flags), term)
@@ -78,17 +79,17 @@ class SU3Block(Block):
 
     def _own(self, chain: int, replica: int) -> np.ndarray:
         """A view of one replica's links, [entry, component]."""
-        group, lane = divmod(replica, self._lanes)
+        group, lane = divmod(replica, self.lanes)
         by_chain = self._links.reshape(self._batch[0], -1, *self._links.shape[1:])
         return by_chain[chain, group, :, :18, lane]
 
     def read(self, fields: np.ndarray, chosen: np.ndarray) -> None:
         if self._batch != chosen.shape:
             chains, replicas = self._batch = chosen.shape
-            shape = (chains * math.ceil(replicas / self._lanes), len(self._numbers), _WIDTH)
+            shape = (chains * math.ceil(replicas / self.lanes), len(self._numbers), _WIDTH)
             # Lanes beyond the last replica hold unit links, and their results are never used.
             unit = np.append(np.eye(3, dtype=complex).view(float), 1.0)
-            self._links = self._engine.array((*shape, self._lanes), unit[:, None])
+            self._links = self._engine.array((*shape, self.lanes), unit[:, None])
         homes = self._homes(slice(None))
         for chain, replica in np.argwhere(chosen):
             self._own(chain, replica)[:] = fields[chain, replica][homes]
@@ -98,16 +99,21 @@ class SU3Block(Block):
         for chain, replica in np.argwhere(chosen):
             fields[chain, replica][homes] = self._own(chain, replica)[self._moving]
 
-    def update(
-        self, factors: np.ndarray, beta: float, overrelax: int, rngs: Sequence[np.random.Generator]
-    ) -> None:
+    def translated(self, field: np.ndarray, shift: np.ndarray) -> np.ndarray:
+        geometry, per_site = self._lattice.geometry, 4 * 18
+        sources = np.roll(geometry.positions.reshape(geometry.shape), shift, (0, 1, 2, 3))
+        blocks, lanes = np.divmod(sources.ravel()[geometry.sites][:, None], geometry.lanes)
+        within = geometry.lanes * np.arange(per_site)[:, None]
+        return field.take(per_site * geometry.lanes * blocks + lanes + within).reshape(field.shape)
+
+    def update(self, factors: np.ndarray, beta: float, rngs: Sequence[np.random.Generator]) -> None:
         engine, links = self._engine, self._links
-        padding = [(0, 0), (0, -factors.shape[1] % self._lanes)]
+        padding = [(0, 0), (0, -factors.shape[1] % self.lanes)]
         links[:, self._crossing, 18] = np.pad(factors, padding).reshape(len(links), 1, -1)
         groups = len(links) // len(rngs)
         keys = np.concatenate([rng.integers(2**32, size=(groups, 2)) for rng in rngs])
-        passes, kinds = [engine.as_field(np.array([beta]), self._updates)], [False] * overrelax
-        calls = self._sweeps.calls(engine, self._updates, links, passes, [*kinds, True], keys)
+        passes = [engine.as_field(np.array([beta]), self._updates)]
+        calls = self._sweeps.calls(engine, self._updates, links, passes, [True], keys)
         engine.run(calls, len(links))
 
     def defect_action(self) -> np.ndarray:

@@ -12,6 +12,8 @@ from l2hmc.ops.numpy import NumpyOps
 
 
 class U1Block(Block):
+    lanes = threads = 1
+
     def __init__(self, action: U1Action, defect: Defect, moving: np.ndarray) -> None:
         # The lines of sites that hold a moving link, and their neighbours.
         lines = (moving.any((0, 2)), moving.any((0, 1)))
@@ -36,14 +38,13 @@ class U1Block(Block):
     def write(self, fields: np.ndarray, chosen: np.ndarray) -> None:
         fields[self._sites(chosen)] = self._x[..., chosen]
 
-    def update(
-        self, factors: np.ndarray, beta: float, overrelax: int, rngs: Sequence[np.random.Generator]
-    ) -> None:
+    def translated(self, field: np.ndarray, shift: np.ndarray) -> np.ndarray:
+        return np.roll(field, shift, (1, 2))
+
+    def update(self, factors: np.ndarray, beta: float, rngs: Sequence[np.random.Generator]) -> None:
         lattice, x = self._lattice, self._x.reshape(*self._lattice.link_shape, -1)
         weights = (factors.ravel() ** self._powers).astype(x.dtype)
         sweeps = U1Sweeps(U1Action(lattice, weights), self._moving)
-        for _ in range(overrelax):
-            x = sweeps.overrelax(x)
         shape = (2, *lattice.link_shape, factors.shape[1])
         uniforms = np.concatenate([rng.random(shape) for rng in rngs], -1)
         self._x = sweeps.heat_bath(x, x.dtype.type(beta), uniforms).reshape(self._x.shape)

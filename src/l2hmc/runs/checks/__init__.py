@@ -8,7 +8,7 @@ from l2hmc.configs.schema import GROUPS, Config
 from l2hmc.configs.validate import replace
 from l2hmc.runs.checks import learned, theory, transitions
 from l2hmc.runs.checks.findings import Finding
-from l2hmc.runs.registry import Samplers
+from l2hmc.runs.registry import Samplers, given_tempering
 
 # Statistical tests need many chains, so they run on a lattice of at most this many sites.
 _MOST_ENSEMBLE_SITES = 256
@@ -19,6 +19,8 @@ def run_checks(config: Config, build: Callable[[Config], Samplers]) -> Iterator[
     """Tests the action, the observables, every sampler and the learned map, if there is one."""
     plain: dict[str, Any] = {"precision": "float64", "compile": False, "stages": []}
     plain |= {"backend": None, "ds_config_path": None, "gradient_accumulation_steps": 1}
+    # Hundreds of chains with a user's many replicas would take too long.
+    plain |= {f"tempering.{key}": None for key in given_tempering(config)}
     samplers = build(replace(config, plain | {"seed": config.seed or 0}))
     simulation, config = samplers.simulation, samplers.simulation.config
     shape, names = config.dynamics.latvolume, config.measured() or ["eval"] * config.trains

@@ -24,6 +24,8 @@ _THERMALISING_STEPS, _THERMALISING_FORCES, _TARGET_ACCEPTANCE = 20, 12, 0.75
 # A fault needs some steps to show, so the first ones are left out of the means.
 _STEPS, _SKIPPED_STEPS, _STEPS_BETWEEN_IDENTITIES = 24, 8, 2
 _FEWEST_MOVES = 5
+# Rungs this close swap often, so a fault in any of them reaches rung 0 within a few steps.
+_TEMPERING = {"replicas": 4, "defect": 2, "ladder": [1, 0.85, 0.7, 0.55], "local": 4, "cycles": 1}
 
 
 def check(samplers: Samplers, names: list[str]) -> Iterator[Finding]:
@@ -34,7 +36,7 @@ def check(samplers: Samplers, names: list[str]) -> Iterator[Finding]:
     x, workable = _equilibrium(simulation, beta, chains)
     given = (given_hmc_settings(config) | given_sweeps(config)).items()
     # Exactness does not depend on the settings, so the open ones are not tuned.
-    settings = workable._asdict() | {"overrelax": 1, "updates": 1}
+    settings = workable._asdict() | {"overrelax": 1, "updates": 1} | _TEMPERING
     settings |= {key: value for key, value in given if value is not None}
     for name in names:
         notes = {"settings": dict(settings)}

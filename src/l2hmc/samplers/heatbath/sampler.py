@@ -1,9 +1,9 @@
 """The heat bath as a sampler: it tunes the numbers of sweeps that are left open."""
 
 import logging
-import math
 import time
 from dataclasses import dataclass
+from functools import partial
 from typing import Any
 
 import numpy as np
@@ -17,8 +17,6 @@ _log = logging.getLogger(__name__)
 # Each choice is tried over this many sweeps at a time, which is a whole number of its updates.
 _CHOICES, _TRIAL_SWEEPS = (USUAL_OVERRELAX, 1, 9), 10
 _FEWEST_JUMPS = 30
-# Updating takes this many times as long as measuring, which leaves that a margin below a fifth.
-_UPDATING_OVER_MEASURING = 5
 _MOST_UPDATES = 10**4
 
 
@@ -42,10 +40,9 @@ class HeatBathSampler(Sampler):
         overrelax = self.given["overrelax"]
         if overrelax is None:
             overrelax = self._best_overrelax(pilot)
-        return {
-            "overrelax": overrelax,
-            "updates": self.given["updates"] or self._enough_updates(pilot, overrelax),
-        }
+        draw = partial(HeatBath, self.updates, overrelax)
+        updates = self.given["updates"] or pilot.enough_repeats(draw, _MOST_UPDATES)
+        return {"overrelax": overrelax, "updates": updates}
 
     def _best_overrelax(self, pilot: Pilot) -> int:
         """The choice that gives the most effective samples of the slow observable per second.
@@ -69,27 +66,11 @@ class HeatBathSampler(Sampler):
         squares = np.diff(series, axis=0).reshape(-1, len(_CHOICES), series.shape[1]) ** 2
         paces = np.median(np.reshape(seconds, (-1, len(_CHOICES))), 0)
         own = [squares.mean((0, 2)), squares.var((0, 2)) / squares[:, 0].size / ranks.size, paces]
-        squared, variance, paces = ranks.sum(own) / ranks.size
-        total = float(ranks.sum(series.var())) / ranks.size
+        squared, variance, paces = ranks.mean(own)
+        total = float(ranks.mean(series.var()))
         if not squared.all():
             return USUAL_OVERRELAX
         rates = squared / np.maximum(4 * total - squared, squared) / paces
         errors = rates * np.sqrt(variance) / squared
         leads = rates - rates[0] - 2 * np.hypot(errors, errors[0])
         return _CHOICES[int(leads.argmax())] if leads.max() > 0 else USUAL_OVERRELAX
-
-    def _enough_updates(self, pilot: Pilot, overrelax: int) -> int:
-        """The fewest updates in a draw with which measuring takes under a fifth of the time."""
-        every, ranks = self.tuning.flow_every, self.tuning.ranks
-        flowed, unflowed = (pilot.measuring_seconds(flow) for flow in (True, False))
-        wanted = _UPDATING_OVER_MEASURING * (flowed + (every - 1) * unflowed) / every
-        updates = 1
-        # A draw has a fixed cost too, so the estimate is repeated with a draw of that length.
-        for _ in range(2):
-            transition = HeatBath(self.updates, overrelax, updates)
-            pace = min(pilot.timed(transition) for _ in range(3 if updates == 1 else 1)) / updates
-            estimate = float(ranks.sum(wanted / pace)) / ranks.size
-            updates = min(math.ceil(estimate), _MOST_UPDATES)
-            if ranks.any(pace > 0.05):  # the fixed cost is then negligible
-                break
-        return updates

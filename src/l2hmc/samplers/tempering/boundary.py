@@ -3,7 +3,8 @@
 The rungs differ in a factor on the links of a defect. Where it is 0, charge can enter.
 """
 
-from collections.abc import Callable
+from collections.abc import Callable, Iterator, Sequence
+from contextlib import contextmanager
 from functools import cache, partial
 from typing import NamedTuple
 
@@ -18,21 +19,21 @@ from l2hmc.lattice.su3.action import LoopAction
 from l2hmc.lattice.su3.block import SU3Block
 from l2hmc.lattice.u1.action import U1Action
 from l2hmc.lattice.u1.block import U1Block
-from l2hmc.samplers.heatbath.transitions import HeatBath, updates_for
+from l2hmc.samplers.heatbath.transitions import USUAL_OVERRELAX, HeatBath, updates_for
 from l2hmc.samplers.noise import Noise
-from l2hmc.samplers.tempering.replicas import Replicas, to_batch, to_fields
-from l2hmc.samplers.tempering.tempered import Tempered, all_at_once
+from l2hmc.samplers.tempering.replicas import Replicas
+from l2hmc.samplers.tempering.tempered import Tempered
 
-_RADIUS = 1.5  # of the block around the defect
-_LOCAL_OVERRELAX, _FULL_OVERRELAX = 1, 1
+# In a smaller block the replicas stall on the ladder, and a larger one only costs more.
+_RADIUS = 1.0
 _ROUNDS_A_TRANSLATION = 16
 
 
 class Settings(NamedTuple):
     defect: int  # its side
-    ladder: list[float]  # the factor on each rung, from 1 down to 0
-    local: int  # rounds of a block update and swaps, before each full update
-    updates: int  # full updates in a step
+    ladder: list[float]  # the factor on each rung, from 1 down
+    local: int  # rounds in a cycle: each is a sweep of every replica's block, and swaps
+    cycles: int  # in a step: each ends with a full update of the last rung
 
 
 def blocks_for(action: Action) -> Callable[[Defect, np.ndarray], Block]:
@@ -48,63 +49,77 @@ def blocks_for(action: Action) -> Callable[[Defect, np.ndarray], Block]:
 
 
 class BoundaryTempering:
-    """Makes the transitions for one action and this rank's `chains`."""
+    """Makes the transitions for one action.
+
+    Charge enters on the last rung, so that one gets nearly all the sweeps of the whole lattice.
+    The rungs between only carry replicas there and back, for which sweeps of the block suffice.
+    """
 
     def __init__(self, lattice: Lattice, action: Action) -> None:
-        self.lattice, self.action, self._make_block = lattice, action, blocks_for(action)
-        self._block = cache(self._new_block)
+        self.lattice, self._action, self._make_block = lattice, action, blocks_for(action)
+        self.block = cache(self._block)
+        self.heat_bath = HeatBath(updates_for(action), USUAL_OVERRELAX, 1)
+        self._weighted = cache(self._weighted_heat_bath)
 
-    def _new_block(self, side: int) -> Block:
+    def _block(self, side: int) -> Block:
         defect = Defect(self.lattice.shape, side)
         return self._make_block(defect, defect.block(_RADIUS))
 
-    def transition(self, settings: Settings) -> Tempered:
-        ladder = np.array(settings.ladder)
-        local = partial(self._local_rounds, self._block(settings.defect), ladder, settings.local)
-        defect = Defect(self.lattice.shape, settings.defect)
+    def _weighted_heat_bath(self, side: int, factors: Sequence[float], chains: int) -> HeatBath:
+        """An update of a batch that holds, chain after chain, a replica for each factor."""
+        weights = Defect(self.lattice.shape, side).weights(np.tile(factors, chains))
+        return HeatBath(updates_for(self._action.weighted(weights)), USUAL_OVERRELAX, 1)
 
-        @cache
-        def heat_bath(chains: int) -> HeatBath:
-            weighted = self.action.weighted(defect.weights(np.tile(ladder, chains)))
-            return HeatBath(updates_for(weighted), _FULL_OVERRELAX, 1)
+    def transition(self, settings: Settings, thermalise: int = 0) -> Tempered:
+        """New replicas get `thermalise` full updates each."""
 
-        def full(replicas: Replicas, beta: float, noise: Noise) -> None:
-            all_at_once(self.lattice, heat_bath(len(replicas.rungs)))(replicas, beta, noise)
+        def opening(replicas: Replicas, beta: float, noise: Noise) -> None:
+            for update in range(thermalise):
+                for rung in range(len(settings.ladder)):
+                    self._full_update(settings, rung, replicas, beta, noise.at(update, rung))
 
-        tempered = Tempered(self.lattice, len(ladder), [local, full] * settings.updates)
+        moves = [partial(self._cycles, settings), partial(self._full_update, settings, 0)]
+        tempered = Tempered(self.lattice, len(settings.ladder), moves, opening)
         tempered.settles = True
         return tempered
 
-    def _local_rounds(
-        self,
-        block: Block,
-        ladder: np.ndarray,
-        rounds: int,
-        replicas: Replicas,
-        beta: float,
-        noise: Noise,
+    def _full_update(
+        self, settings: Settings, rung: int, replicas: Replicas, beta: float, noise: Noise
     ) -> None:
-        """Updates the block and swaps. The periodic replica is translated now and then."""
-        rngs, everyone = noise.per_chain("local", len(replicas.rungs)), replicas.rungs >= 0
-        block.read(replicas.fields, everyone)
-        for done in range(rounds):
-            if done % _ROUNDS_A_TRANSLATION == 0:
-                periodic = replicas.rungs == 0
-                block.write(replicas.fields, periodic)
-                replicas.fields[periodic] = self._translated(replicas.fields[periodic], rngs)
-                block.read(replicas.fields, periodic)
-            block.update(ladder[replicas.rungs], beta, _LOCAL_OVERRELAX, rngs)
-            polynomial = beta * block.defect_action()
-            replicas.swap(partial(_evaluated, polynomial, ladder), rngs)
-        block.write(replicas.fields, everyone)
+        factors, chains = (settings.ladder[rung],), len(replicas.rungs)
+        heat_bath = self._weighted(settings.defect, factors, chains) if rung else self.heat_bath
+        replicas.update([rung], heat_bath, beta, noise)
 
-    def _translated(self, fields: np.ndarray, rngs: list[np.random.Generator]) -> np.ndarray:
-        """Each chain's field, moved by a random vector."""
-        lattice, axes = self.lattice, tuple(range(1, 1 + len(self.lattice.shape)))
-        links = lattice.links_to_numpy(to_batch(lattice, fields[:, None]))
-        shifts = [rng.integers(lattice.shape) for rng in rngs]
-        moved = [np.roll(x, shift, axes) for x, shift in zip(links, shifts, strict=True)]
-        return to_fields(lattice, lattice.links_from_numpy(np.stack(moved)), len(rngs))[:, 0]
+    def _cycles(self, settings: Settings, replicas: Replicas, beta: float, noise: Noise) -> None:
+        block, ladder = self.block(settings.defect), np.array(settings.ladder)
+        rngs, last = noise.per_chain("local", len(replicas.rungs)), len(ladder) - 1
+        block.read(replicas.fields, replicas.rungs >= 0)
+        for done in range(settings.cycles * settings.local):
+            if done % _ROUNDS_A_TRANSLATION == 0:
+                with _whole_fields(block, replicas, 0):
+                    self._translate(block, replicas, rngs)
+            block.update(ladder[replicas.rungs], beta, rngs)
+            replicas.swap(partial(_evaluated, beta * block.defect_action(), ladder), rngs)
+            if (done + 1) % settings.local == 0:
+                with _whole_fields(block, replicas, last):
+                    self._full_update(settings, last, replicas, beta, noise.at(done))
+        block.write(replicas.fields, replicas.rungs >= 0)
+
+    def _translate(
+        self, block: Block, replicas: Replicas, rngs: Sequence[np.random.Generator]
+    ) -> None:
+        """Moves each periodic replica by a random vector, so that the defect lies somewhere new."""
+        for chain, replica in np.argwhere(replicas.rungs == 0):
+            field = replicas.fields[chain, replica]
+            field[...] = block.translated(field, rngs[chain].integers(self.lattice.shape))
+
+
+@contextmanager
+def _whole_fields(block: Block, replicas: Replicas, rung: int) -> Iterator[None]:
+    """Inside, the fields on this rung hold their block's links, and may be changed."""
+    block.write(replicas.fields, replicas.rungs == rung)
+    yield
+    block.read(replicas.fields, replicas.rungs == rung)
 
 
 def _evaluated(polynomial: np.ndarray, ladder: np.ndarray, rungs: np.ndarray) -> np.ndarray:

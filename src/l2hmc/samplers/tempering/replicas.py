@@ -1,6 +1,6 @@
 """The replicas of a batch of chains, and the swaps between them.
 
-A replica is one field, which wanders over the rungs of a ladder of actions. Rung 0 has the true one.
+A replica is a field that wanders over the rungs of a ladder of actions. Rung 0 has the true action.
 """
 
 from collections.abc import Callable, Sequence
@@ -9,7 +9,8 @@ import numpy as np
 
 from l2hmc.lattice.protocol import Lattice
 from l2hmc.ops import Array
-from l2hmc.samplers.protocol import REPLICA_LINKS, State, Statistics
+from l2hmc.samplers.noise import Noise
+from l2hmc.samplers.protocol import REPLICA_LINKS, State, Statistics, Transition
 from l2hmc.storage.columns import Column
 
 COLUMNS = {
@@ -39,8 +40,8 @@ def replicated(lattice: Lattice, state: State, size: int) -> State:
     """A state whose replicas are all copies of its links."""
     chains = lattice.nchains(state.x)
     extra = {
-        REPLICA_LINKS: to_fields(lattice, state.x, chains).repeat(size - 1, 1),
-        "_labels": np.tile(np.arange(size), (chains, 1)),
+        REPLICA_LINKS: to_fields(lattice, state.x, chains).repeat(size, 1),
+        "_rungs": np.tile(np.arange(size), (chains, 1)),
         "_legs": np.full((chains, size), _WAITING),
         "_rounds": np.zeros(chains, int),
     }
@@ -50,37 +51,50 @@ def replicated(lattice: Lattice, state: State, size: int) -> State:
 class Replicas:
     """A working copy for one step. A swap exchanges the `rungs` of two `fields`, and moves no link.
 
-    All arrays are [chain, slot, ...].
+    Both arrays are [chain, replica, ...].
     """
 
     def __init__(self, lattice: Lattice, state: State) -> None:
-        self._lattice, self._extra, chains = lattice, state.extra, lattice.nchains(state.x)
-        first = to_fields(lattice, state.x, chains)
-        self.fields = np.concatenate([first, state.extra[REPLICA_LINKS]], 1)
-        self._labels, self._legs = state.extra["_labels"], state.extra["_legs"].copy()
-        self._rounds, size = int(state.extra["_rounds"][0]), self._labels.shape[1]
-        self.rungs = np.tile(np.arange(size), (chains, 1))
+        self._lattice, self._extra = lattice, state.extra
+        self.fields, self.rungs, self._legs = (
+            state.extra[name].copy() for name in (REPLICA_LINKS, "_rungs", "_legs")
+        )
+        # Another transition of a sequence may have moved the links since the last step.
+        self.put([0], state.x)
+        self._rounds, (chains, size) = int(state.extra["_rounds"][0]), self.rungs.shape
         self._accepted, self._tried = np.zeros((chains, size - 1)), np.zeros(size - 1)
         self._trips = np.zeros(chains)
 
-    def sort(self) -> None:
-        """Moves each field into the slot of its rung."""
-        order = np.arange(len(self.rungs))[:, None], np.argsort(self.rungs)
-        if (order[1] != np.arange(self.rungs.shape[1])).any():
-            self.fields, self.rungs = self.fields[order], self.rungs[order]
-            self._labels, self._legs = self._labels[order], self._legs[order]
+    def _on(self, rungs: Sequence[int] | np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+        """Indexes the replicas on these rungs, as [chain, rung]."""
+        return np.arange(len(self.rungs))[:, None], np.argsort(self.rungs)[:, rungs]
+
+    def links(self, rungs: Sequence[int]) -> Array:
+        """A batch that holds, chain after chain, the fields on these rungs."""
+        return to_batch(self._lattice, self.fields[self._on(rungs)])
+
+    def put(self, rungs: Sequence[int], x: Array) -> None:
+        """The inverse of `links`."""
+        self.fields[self._on(rungs)] = to_fields(self._lattice, x, len(self.rungs))
+
+    def update(
+        self, rungs: Sequence[int], transition: Transition, beta: float, noise: Noise
+    ) -> None:
+        """Makes a step of a transition that takes these rungs' `links`."""
+        state = State(self.links(rungs), {})
+        self.put(rungs, transition.step(state, beta, noise.for_replicas(len(rungs)))[0].x)
 
     def swap(
         self, actions: Callable[[np.ndarray], np.ndarray], rngs: Sequence[np.random.Generator]
     ) -> None:
-        """Offers swaps to the even pairs of neighbouring rungs, or in the next call to the odd ones.
+        """Offers swaps to the even pairs of neighbouring rungs, and next time to the odd ones.
 
         `actions(rungs)` is S of each field if it were on that rung, up to a term that all rungs
         share. Alternating keeps a replica moving one way (Syed et al., arXiv:1905.02939).
         """
-        chain, size = np.arange(len(self.rungs))[:, None], self.rungs.shape[1]
-        pairs, slots = np.arange(self._rounds % 2, size - 1, 2), np.argsort(self.rungs)
-        lower, upper = (chain, slots[:, pairs]), (chain, slots[:, pairs + 1])
+        size = self.rungs.shape[1]
+        pairs = np.arange(self._rounds % 2, size - 1, 2)
+        lower, upper = self._on(pairs), self._on(pairs + 1)
         offered = self.rungs.copy()
         offered[lower], offered[upper] = pairs + 1, pairs
         change = actions(offered) - actions(self.rungs)
@@ -95,20 +109,21 @@ class Replicas:
         self._trips += self._legs[self.rungs == 0] == _HOMEWARD
         self._legs[self.rungs == 0] = _OUTWARD
 
-    def result(self) -> tuple[State, Statistics]:
-        """The state after the step, and the values of `COLUMNS`."""
-        self.sort()
+    def state(self) -> State:
         extra = {
-            REPLICA_LINKS: self.fields[:, 1:],
-            "_labels": self._labels,
+            REPLICA_LINKS: self.fields,
+            "_rungs": self.rungs,
             "_legs": self._legs,
             "_rounds": np.full(len(self.rungs), self._rounds),
         }
+        return State(self.links([0]), self._extra | extra)
+
+    def statistics(self) -> Statistics:
+        """The values of `COLUMNS`."""
         rates = self._accepted.T / self._tried[:, None]
-        statistics = {
+        return {
             "swap_rate": rates.mean(0),
             "swap_acc": rates.astype(np.float32),
             "round_trips": self._trips,
-            "rung": np.argsort(self._labels).T.astype(np.int16),
+            "rung": self.rungs.T.astype(np.int16),
         }
-        return State(to_batch(self._lattice, self.fields[:, :1]), self._extra | extra), statistics

@@ -5,11 +5,12 @@ from typing import Self
 
 import numpy as np
 
+from l2hmc.errors import ConfigError
 from l2hmc.lattice.action import Action
 from l2hmc.lattice.protocol import Lattice
 from l2hmc.samplers.noise import Noise
 from l2hmc.samplers.protocol import State, Statistics, Transition
-from l2hmc.samplers.tempering.replicas import COLUMNS, Replicas, replicated, to_batch, to_fields
+from l2hmc.samplers.tempering.replicas import COLUMNS, Replicas, replicated, to_batch
 
 # It changes the replicas in place, and keeps the product of their distributions invariant.
 Move = Callable[[Replicas, float, Noise], None]
@@ -18,14 +19,16 @@ Move = Callable[[Replicas, float, Noise], None]
 class Tempered(Transition):
     """Makes the `moves` in turn on `size` replicas of each chain. The links are those of rung 0.
 
-    The moves of one step must offer a swap to every pair.
+    The moves must offer a swap to every pair. New replicas first get the move `opening`.
     """
 
     name = "tempering"
     statistics = COLUMNS
 
-    def __init__(self, lattice: Lattice, size: int, moves: Sequence[Move]) -> None:
-        self._lattice, self._size, self._moves = lattice, size, moves
+    def __init__(
+        self, lattice: Lattice, size: int, moves: Sequence[Move], opening: Move | None = None
+    ) -> None:
+        self._lattice, self._size, self._moves, self._opening = lattice, size, moves, opening
 
     @classmethod
     def of(
@@ -35,6 +38,8 @@ class Tempered(Transition):
 
         A step makes each transition once, and offers each swap once.
         """
+        if not 2 <= len(actions) == len(transitions):
+            raise ConfigError("Tempered.of needs at least 2 actions, and a transition for each")
         rungs = _Rungs(lattice, actions, transitions)
         tempered = cls(lattice, len(actions), [rungs.update, rungs.swap])
         tempered.force_evals = sum(transition.force_evals for transition in transitions)
@@ -42,13 +47,16 @@ class Tempered(Transition):
         return tempered
 
     def start(self, state: State, beta: float, noise: Noise) -> State:
-        return replicated(self._lattice, state, self._size)
+        replicas = Replicas(self._lattice, replicated(self._lattice, state, self._size))
+        if self._opening:
+            self._opening(replicas, beta, noise)
+        return replicas.state()
 
     def step(self, state: State, beta: float, noise: Noise) -> tuple[State, Statistics]:
         replicas = Replicas(self._lattice, state)
         for index, move in enumerate(self._moves):
             move(replicas, beta, noise.at("tempered", index))
-        return replicas.result()
+        return replicas.state(), replicas.statistics()
 
 
 class _Rungs:
@@ -59,10 +67,7 @@ class _Rungs:
 
     def update(self, replicas: Replicas, beta: float, noise: Noise) -> None:
         for rung, transition in enumerate(self._transitions):
-            here = replicas.rungs == rung
-            x = to_batch(self._lattice, replicas.fields[here][:, None])
-            moved, _ = transition.step(State(x, {}), beta, noise.at(rung))
-            replicas.fields[here] = to_fields(self._lattice, moved.x, len(here))[:, 0]
+            replicas.update([rung], transition, beta, noise.at(rung))
 
     def swap(self, replicas: Replicas, beta: float, noise: Noise) -> None:
         def actions(rungs: np.ndarray) -> np.ndarray:
@@ -75,16 +80,3 @@ class _Rungs:
         rngs = noise.per_chain("swap", len(replicas.rungs))
         for _parity in range(2):
             replicas.swap(actions, rngs)
-
-
-def all_at_once(lattice: Lattice, transition: Transition) -> Move:
-    """A step of one transition on a batch that holds each chain's rungs side by side, in order."""
-
-    def move(replicas: Replicas, beta: float, noise: Noise) -> None:
-        replicas.sort()
-        chains, size = replicas.rungs.shape
-        state = State(to_batch(lattice, replicas.fields), {})
-        moved, _ = transition.step(state, beta, noise.for_replicas(size))
-        replicas.fields = np.require(to_fields(lattice, moved.x, chains), requirements="W")
-
-    return move
