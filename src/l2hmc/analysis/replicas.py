@@ -12,7 +12,8 @@ import xarray as xr
 
 _SWAP_COLUMNS = ("rung", "swap_acc", "swap_rate", "round_trips")
 _FEWEST_ROUND_TRIPS = 20
-_FEWEST_CHANGES_A_REPLICA = 2
+# With fewer changes of charge, a replica is still at its start, or may well remember it.
+_FROZEN_CHANGES, _FEWEST_CHANGES = 2, 10
 
 
 def is_tempered(history: xr.Dataset) -> bool:
@@ -48,16 +49,25 @@ def without_swaps(charge: xr.DataArray) -> Any:
     return np.pad(jumps, [(0, 0), (1, 0)]).cumsum(1)
 
 
+def replicas_are_frozen(history: xr.Dataset, changes: int) -> bool:
+    """Replicas share their start, so their spread means nothing until each has changed."""
+    return is_tempered(history) and changes < _FROZEN_CHANGES * _replicas(history)
+
+
+def _replicas(history: xr.Dataset) -> int:
+    return history.sizes["chain"] * history.sizes["replica"]
+
+
 def replica_warnings(history: xr.Dataset, sampler: Mapping[str, Any]) -> Iterator[str]:
     if not is_tempered(history):
         return
-    replicas, trips = sampler["chains"] * history.sizes["replica"], sampler["total_round_trips"]
+    replicas, trips = _replicas(history), sampler["total_round_trips"]
     if trips < (needed := max(replicas, _FEWEST_ROUND_TRIPS)):
         yield (
             f"{sampler['label']}: {trips} round trips are too few to trust Q, which needs at "
             f"least {needed}. Raise steps.test."
         )
-    elif 0 < (changes := sampler["Q_changes"]) < _FEWEST_CHANGES_A_REPLICA * replicas:
+    elif 0 < (changes := sampler["Q_changes"]) < _FEWEST_CHANGES * replicas:
         yield (
             f"{sampler['label']}: Q changed only {changes} times in {replicas} replicas, so they "
             "may still remember their start. Raise steps.therm and steps.test."

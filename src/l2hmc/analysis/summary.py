@@ -11,7 +11,13 @@ from l2hmc.analysis.diagnostics import motion
 from l2hmc.analysis.estimate import Estimate, estimate, ratio
 from l2hmc.analysis.flow import flow_figures, flowed_draws
 from l2hmc.analysis.gamma import chain_blocks, gamma_method
-from l2hmc.analysis.replicas import by_replica, is_tempered, replica_warnings, without_swaps
+from l2hmc.analysis.replicas import (
+    by_replica,
+    is_tempered,
+    replica_warnings,
+    replicas_are_frozen,
+    without_swaps,
+)
 from l2hmc.analysis.warnings import correlated_files, warnings_for
 
 FORMAT = 1
@@ -95,7 +101,8 @@ def summarise_sampler(
     moved, columns = motion(without_swaps(charge)), column_estimates(history)
     if "Q" in columns:
         columns["tau_int_Q_unrounded"] = columns["tau_int_Q"]
-    if moved.frozen:
+    frozen = moved.frozen or replicas_are_frozen(history, int(moved.changes.sum()))
+    if frozen:
         columns |= {name: None for name in ("intQ", "tau_int_intQ", "Q") if name in columns}
     tau, rate = columns["tau_int_intQ"], estimate(chains * draws / (2 * seconds), 0.0)
     summary: dict[str, Any] = {
@@ -103,13 +110,13 @@ def summarise_sampler(
         "force_evals": force_evals,
         "chains": chains,
         "draws": draws,
-        "frozen": moved.frozen,
+        "frozen": frozen,
         "Q_changes": int(moved.changes.sum()),
         "acceptance": _mean(history["acc"]) if "acc" in history else None,
         "acc": None,
         "exp_minus_dH": None,
         **columns,
-        "Q2": None if moved.frozen else gamma_method(charge, np.square).mean,
+        "Q2": None if frozen else gamma_method(charge, np.square).mean,
         "tau_int_Q": tau,
         "ess_Q_per_second": ratio(rate, tau),
     }

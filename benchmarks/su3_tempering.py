@@ -1,0 +1,182 @@
+"""HMC, the heat bath and tempering for DBW2, on one thread, where the charge freezes.
+
+Changes of Q are rare, so counting and timing are apart. `--count` extends one run, on a machine
+that may be busy, and writes its counts into su3_tempering/. Without it, the samplers take turns on
+the clock with the counted settings, and the table is printed.
+"""
+
+import argparse
+import json
+import math
+import time
+from contextlib import redirect_stdout
+from pathlib import Path
+from sys import stderr
+
+import numpy as np
+from scipy.stats import beta as beta_distribution
+
+from l2hmc.analysis.estimate import estimate, ratio, show
+from l2hmc.analysis.replicas import by_replica, without_swaps
+from l2hmc.configs import get_experiment
+from l2hmc.report import read_run
+from l2hmc.runs.stages import Sampling
+from l2hmc.samplers.chains import Chains
+from l2hmc.storage.memory import keep_freed_memory
+
+COUNTS = Path(__file__).with_suffix("")
+EXTENTS = {0.95: 8, 1.0: 10, 1.1: 12}
+SAMPLERS = {"hmc": "HMC", "heatbath": "heat bath", "tempering": "tempering"}
+COMMON = [
+    "experiment=ensemble",
+    "action=dbw2",
+    "precision=float32",
+    "threads=1",
+    "flow.time=2",
+    "flow.step=0.15",
+    "hmc.tune_seconds=10",
+    "checkpoint_seconds=120",
+]
+# Long draws waste less time on measuring, where Q changes only after hundreds of them.
+LONG_DRAWS = {"hmc": [], "heatbath": ["heatbath.updates=40"], "tempering": ["tempering.cycles=20"]}
+# No run at beta 1.1 measures Q^2. Its box has this share of the volume at 1.0, in units of r0.
+VOLUME_SHARE = (12 / 6.2) ** 4 / (10 / 4.96) ** 4
+CHUNK_SECONDS, TURNS, FEWEST_CHANGES = 300, 5, 10
+
+
+def counted(beta: float, sampler: str) -> list[dict]:
+    paths = sorted(COUNTS.glob(f"beta{beta}-{sampler}-seed*.json"))
+    return [json.loads(path.read_text()) for path in paths]
+
+
+def overrides(beta: float, sampler: str) -> list[str]:
+    """The first run of a case is tuned, and all later ones take its settings."""
+    case = [f"beta={beta}", f"dynamics.latvolume={[EXTENTS[beta]] * 4}", f"samplers=[{sampler}]"]
+    if not (runs := counted(beta, sampler)):
+        return [*COMMON, *case, *LONG_DRAWS[sampler] * (beta == 1.1)]
+    return COMMON + case + runs[0]["settings"]
+
+
+def counts_of(folder: Path, sampler: str) -> dict:
+    with read_run(folder) as run:
+        entry, charge = run.summary["samplers"][sampler], by_replica(run.histories[sampler])["intQ"]
+        jumps = np.diff(np.asarray(without_swaps(charge))[0])
+        replica = charge["drawn_from"].values[0, 1:] if sampler == "tempering" else 0 * jumps
+        mean_square = float(np.mean(charge.values**2))
+    same_field, jumps = np.diff(replica[jumps != 0]) == 0, jumps[jumps != 0]
+    names = {"eps": "dynamics.eps_hmc"}
+    settings = {k: a for k, a in entry["settings"].items() if k != "tuned"}
+    return {
+        "settings": [f"{names.get(k, f'{sampler}.{k}')}={a}" for k, a in settings.items()],
+        "draws": entry["draws"],
+        "changes": len(jumps),
+        "followed_changes": int(same_field.sum()),
+        "undone_changes": int(np.sum(same_field & (jumps[1:] * jumps[:-1] < 0))),
+        "round_trips": entry.get("total_round_trips"),
+        "mean_square": mean_square,
+        **{key: entry[key] for key in ("plaqs", "Q2", "tau_int_Q")},
+    }
+
+
+def count(beta: float, sampler: str, seed: int, minutes: float, keep_in: Path) -> None:
+    name = f"beta{beta}-{sampler}-seed{seed}"
+    folder, record = keep_in.absolute() / name, COUNTS / f"{name}.json"
+    if record.exists() and not folder.exists():
+        raise SystemExit(f"{record} is from a run that is not in {keep_in}: take another --seed")
+    deadline = time.monotonic() + 60 * minutes
+    while (left := deadline - time.monotonic()) > 10:
+        draws = 10
+        if record.exists():
+            stage = json.loads((folder / "progress.json").read_text())["stages"][sampler]
+            more = min(left, CHUNK_SECONDS) / stage["seconds"]
+            draws = max(math.ceil(stage["rows"] * (1 + more)), stage["total"] - 10)
+        own = [f"seed={seed}", f"steps.test={draws}", f"outdir='{folder}'"]
+        get_experiment([*overrides(beta, sampler), *own]).evaluate(sampler)
+        COUNTS.mkdir(exist_ok=True)
+        record.write_text(json.dumps(counts_of(folder, sampler), indent=1) + "\n")
+
+
+def seconds_a_draw(beta: float) -> dict[str, tuple[float, float]]:
+    """Each sampler's median time for a draw, and the share of that which is measuring."""
+    stages, chains, times = {}, {}, {sampler: [] for sampler in SAMPLERS}
+    for sampler in SAMPLERS:
+        experiment = get_experiment([*overrides(beta, sampler), "heatbath.thermalise=10"])
+        stage = stages[sampler] = Sampling(experiment._samplers, sampler, experiment.config, {})
+        stage.first_timed = 0
+        chains[sampler] = Chains.at(stage.start(), experiment._simulation.measurer)
+        stage.warm_up(chains[sampler])
+    for turn in range(TURNS * (3 if beta < 1.1 else 1)):
+        for sampler, stage in stages.items():
+            started = time.perf_counter()
+            chains[sampler], _ = stage.step(chains[sampler], turn)
+            times[sampler].append(time.perf_counter() - started)
+    return {
+        sampler: (float(np.median(own)), stages[sampler]._notes["measuring_seconds"] / sum(own))
+        for sampler, own in times.items()
+    }
+
+
+def totals(beta: float, sampler: str) -> dict:
+    runs = counted(beta, sampler)
+    keys = ("draws", "changes", "followed_changes", "undone_changes")
+    return max(runs, key=lambda run: run["draws"]) | {k: sum(run[k] for run in runs) for k in keys}
+
+
+def squared_charge(beta: float) -> dict:
+    """The mean over the runs, each weighted by its changes. 8 Q^2 changes are worth two samples."""
+    if beta == 1.1:
+        return {key: VOLUME_SHARE * value for key, value in squared_charge(1.0).items()}
+    runs = [run for sampler in SAMPLERS for run in counted(beta, sampler)]
+    changes = [run["changes"] for run in runs]
+    mean = np.average([run["mean_square"] for run in runs], weights=changes)
+    return estimate(mean, mean * math.sqrt(4 * mean / sum(changes)))
+
+
+def gain(own: dict, other: dict) -> str:
+    """The ratio of the rates of change, with its exact 68% interval, or else a 95% lower bound."""
+    n, m, scale = own["changes"], other["changes"], other["hours"] / own["hours"]
+
+    def limit(level: float, upper: bool) -> float:
+        share = beta_distribution.ppf(level, n + upper, m + 1 - upper)
+        return scale * share / (1 - share)
+
+    if not (n and m):
+        return f"> {limit(0.05, False):.2g}" if n else ""
+    return f"{scale * n / m:.2g} ({limit(0.16, False):.2g} to {limit(0.84, True):.2g})"
+
+
+def table() -> None:
+    head = ["β", "Q²", "sampler", "draws", "seconds a draw", "share of measuring", "changes"]
+    head += ["undone by the next", "samples an hour, from changes", "from τ_int"]
+    print("|", " | ".join([*head, "gain over the heat bath"]), "|\n" + "| --- " * 11 + "|")
+    for beta in EXTENTS:
+        with redirect_stdout(stderr):
+            paces, square = seconds_a_draw(beta), squared_charge(beta)
+        found = {sampler: totals(beta, sampler) for sampler in SAMPLERS}
+        for sampler, own in found.items():
+            own["hours"] = own["draws"] * paces[sampler][0] / 3600
+        for sampler, own in found.items():
+            n, (pace, measuring) = own["changes"], paces[sampler]
+            rate = f"< {(n + 3) / (4 * square['mean'] * own['hours']):.2g}"
+            if n >= FEWEST_CHANGES:
+                rate = show(ratio(estimate(n, math.sqrt(n)), square, 1 / (4 * own["hours"])))
+            by_tau = ratio(estimate(1800 / pace, 0.0), own["tau_int_Q"])
+            undone = f"{own['undone_changes']} of {own['followed_changes']}"
+            cells = [beta, show(square), SAMPLERS[sampler], own["draws"], f"{pace:.3g}"]
+            cells += [f"{measuring:.2f}", n, undone, rate, show(by_tau) if by_tau else ""]
+            cells.append("1" if sampler == "heatbath" else gain(own, found["heatbath"]))
+            print("|", " | ".join(map(str, cells)), "|", flush=True)
+
+
+parser = argparse.ArgumentParser(description=__doc__)
+parser.add_argument("--count", choices=SAMPLERS)
+parser.add_argument("--beta", type=float, choices=EXTENTS, default=1.1)
+parser.add_argument("--seed", type=int, default=1, help="a new one adds a run to the counts")
+parser.add_argument("--minutes", type=float, default=20)
+parser.add_argument("--keep-in", type=Path, default=Path("outputs"), help="the runs' folder")
+options = parser.parse_args()
+keep_freed_memory()
+if options.count:
+    count(options.beta, options.count, options.seed, options.minutes, options.keep_in)
+else:
+    table()
