@@ -15,6 +15,7 @@ from l2hmc.runs.checks import run_checks
 from l2hmc.samplers import metropolis, winding
 from l2hmc.samplers.diffusion.paths import Diffusion
 from l2hmc.samplers.hmc.integrators import INTEGRATORS, Integrator
+from l2hmc.samplers.tempering import boundary
 from support import DENSE, SMALL, SU3, documented, needs_tensorflow, quick_config
 
 pytestmark = pytest.mark.usefixtures("examples")
@@ -108,6 +109,7 @@ def test_the_command_passes_the_default_run_and_writes_nothing(monkeypatch, caps
         ([DENSE, "dynamics.merge_directions=false"], "eval, learned leapfrog: reversibility"),
         (["samplers=[heatbath]"], "heatbath, heat bath: equilibrium"),
         ([*SU3, "samplers=[heatbath]", "beta=5"], "heatbath, heat bath: equilibrium"),
+        (["samplers=[tempering]"], "tempering, tempering: equilibrium"),
         (DIFFUSION, "hmc, diffusion move: detailed balance"),
         (documented("mine.Metropolis", "mine.Defects"), "local, Metropolis: equilibrium"),
         (documented("mine.Conjugated"), "conjugated, Conjugation: detailed balance"),
@@ -185,6 +187,12 @@ def test_a_heat_bath_at_the_wrong_coupling_fails(monkeypatch):
     run = SU3Sweeps.run
     monkeypatch.setattr(SU3Sweeps, "run", lambda self, x, beta, *a: run(self, x, 1.02 * beta, *a))
     assert "heat bath: equilibrium" in failures(*SU3, "samplers=[heatbath]", "beta=6")
+
+
+def test_swaps_with_the_wrong_sign_fail(monkeypatch):
+    evaluated = boundary._evaluated
+    monkeypatch.setattr(boundary, "_evaluated", lambda *given: -evaluated(*given))
+    assert "tempering: equilibrium" in failures("samplers=[tempering]")
 
 
 def test_a_diffusion_move_without_its_path_weight_fails(monkeypatch):

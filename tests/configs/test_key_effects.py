@@ -23,6 +23,13 @@ CONVOLVED = (DENSE, "conv=default")
 DIFFUSED = ("diffusion.moves=1", "diffusion.fit_steps=0", "dynamics.latvolume=[2,2]")
 PLATEAU = ("learning_rate.schedule=plateau", "learning_rate.patience=0", "steps.nepoch=6")
 HEATBATH = ("samplers=[heatbath]", "heatbath.overrelax=1", "heatbath.updates=1")
+TEMPERING = (
+    "samplers=[tempering]",
+    "tempering.defect=1",
+    "tempering.local=2",
+    "tempering.cycles=1",
+)
+LADDER = (*TEMPERING, "tempering.ladder=[1,0.5,0]")
 SMALL_SU3 = (*SU3, "steps.nera=0", "nchains=1")
 # A changed key, and the settings under which it matters.
 CHANGES = {
@@ -108,6 +115,11 @@ CHANGES = {
     "heatbath.overrelax=2": HEATBATH,
     "heatbath.updates=2": HEATBATH,
     "heatbath.thermalise=2": ("start=hot",),
+    "tempering.ladder=[1,0.4,0]": LADDER,
+    "tempering.defect=2": LADDER,
+    "tempering.local=3": LADDER,
+    "tempering.cycles=2": LADDER,
+    "tempering.replicas=4": (*TEMPERING, "tempering.replicas=2", "tempering.tune_seconds=0.01"),
     "c1=-0.1": SMALL_SU3,
     "action_terms=[{path:x y -x -y,coefficient:0.1}]": SMALL_SU3,
     "flow.time=0.2": SMALL_SU3,
@@ -120,6 +132,7 @@ TESTED_ELSEWHERE = {
     "test_debug_mode_and_ignore_warnings": "debug_mode ignore_warnings",
     "test_threads_and_device": "threads device framework",
     "test_tune_seconds_is_the_budget_of_the_tuner": "hmc.tune_seconds",
+    "test_tune_seconds_is_the_budget_of_the_tempering_tuner": "tempering.tune_seconds",
     "test_a_config_of_a_later_format_is_refused": "format",
     "test_checkpoint_seconds_sets_how_often_a_run_saves": "checkpoint_seconds",
     "test_plateau_waits_cools_down_and_stops_at_its_floor": "learning_rate.verbose",

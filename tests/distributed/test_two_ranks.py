@@ -127,6 +127,9 @@ def test_two_ranks_do_the_work_of_one(make, examples, framework, backend):
         cases["own"] = ([*own, "dynamics.nchains=4"], ["dynamics.nchains=2", "steps.test=3"])
         bath = [*SU3, "samplers=[heatbath]", "heatbath.overrelax=1", "heatbath.updates=2"]
         cases["heatbath"] = ([*bath, "heatbath.thermalise=1"], ["dynamics.nchains=1"])
+        ladder = [*SU3, "samplers=[tempering]", "tempering.ladder=[1,0.8,0.6]", "tempering.local=2"]
+        ladder += ["tempering.defect=1", "tempering.cycles=1", "heatbath.thermalise=1"]
+        cases["tempering"] = (ladder, ["dynamics.nchains=1"])
         cases["su3"][0].append("action_terms=[{path:x y z -x -y -z,coefficient:0.01}]")
     if backend == "deepspeed":
         logs = {"flops_profiler": {"enabled": True}, "comms_logger": {"enabled": True}}
@@ -137,7 +140,8 @@ def test_two_ranks_do_the_work_of_one(make, examples, framework, backend):
     jobs = [[*both, *own, f"outdir={name}"] for name, (both, own) in cases.items()]
     jobs.append([*jobs[0], "compression=fp16", "outdir=half"])
     tuned = ["hmc.nleapfrog=null", "hmc.tune_seconds=0.1", "seed=null", "outdir=null"]
-    jobs.append([*tuned, "samplers=[hmc,heatbath]", "rng=native"])
+    tuned += ["samplers=[hmc,heatbath,tempering]", "tempering.tune_seconds=0.5"]
+    jobs.append([*tuned, "rng=native"])
     native = [
         *fastest(framework),
         "rng=native",

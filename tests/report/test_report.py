@@ -52,6 +52,18 @@ class Page(HTMLParser):
 @needs_quarto
 @pytest.mark.plots
 @pytest.mark.slow
+def test_the_report_of_tempering_shows_its_replicas_and_warns_of_few_round_trips(make):
+    settings = ["tempering.ladder=[1,0.5,0]", "tempering.defect=1", "tempering.local=2"]
+    make("samplers=[tempering]", *settings, "tempering.cycles=1", "nchains=2", "outdir=run").run()
+    write_report("run")
+    text = Page("run/report.html").text
+    assert "round trips are too few to trust Q" in text
+    assert "A round trip takes a replica" in text and "The rung of each replica" in text
+
+
+@needs_quarto
+@pytest.mark.plots
+@pytest.mark.slow
 def test_a_report_is_whole_offline_inert_and_needs_no_framework(make):
     summary = make(*LONG, "dynamics.verbose=true", f"name={HOSTILE}", "outdir=a run").run()
     script = (

@@ -1,0 +1,97 @@
+"""Actions with a weight on each link, and the block around a defect."""
+
+import numpy as np
+import pytest
+from hypothesis import given, settings
+from hypothesis import strategies as st
+from numpy.testing import assert_allclose, assert_array_equal
+
+from l2hmc.lattice.defect import Defect
+from l2hmc.lattice.su3 import block as su3_block
+from l2hmc.lattice.su3.action import plaquette_action
+from l2hmc.lattice.su3.fields import SU3Lattice
+from l2hmc.lattice.u1.action import U1Action
+from l2hmc.lattice.u1.fields import U1Lattice
+from l2hmc.ops.numpy import NumpyOps
+from l2hmc.samplers.tempering.boundary import blocks_for
+from l2hmc.samplers.tempering.replicas import to_batch, to_fields
+from support import phase_point, su3_point, walk
+
+
+def theory(shape, c1=0.0, chains=6):
+    if len(shape) == 2:
+        lattice = U1Lattice(NumpyOps(), shape, "float64")
+        return lattice, U1Action(lattice), phase_point(chains, shape)[0]
+    lattice = SU3Lattice(NumpyOps(), shape, "float64")
+    return lattice, plaquette_action(lattice, c1), su3_point(chains, shape)[0]
+
+
+def test_each_loop_counts_with_the_product_of_its_weights():
+    shape, c1 = (3, 4, 3, 4), -0.3
+    lattice, action, x = theory(shape, c1, 2)
+    weights = np.random.default_rng(1).random((2, 4, *shape))
+    expected = 0
+    for mu, nu in np.argwhere(1 - np.eye(4)):
+        a, b, back, down = (mu, 1), (nu, 1), (mu, -1), (nu, -1)
+        for steps, c in (([a, b, back, down], 0.5 - 4 * c1), ([a, a, b, back, back, down], c1)):
+            product = walk(weights[..., None, None] * np.eye(3), steps)[..., 0, 0]
+            traces = np.trace(walk(x, steps), axis1=-2, axis2=-1).real / 3
+            expected += c * (product * (1 - traces)).sum((1, 2, 3, 4))
+    assert_allclose(action.weighted(weights).value(lattice.links_from_numpy(x)), expected)
+
+
+@pytest.mark.parametrize(("shape", "c1"), [((4, 5), 0), ((3, 4, 3, 4), -0.3)])
+def test_the_weighted_force_is_the_gradient(shape, c1):
+    lattice, action, x = theory(shape, c1, 2)
+    rng, x = np.random.default_rng(1), lattice.links_from_numpy(x)
+    action = action.weighted(rng.random((2, len(shape), *shape)))
+    v = lattice.momenta_from_numpy(rng.normal(size=(2, *lattice.momentum_shape)))
+    ahead, behind = (action.value(lattice.drift(x, step * v)) for step in (1e-5, -1e-5))
+    assert_allclose((ahead - behind) / 2e-5, lattice.chain_sum(v * action.force(x)), rtol=1e-6)
+
+
+def assert_block_fits(shape, c1, side):
+    """Two chains of three replicas."""
+    lattice, action, links = theory(shape, c1)
+    defect, everyone = Defect(shape, side), np.ones((2, 3), bool)
+    moving = defect.block(1.0)
+    block = blocks_for(action)(defect, moving)
+    fields = to_fields(lattice, lattice.links_from_numpy(links), 2).copy()
+    factors = np.array([[1, 0.6, 0], [0.3, 1, 0.9]])
+    block.read(fields, everyone)
+    block.update(factors, 2.0, [np.random.default_rng(seed) for seed in (1, 2)])
+    block.write(fields, everyone)
+
+    x = to_batch(lattice, fields)
+    moved = abs(lattice.links_to_numpy(x) - links).reshape(6, *moving.shape, -1).max(-1) > 1e-9
+    assert_array_equal(moved.any(0), moving)
+    through, open_ = (action.weighted(defect.weights(c.ravel())) for c in (factors, 0 * factors))
+    found = np.polynomial.polynomial.polyval(factors, block.defect_action(), tensor=False)
+    assert_allclose(found.ravel(), through.value(x) - open_.value(x), atol=1e-8)
+
+    shift = np.arange(1, len(shape) + 1)
+    shifted = to_batch(lattice, block.translated(fields[0, 0], shift)[None, None])
+    expected = np.roll(lattice.links_to_numpy(x)[:1], shift, range(2, 2 + len(shape)))
+    assert_allclose(lattice.links_to_numpy(shifted), expected, atol=1e-12)
+
+
+@pytest.mark.parametrize(
+    ("shape", "c1", "side"), [((2, 3, 2, 4), 0, 2), ((6, 4, 4, 6), 0, 1), ((3, 4, 3, 4), -0.3, 2)]
+)
+def test_the_su3_block_moves_its_links_and_knows_the_action_of_a_swap(shape, c1, side):
+    assert_block_fits(shape, c1, side)
+
+
+def test_a_swap_that_leaves_out_the_rectangles_fails(monkeypatch):
+    loops = su3_block._loops_through
+    monkeypatch.setattr(
+        su3_block, "_loops_through", lambda d, path: loops(d, path)[: None if len(path) == 4 else 0]
+    )
+    with pytest.raises(AssertionError, match="Not equal to tolerance"):
+        assert_block_fits((3, 4, 3, 4), -0.3, 2)
+
+
+@settings(max_examples=25)
+@given(st.integers(2, 9), st.integers(2, 9), st.integers(1, 9))
+def test_the_u1_block_does_too(times, places, side):
+    assert_block_fits((times, places), 0, min(side, places))
