@@ -41,7 +41,8 @@ def distance(first, second):
     return abs(first[0] - second[0]) / np.hypot(first[1], second[1])
 
 
-@pytest.mark.parametrize("shape", [pytest.param((16, 16), marks=pytest.mark.slow), (12, 20)])
+@pytest.mark.slow
+@pytest.mark.parametrize("shape", [(16, 16), (12, 20)])
 def test_u1_has_the_exact_distribution_of_the_charge_from_a_cold_start(make, shape):
     settings = ["beta=7", "start=cold", f"dynamics.latvolume={list(shape)}", "steps.therm=120"]
     experiment = make(*fixed([1, 0.6, 0.36, 0.17, 0], 3), *settings, "precision=float32")

@@ -18,7 +18,7 @@ class Defect:
     def links(self) -> np.ndarray:
         """Flags [direction, *shape]."""
         flags = np.zeros((len(self.shape), *self.shape), bool)
-        flags[(0, 0, *[slice(self.side)] * (len(self.shape) - 1))] = True
+        flags[0, 0][(slice(self.side),) * (len(self.shape) - 1)] = True
         return flags
 
     def weights(self, factors: np.ndarray) -> np.ndarray:

@@ -78,7 +78,8 @@ class BoundaryTempering:
                 for rung in range(len(settings.ladder)):
                     self._full_update(settings, rung, replicas, beta, noise.at(update, rung))
 
-        moves = [partial(self._cycles, settings), partial(self._full_update, settings, 0)]
+        # The swaps come last, so that no sweep can hide a fault of theirs from `l2hmc check`.
+        moves = [partial(self._full_update, settings, 0), partial(self._cycles, settings)]
         tempered = Tempered(self.lattice, len(settings.ladder), moves, opening)
         tempered.settles = True
         return tempered

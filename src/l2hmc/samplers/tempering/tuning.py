@@ -89,7 +89,7 @@ class Tuner:
 
         def timed(local: int, cycles: int) -> float:
             transition = self._boundary.transition(Settings(side, ladder, local, cycles))
-            return self._ranks.mean(min(self._pilot.timed(transition) for _ in range(2)))
+            return float(self._ranks.mean(min(self._pilot.timed(transition) for _ in range(2))))
 
         # Steps of 4 or 32 rounds, with 1 or 8 full updates.
         short, long, split = timed(4, 1), timed(32, 1), timed(4, 8)
@@ -151,7 +151,7 @@ class Tuner:
             started = time.perf_counter()
             periodic = pilot.step(transition)["rung"].T == 0
             seconds, charges = time.perf_counter() - started, pilot.measure()["intQ"]
-            steps.append((np.count_nonzero(known[periodic] != charges), seconds))
+            steps.append((int(np.sum(known[periodic] != charges)), seconds))
             known[periodic] = charges
         changes, seconds = self._ranks.sum(np.sum(steps[len(steps) // 2 :], 0))
         return _Trial(settings, changes, seconds)
