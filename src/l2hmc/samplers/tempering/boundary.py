@@ -26,7 +26,8 @@ from l2hmc.samplers.tempering.tempered import Tempered
 
 # In a smaller block the replicas stall on the ladder, and a larger one only costs more.
 _RADIUS = 1.0
-_ROUNDS_A_TRANSLATION = 16
+# A translation copies a whole field, so it is spaced by both of these.
+_ROUNDS_A_TRANSLATION, _TRANSLATIONS_A_CYCLE = 16, 4
 
 
 class Settings(NamedTuple):
@@ -94,9 +95,10 @@ class BoundaryTempering:
     def _cycles(self, settings: Settings, replicas: Replicas, beta: float, noise: Noise) -> None:
         block, ladder = self.block(settings.defect), np.array(settings.ladder)
         rngs, last = noise.per_chain("local", len(replicas.rungs)), len(ladder) - 1
+        spacing = max(_ROUNDS_A_TRANSLATION, settings.local // _TRANSLATIONS_A_CYCLE)
         block.read(replicas.fields, replicas.rungs >= 0)
         for done in range(settings.cycles * settings.local):
-            if done % _ROUNDS_A_TRANSLATION == 0:
+            if done % spacing == 0:
                 with _whole_fields(block, replicas, 0):
                     self._translate(block, replicas, rngs)
             block.update(ladder[replicas.rungs], beta, rngs)

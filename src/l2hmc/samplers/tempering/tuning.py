@@ -91,10 +91,15 @@ class Tuner:
             transition = self._boundary.transition(Settings(side, ladder, local, cycles))
             return float(self._ranks.mean(min(self._pilot.timed(transition) for _ in range(2))))
 
-        # Steps of 4 or 32 rounds, with 1 or 8 full updates.
-        short, long, split = timed(4, 1), timed(32, 1), timed(4, 8)
-        a_round, a_full_update = max(long - short, 1e-9) / 28, (split - long) / 7
-        return Settings(side, ladder, int(np.clip(round(a_full_update / a_round), 2, 1000)), 1)
+        # A step has a fixed cost, so both times are differences, over enough work to stand out.
+        short, rounds = timed(2, 1), 16
+        long = timed(rounds, 1)
+        a_full_update = (timed(2, 8) - long) / 7
+        while long < 2 * short and rounds < _MOST_ROUNDS:
+            long = timed(rounds := 4 * rounds, 1)
+        a_round = max(long - short, long / 4) / (rounds - 2)
+        local = np.clip(round(a_full_update / a_round), 2, _MOST_ROUNDS)
+        return Settings(side, ladder, int(local), 1)
 
     def _even_ladder(self, side: int, seconds: float) -> list[float]:
         """Each pass measures the swap rates and evens them out, over twice the rounds."""
