@@ -67,7 +67,10 @@ class _Trials:
             path.append(pilot.measure())
         fewest, most = (2, math.inf) if seconds else (1, self._probes)
         deadline = time.perf_counter() + (seconds or self._probe_seconds)
-        while len(times) < fewest or (len(times) < most and time.perf_counter() < deadline):
+        # Each step asks all ranks for signals, so all must make the same number of steps.
+        while len(times) < fewest or (
+            len(times) < most and not ranks.any(time.perf_counter() > deadline)
+        ):
             started = time.perf_counter()
             for left in reversed(range(self._tuning.flow_every if seconds else 1)):
                 accepted.append(pilot.step(transition)["acc"])
