@@ -35,7 +35,7 @@ def assert_agree(first, second, most):
 @pytest.mark.parametrize(
     ("settings", "chains", "draws", "published", "most"),
     [
-        (["beta=6", "dynamics.latvolume=4x4x4x4"], 4, 800, (0.59692, 16e-5), 3e-4),
+        (["beta=6", "dynamics.latvolume=4x4x4x4"], 4, 1200, (0.59692, 16e-5), 3e-4),
         (
             ["beta=6", "dynamics.latvolume=8x8x8x8", "precision=float32"],
             1,
