@@ -14,6 +14,7 @@ ALONE += ["diffusion.moves=1", "precision=float32", "steps.therm=0"]
     ("framework", "fit_steps", "least"),
     [("pytorch", 0, 0.05), pytest.param("tensorflow", 300, 0.2, marks=needs_tensorflow)],
 )
+@pytest.mark.slow
 def test_the_move_alone_is_exact_on_4x4(make, framework, fit_steps, least):
     experiment = make(*fastest(framework), *ALONE, f"diffusion.fit_steps={fit_steps}")
     history = experiment.evaluate("hmc", nchains=128, eval_steps=260).isel(draw=slice(80, None))

@@ -76,6 +76,7 @@ def test_those_checks_catch_a_missing_path_weight(monkeypatch):
     assert weight_pulls(sample(mixture(*target, train_iters=1)), *target[:2]) > 8
 
 
+@pytest.mark.slow
 def test_an_untrained_model_is_slow_but_exact():
     config = mixture(*PAIR, train_iters=0, nsteps=3, nchains=512, diffusion_prob=0.8)
     seeds = np.repeat(PAIR[0], 5, 0) + np.random.default_rng(0).normal(size=(10, 2))
@@ -105,6 +106,7 @@ def in_tensorflow(values):
         (rosenbrock, np.array),
     ],
 )
+@pytest.mark.slow
 def test_moments_in_the_framework_of_the_seeds(function, native):
     # The box cuts Rosenbrock's valley, so a proposal redrawn at the wall would show.
     low, high, seeds = [-5, -4], [5, 4], native([[3.0, 2], [-2.8, 3.1], [-3.8, -3.3], [3.6, -1.8]])

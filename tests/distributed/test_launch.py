@@ -82,6 +82,7 @@ def test_refusals(make, monkeypatch, settings, said):
 
 
 @needs("mpi4py")
+@pytest.mark.slow
 def test_ranks_that_their_engine_cannot_see_never_run_apart():
     done = run_command(*SMALL, "backend=mpi", env=os.environ | SRUN)
     assert done.returncode == 1 and "separate jobs" in done.stderr and not list(Path().iterdir())

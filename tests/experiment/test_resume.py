@@ -59,6 +59,7 @@ def test_a_disk_that_fills_at_any_write_loses_nothing(make, monkeypatch):
     assert_same_histories("whole", "parts")
 
 
+@pytest.mark.slow
 def test_real_write_errors_are_reported_cleanly(make):
     settings = ["steps.test=400", "nchains=16"]
     with forked_command(*SMALL, *settings, "outdir=parts", file_size_limit=150_000) as process:
@@ -70,6 +71,7 @@ def test_real_write_errors_are_reported_cleanly(make):
     assert_same_histories("whole", "parts")
 
 
+@pytest.mark.slow
 def test_real_kills_in_every_stage(make):
     settings = ["steps.nepoch=8", "steps.test=14", "steps.print=1"]
     log, command = (

@@ -10,6 +10,7 @@ from l2hmc.kernels.portable import PortableEngine
 from support import SU3, assert_same_histories, histories
 
 
+@pytest.mark.slow
 def test_a_thinned_flow_is_recorded_resumed_and_summarised(make, framework, capsys):
     settings = [*SU3, f"framework={framework}", "flow.every=3", "flow.time=0.5", "steps.test=30"]
     settings += [

@@ -74,6 +74,7 @@ def test_the_documented_terms_keep_the_normalisation_and_the_fused_trajectory(ma
 
 
 @pytest.mark.parametrize("term", ["x y z", "mine.DoubleCharge"])
+@pytest.mark.slow
 def test_a_run_with_a_term_trains_and_resumes(make, examples, framework, term):
     settings = [f"framework={framework}", *documented(term), *(SU3 if term == "x y z" else [])]
     settings += ["compile=true", "dynamics.nleapfrog=1", "steps.nepoch=1", "save_gauge.every=9"]

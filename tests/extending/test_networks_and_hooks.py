@@ -53,6 +53,7 @@ def test_the_documented_extensions_take_effect(make, framework, capsys):
         make("load=run")
 
 
+@pytest.mark.slow
 def test_a_native_module_is_trained_checkpointed_and_resumed(make, framework):
     settings = documented("mine.Perceptron" if framework == "pytorch" else "mine_keras")
     settings += [*BRIEF, "annealing_schedule.beta_init=2", "learning_rate.schedule=constant"]

@@ -9,6 +9,7 @@ from support import needs
 
 
 @needs("arviz", "pyerrors")
+@pytest.mark.slow
 def test_documented_lines_give_our_errors(make, monkeypatch, tmp_path):
     monkeypatch.setenv("XDG_CACHE_HOME", str(tmp_path))
     ours = make("outdir=run", "steps.test=1500", "steps.therm=30").run()["samplers"]["eval"]

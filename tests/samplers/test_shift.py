@@ -12,6 +12,7 @@ from support import SHIFT, SU3, fastest, needs_tensorflow, phase_point, pull, su
 PLAIN = ["seed=1", "threads=1", "compile=false"]
 
 
+@pytest.mark.slow
 def test_training_finds_a_jump_of_one_unit_from_zero_weights(make):
     settings = ["dynamics.latvolume=[12,10]", "dynamics.nchains=32", "dynamics.eps=0.08"]
     settings += ["annealing_schedule.beta_init=4", "annealing_schedule.beta_final=6"]

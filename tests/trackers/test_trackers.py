@@ -63,6 +63,7 @@ def items(updates):
 
 @needs("wandb", "aim", "tensorboard")
 @pytest.mark.plots
+@pytest.mark.slow
 def test_all_three_get_everything_and_go_on_after_a_resume(make, capsys):
     from tensorboard.backend.event_processing.event_accumulator import EventAccumulator
 

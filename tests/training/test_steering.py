@@ -89,6 +89,7 @@ def test_groups_decay_and_batch_scaling_set_each_update(make, framework):
 
 
 @pytest.mark.parametrize("precision", ["fp16", "bf16"])
+@pytest.mark.slow
 def test_half_precision_trains_and_stays_exact(make, framework, precision):
     shared = [f"framework={framework}", "start=hot"]
     shared += [
