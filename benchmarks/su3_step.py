@@ -9,22 +9,18 @@ SETTINGS += ["hmc.integrator=omf4", "dynamics.eps_hmc=0.25", "hmc.nleapfrog=8"]
 SETTINGS += ["dynamics.nleapfrog=20"]
 CASES = [((4, 4, 4, 4), 8, 120), ((8, 8, 8, 8), 1, 60), ((16, 16, 16, 16), 1, 3)]
 COLUMNS = ["framework", "lattice", "chains", "HMC, ns a link", "baseline", "ratio"]
-COLUMNS += ["speed-up on 2 threads", "learned / HMC", "GB"]
+COLUMNS += ["learned / HMC", "GB"]
 
 print("|", " | ".join(COLUMNS), "|\n" + "| --- " * len(COLUMNS) + "|")
 for framework in ("pytorch", "tensorflow"):
     for extents, chains, draws in CASES:
         case = [f"framework={framework}", f"dynamics.latvolume={volume(extents)}"]
         case += [f"nchains={chains}", "dynamics.nchains=1", f"steps.test={draws}"]
-        one, two = (
-            run(*SETTINGS, *case, "threads=1"),
-            run(*SETTINGS, *case, "threads=2", "steps.nera=0"),
-        )
+        one = run(*SETTINGS, *case, "threads=1")
         hmc, learned = (ns_per_link(one["samplers"][name], extents) for name in ("hmc", "eval"))
         cells = [framework, volume(extents), str(chains), f"{hmc:.0f}", "", ""]
         if extents[0] < 16:
             baseline = su3_ns_per_link(extents, chains)
             cells[-2:] = f"{baseline:.0f}", f"{baseline / hmc:.0f}"
-        speed_up = hmc / ns_per_link(two["samplers"]["hmc"], extents)
-        cells += [f"{value:.2f}" for value in (speed_up, learned / hmc, one["peak_gb"])]
+        cells += [f"{value:.2f}" for value in (learned / hmc, one["peak_gb"])]
         print("|", " | ".join(cells), "|", flush=True)

@@ -49,10 +49,10 @@ def counted(beta: float, sampler: str) -> list[dict]:
     return [json.loads(path.read_text()) for path in paths]
 
 
-def overrides(beta: float, sampler: str) -> list[str]:
+def overrides(beta: float, sampler: str, tuned: bool = False) -> list[str]:
     """The first run of a case is tuned, and all later ones take its settings."""
     case = [f"beta={beta}", f"dynamics.latvolume={[EXTENTS[beta]] * 4}", f"samplers=[{sampler}]"]
-    if not (runs := counted(beta, sampler)):
+    if tuned or not (runs := counted(beta, sampler)):
         return [*COMMON, *case, *LONG_DRAWS[sampler] * (beta == 1.1)]
     return COMMON + case + runs[0]["settings"]
 
@@ -85,13 +85,15 @@ def count(beta: float, sampler: str, seed: int, minutes: float, keep_in: Path) -
         raise SystemExit(f"{record} is from a run that is not in {keep_in}: take another --seed")
     deadline = time.monotonic() + 60 * minutes
     while (left := deadline - time.monotonic()) > 10:
-        draws = 10
+        draws, tuned = 10, False
         if record.exists():
             stage = json.loads((folder / "progress.json").read_text())["stages"][sampler]
             more = min(left, CHUNK_SECONDS) / stage["seconds"]
             draws = max(math.ceil(stage["rows"] * (1 + more)), stage["total"] - 10)
+            with read_run(folder) as run:
+                tuned = bool(run.summary["samplers"][sampler]["settings"].get("tuned"))
         own = [f"seed={seed}", f"steps.test={draws}", f"outdir='{folder}'"]
-        get_experiment([*overrides(beta, sampler), *own]).evaluate(sampler)
+        get_experiment([*overrides(beta, sampler, tuned), *own]).evaluate(sampler)
         COUNTS.mkdir(exist_ok=True)
         record.write_text(json.dumps(counts_of(folder, sampler), indent=1) + "\n")
 
