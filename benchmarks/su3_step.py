@@ -16,11 +16,11 @@ for framework in ("pytorch", "tensorflow"):
     for extents, chains, draws in CASES:
         case = [f"framework={framework}", f"dynamics.latvolume={volume(extents)}"]
         case += [f"nchains={chains}", "dynamics.nchains=1", f"steps.test={draws}"]
-        one = run(*SETTINGS, *case, "threads=1")
-        hmc, learned = (ns_per_link(one["samplers"][name], extents) for name in ("hmc", "eval"))
+        summary = run(*SETTINGS, *case, "threads=1")
+        hmc, learned = (ns_per_link(summary["samplers"][name], extents) for name in ("hmc", "eval"))
         cells = [framework, volume(extents), str(chains), f"{hmc:.0f}", "", ""]
         if extents[0] < 16:
             baseline = su3_ns_per_link(extents, chains)
             cells[-2:] = f"{baseline:.0f}", f"{baseline / hmc:.0f}"
-        cells += [f"{value:.2f}" for value in (learned / hmc, one["peak_gb"])]
+        cells += [f"{value:.2f}" for value in (learned / hmc, summary["peak_gb"])]
         print("|", " | ".join(cells), "|", flush=True)
