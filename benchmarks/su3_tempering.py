@@ -147,10 +147,21 @@ def gain(own: dict, other: dict) -> str:
     return f"{scale * n / m:.2g} ({limit(0.16, False):.2g} to {limit(0.84, True):.2g})"
 
 
+def tau_in_updates(own: dict, heatbath: dict, square: dict) -> str:
+    """The tau of Q, in updates, at which the heat bath would match this sampler."""
+    settings = dict(setting.split("=") for setting in heatbath["settings"])
+    updates = heatbath["draws"] * int(settings["heatbath.updates"])
+    n, scale = own["changes"], 2 * updates * own["hours"] / heatbath["hours"]
+    if n < FEWEST_CHANGES:
+        return f"> {scale * square['mean'] / (n + 3):.0f}"
+    return show(ratio(square, estimate(n, math.sqrt(n)), scale))
+
+
 def table() -> None:
     head = ["β", "Q²", "sampler", "draws", "seconds a draw", "share of measuring", "changes"]
     head += ["undone by the next", "samples an hour, from changes", "from τ_int"]
-    print("|", " | ".join([*head, "gain over the heat bath"]), "|\n" + "| --- " * 11 + "|")
+    head += ["gain over the heat bath", "as a τ in heat-bath updates"]
+    print("|", " | ".join(head), "|\n" + "| --- " * len(head) + "|")
     for beta in EXTENTS:
         with redirect_stdout(stderr):
             paces, square = seconds_a_draw(beta), squared_charge(beta)
@@ -167,6 +178,7 @@ def table() -> None:
             cells = [beta, show(square), SAMPLERS[sampler], own["draws"], f"{pace:.3g}"]
             cells += [f"{measuring:.2f}", n, undone, rate, show(by_tau) if by_tau else ""]
             cells.append("1" if sampler == "heatbath" else gain(own, found["heatbath"]))
+            cells.append(tau_in_updates(own, found["heatbath"], square))
             print("|", " | ".join(map(str, cells)), "|", flush=True)
 
 
