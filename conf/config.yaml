@@ -122,6 +122,14 @@ tempering:
   cycles: null
   tune_seconds: 20
 
+bias:
+  move: null
+  smearing: null
+  proposals: null
+  cycles: null
+  step_size: null
+  tolerance: 0.3
+
 flow:
   time: 1.0
   step: 0.1

@@ -74,6 +74,9 @@ def along_trajectory(history: xr.Dataset) -> Figure:
 def training_curves(history: xr.Dataset) -> Figure:
     """Means over bins of steps, with their standard errors."""
     labels = {"loss": "loss", "acc": "acceptance", "dQint": r"$|\Delta Q|$", "beta": r"$\beta$"}
+    if "depth" in history:
+        labels = {"depth": "depth of the potential", "acc": "acceptance"}
+        labels |= {"climbs": "climbs of the barrier", "spacing": "spacing of the sectors"}
     figure, axes = panels(2, 2, sharex=True)
     draws = history.sizes["draw"]
     edges = np.linspace(0, draws, min(_TRAINING_BINS, draws) + 1).astype(int)
@@ -95,5 +98,5 @@ def training_curves(history: xr.Dataset) -> Figure:
         band(panel, steps, mean, error * (name != "beta"), 0)
         panel.set_ylabel(label)
     for panel in axes[2:]:
-        panel.set_xlabel("optimizer step")
+        panel.set_xlabel("training step" if "depth" in history else "optimizer step")
     return figure

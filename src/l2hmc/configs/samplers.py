@@ -10,6 +10,7 @@ from l2hmc.configs.fields import (
     Count,
     Fraction,
     Integer,
+    NonNegative,
     Nullable,
     Positive,
     Real,
@@ -19,6 +20,7 @@ from l2hmc.configs.fields import (
 )
 
 MOST_REPLICAS = 256
+MOST_STOUT_STEPS = 12
 
 IntegratorName = Annotated[str, one_of("leapfrog", "omf2", "omf4")]
 Ladder = Annotated[tuple[Real, ...], Field(min_length=2, max_length=MOST_REPLICAS)]
@@ -64,6 +66,15 @@ class Tempering(Section):
                 f"{len(self.ladder)} factors of tempering.ladder"
             )
         return self
+
+
+class BiasKeys(Section):
+    move: Annotated[Annotated[str, one_of("hmc", overrelax="overrelaxation")] | None, Nullable]
+    smearing: Annotated[Annotated[Integer, Field(ge=1, le=MOST_STOUT_STEPS)] | None, Nullable]
+    proposals: Annotated[Annotated[Integer, Field(ge=1, le=10**4)] | None, Nullable]
+    cycles: Annotated[Annotated[Integer, Field(ge=1, le=10**4)] | None, Nullable, OPERATIONAL]
+    step_size: Annotated[Positive | None, Nullable]
+    tolerance: Annotated[NonNegative, OPERATIONAL]
 
 
 class LatticeDiffusion(Section):

@@ -26,7 +26,14 @@ from l2hmc.configs.fields import (
     one_of,
 )
 from l2hmc.configs.parts import ActionTerms, Block, Blocks, Samplers, sampler_name
-from l2hmc.configs.samplers import Heatbath, Hmc, IntegratorName, LatticeDiffusion, Tempering
+from l2hmc.configs.samplers import (
+    BiasKeys,
+    Heatbath,
+    Hmc,
+    IntegratorName,
+    LatticeDiffusion,
+    Tempering,
+)
 from l2hmc.configs.tracking import Wandb
 from l2hmc.configs.training import Annealing, LearningRate, Loss, Optimizer, Steps
 
@@ -98,7 +105,7 @@ class SaveGauge(Section):
 
 
 class Network(Section):
-    kind: Annotated[str, one_of("equivariant", "dense", "custom")]
+    kind: Annotated[str, one_of("equivariant", "dense", "custom", "bias")]
     custom: Block | None
     patch: Annotated[Annotated[Integer, Field(ge=0, le=1024)] | None, Nullable]
     basis_size: Annotated[Integer, Field(ge=1, le=12)]
@@ -125,7 +132,7 @@ class Network(Section):
 
     @property
     def tied_to_volume(self) -> bool:
-        return self.kind != "equivariant"
+        return self.kind in ("dense", "custom")
 
 
 class Conv(Section):
@@ -223,6 +230,7 @@ class Config(Section):
     hmc: Annotated[Hmc, PER_STAGE]
     heatbath: Annotated[Heatbath, PER_STAGE]
     tempering: Annotated[Tempering, PER_STAGE]
+    bias: Annotated[BiasKeys, PER_STAGE]
     flow: Annotated[Flow, PER_STAGE]
     diffusion: Annotated[LatticeDiffusion, PER_STAGE]
     save_gauge: Annotated[SaveGauge, PER_STAGE]

@@ -45,6 +45,24 @@ _LAYERS_ONLY = (
     "net_weights.v.s",
     "net_weights.v.q",
 )
+# The bias has no layers and no optimizer. `experiment=su3` sets the other keys that it ignores.
+_NOT_FOR_THE_BIAS = (
+    "net_weights",
+    "learning_rate",
+    "optimizer",
+    "loss.terms",
+    "loss.aux_weight",
+    "loss.dh_weight",
+    "loss.use_mixed_loss",
+    "loss.use_log_loss",
+    "loss.charge",
+    "dynamics.eps_fixed",
+    "dynamics.merge_directions",
+    "dynamics.use_separate_networks",
+    "annealing_schedule.dynamic",
+    "steps.window",
+    "compression",
+)
 _MAX_DIFFUSION_SITES = 1024
 _IDLE_AT_ZERO = ("net_weights", "network.patch", "loss.aim_weight", "compare_winding")
 
@@ -139,6 +157,9 @@ def _keys_without_effect(config: Config) -> Iterator[str]:
             kind == "equivariant",
             "here: set network=equivariant",
         ),
+        (_NOT_FOR_THE_BIAS, kind != "bias", "on network=bias: leave it out"),
+        (("bias",), kind == "bias" or bool(config.load), "without network=bias"),
+        (("bias.step_size",), config.bias.move == "hmc", "without bias.move=hmc"),
         (("loss.aim_weight",), shifts, "without a learned shift: set network.patch"),
         (
             ("net_weights.x.t",),
@@ -148,7 +169,7 @@ def _keys_without_effect(config: Config) -> Iterator[str]:
         (_DENSE_ONLY, kind == "dense", f"on network={kind}: leave it out, or set network=dense"),
         (
             _LAYERS_ONLY,
-            kind != "equivariant",
+            kind in ("dense", "custom"),
             f"on network={kind}: leave it out, or set network=dense",
         ),
         (
@@ -232,6 +253,10 @@ def _contradictions(config: Config) -> Iterator[str]:
         "_target_" not in term for term in config.action_terms
     ):
         yield "an action term with a path needs dynamics.group=SU3"
+    if config.network.kind == "bias" and config.dynamics.group != "SU3":
+        yield "network=bias needs dynamics.group=SU3: try experiment=su3_topology"
+    if config.network.kind == "bias" and config.half:
+        yield f"precision={config.precision} has no effect on network=bias: use float32"
     if config.init_wandb not in (None, config.use_wandb):
         yield (
             f"init_wandb={show(config.init_wandb)} contradicts use_wandb={show(config.use_wandb)}: "

@@ -33,7 +33,7 @@ from l2hmc.runs.registry import Samplers
 from l2hmc.runs.resuming import resolve
 from l2hmc.runs.signals import deferred_signals
 from l2hmc.runs.simulation import Simulation
-from l2hmc.runs.stages import Sampling, Training
+from l2hmc.runs.stages import Sampling, training_stage
 from l2hmc.runs.tracking import tracking
 from l2hmc.storage.history import as_dataset, open_history
 
@@ -64,7 +64,7 @@ class BaseExperiment(ABC):
             if loaded:
                 simulation.load(loaded)
             if self.config.trains:
-                _ = simulation.trained
+                _ = simulation.learned
             if not self._progress.chains:
                 simulation.noise.links(self.config.start, 0.0, 1)
             self._samplers = Samplers(simulation)
@@ -191,9 +191,9 @@ class BaseExperiment(ABC):
             yield Loop(self._simulation, self._progress, self._display, check_signals, profiler)
 
     def _train(self, loop: Loop) -> None:
-        stage = Training(self._simulation, self._progress.stages["train"].notes)
+        stage = training_stage(self._simulation, self._progress.stages["train"].notes)
         loop.recorded(stage, self._callbacks, self._tracking)
-        self._simulation.trained.finish()
+        self._simulation.learned.finish()
 
     def _measure(self, loop: Loop, name: str) -> None:
         self._progress.retire_stale_stages()

@@ -58,14 +58,20 @@ class SU2(NamedTuple):
 Rule = Callable[[SU2, Scalar], SU2]
 
 
-def _update(arithmetic: RandomArithmetic, link: Scalars, staples: Scalars, rule: Rule) -> Scalars:
+def _update(
+    arithmetic: RandomArithmetic,
+    link: Scalars,
+    staples: Scalars,
+    rule: Rule,
+    backwards: bool = False,
+) -> Scalars:
     """Multiplies the link from the left by a matrix of each subgroup.
 
     For h in the subgroup, Re tr h U A is a constant plus half of Re tr h w, where w is the
     projection of that 2x2 block of U A onto the multiples of SU(2).
     """
     rows, loop = su3.entries(link), su3.entries(arithmetic.product(link, staples))
-    for i, j in _SUBGROUPS:
+    for i, j in _SUBGROUPS[::-1] if backwards else _SUBGROUPS:
         a = Complex(loop[i][i].re + loop[j][j].re, loop[j][j].im - loop[i][i].im)
         b = Complex(loop[j][i].re - loop[i][j].re, -(loop[i][j].im + loop[j][i].im))
         rest = a.im * a.im + b.re * b.re + b.im * b.im
@@ -77,15 +83,20 @@ def _update(arithmetic: RandomArithmetic, link: Scalars, staples: Scalars, rule:
     return su3.from_entries(rows)
 
 
-def overrelax(arithmetic: RandomArithmetic, link: Scalars, staples: Scalars) -> Scalars:
-    """Applies w^-2 in each subgroup, which moves the link as far as can be at the same action."""
+def overrelax(
+    arithmetic: RandomArithmetic, link: Scalars, staples: Scalars, backwards: bool = False
+) -> Scalars:
+    """Applies w^-2 in each subgroup, which moves the link as far as can be at the same action.
+
+    Each of these is its own inverse, so taking the subgroups `backwards` undoes the update.
+    """
 
     def reflect(inverse: SU2, squared_norm: Scalar) -> SU2:
         a, b = inverse
         factor = arithmetic.divide(2.0 * a.re, squared_norm)
         return SU2(Complex(factor * a.re - 1.0, factor * a.im), b.scaled(factor))
 
-    return _update(arithmetic, link, staples, reflect)
+    return _update(arithmetic, link, staples, reflect, backwards)
 
 
 def heat_bath(

@@ -150,8 +150,6 @@ def may_compile(config: Config) -> bool:
 
 def kernels_dominate(config: Config) -> bool:
     """Whether the fused kernels do the work, and the framework only small operations between."""
-    fused = (
-        config.dynamics.group == "SU3" and config.kernels and config.network.kind == "equivariant"
-    )
+    fused = config.dynamics.group == "SU3" and config.kernels and not config.network.tied_to_volume
     small = math.prod(config.dynamics.latvolume) * config.rank_eval_chains < 2**15
     return fused and small

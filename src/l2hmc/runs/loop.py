@@ -175,7 +175,7 @@ class Loop:
                 for callback in reversed(callbacks):
                     callback.before_step(info)
                 self._chains, row = stage.step(self._chains, info.step)
-                info.step += 1
+                info.step, info.total = info.step + 1, stage.total
                 for callback in callbacks:
                     callback.after_step(info, row)
             for callback in callbacks:

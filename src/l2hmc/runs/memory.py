@@ -19,11 +19,14 @@ _PORTABLE_COPIES = 60  # more, for the gathered neighbours of the portable SU(3)
 _PARAMETER_COPIES = 10
 _REPLICA_COPIES = 6  # the state before and after a step, and its conversion for a checkpoint
 _USUAL_REPLICAS = 16
+_BIAS_COPIES = 24  # a second replica, and the steps of smearing that a gradient keeps
 
 
 def _training_copies(config: Config) -> int:
     """The copies of one chain's links that a gradient needs."""
     group, shape, kind = config.dynamics.group, config.dynamics.latvolume, config.network.kind
+    if kind == "bias":
+        return (_SAMPLING_COPIES + _BIAS_COPIES) * config.gradient_accumulation_steps
     layers = 2 * layout_of(config).layers * (2 if config.loss.aux_weight else 1)
     per_layer = _TRAINING_COPIES[kind]
     if group == "SU3" and not config.kernels:
@@ -75,6 +78,7 @@ def needed_bytes(config: Config, parameters: int = 0) -> int:
     """A rough peak of the run's arrays, with this many parameters in its networks."""
     reals, itemsize = _reals(config), np.dtype(config.dtype).itemsize
     chain, copies = reals * itemsize, _SAMPLING_COPIES + _REPLICA_COPIES * _replicas(config)
+    copies += _BIAS_COPIES * (config.network.kind == "bias")
     needed = copies * chain * config.rank_eval_chains if config.steps.test else 0
     if config.diffusion.moves:  # two paths of float64 noise, held twice, and the links' copy
         needed += 48 * config.diffusion.nsteps * reals * config.rank_eval_chains

@@ -12,7 +12,7 @@ import psutil
 from l2hmc.configs.schema import Config
 from l2hmc.observables.measurer import Measurer
 from l2hmc.runs.registry import Samplers
-from l2hmc.runs.stages import Sampling, Stage, Training
+from l2hmc.runs.stages import Sampling, Stage, training_stage
 from l2hmc.samplers.chains import Chains
 
 _TRIAL_SECONDS = 3.0
@@ -88,9 +88,11 @@ def prediction_lines(samplers: Samplers, ranks: int, target_error: float) -> Ite
     goal = f"for an error of {target_error:g} on Q^2"
 
     if config.trains:
-        seconds, _ = _trial(Training(simulation, {}), simulation.measurer)
+        seconds, _ = _trial(training_stage(simulation, {}), simulation.measurer)
         total += seconds
-        yield f"train: {seconds:.0f} s"
+        yield f"train: {seconds:.0f} s" + ", or less if it converges" * (
+            config.network.kind == "bias"
+        )
     for name in config.measured():
         started, notes = time.perf_counter(), dict[str, int]()
         stage = Sampling(samplers, name, config, notes)

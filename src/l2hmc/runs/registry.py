@@ -11,12 +11,14 @@ from l2hmc.runs.memory import most_replicas
 from l2hmc.runs.simulation import Simulation
 from l2hmc.runs.user_samplers import UserSampler
 from l2hmc.samplers import Context, Sampler, Transition
+from l2hmc.samplers.bias.sampler import BiasSampler
 from l2hmc.samplers.heatbath.sampler import HeatBathSampler
 from l2hmc.samplers.hmc.sampler import HmcSampler
 from l2hmc.samplers.learned.sampler import LearnedSampler
 from l2hmc.samplers.pilot import Tuning
 from l2hmc.samplers.tempering.boundary import BoundaryTempering
 from l2hmc.samplers.tempering.sampler import TemperingSampler
+from l2hmc.training.bias.weights import LearnedBias
 
 
 class Entry(NamedTuple):
@@ -38,6 +40,13 @@ def given_hmc_settings(config: Config) -> dict[str, Any]:
 def _tuning(run: Simulation) -> Tuning:
     seconds, every = run.config.hmc.tune_seconds, run.config.flow.every
     return Tuning(seconds, run.starts, run.measurer, every, run.noise.at("tune"), run.ranks)
+
+
+def _learned(run: Simulation) -> Sampler:
+    if not isinstance(learned := run.learned, LearnedBias):
+        return LearnedSampler(learned, run.moves)
+    given = run.config.bias.model_dump(include={"proposals", "cycles", "step_size"})
+    return BiasSampler(run.pairing, learned, given, _tuning(run))
 
 
 def _hmc(run: Simulation, least_hops: int = 0) -> Sampler:
@@ -66,7 +75,7 @@ def _tempering(run: Simulation) -> Sampler:
 
 
 BUILT_IN = {
-    "eval": Entry("learned", lambda run: LearnedSampler(run.trained, run.moves)),
+    "eval": Entry("learned", _learned),
     "hmc": Entry("HMC", _hmc),
     "winding": Entry("HMC + winding", partial(_hmc, least_hops=1), groups=("U1",)),
     "heatbath": Entry("heat bath", _heat_bath),

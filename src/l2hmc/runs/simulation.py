@@ -5,6 +5,7 @@ from functools import cached_property, lru_cache
 
 from l2hmc.configs.schema import Config
 from l2hmc.distributed.ranks import Ranks
+from l2hmc.errors import ConfigError
 from l2hmc.observables.measurer import Measurer
 from l2hmc.runs.builder import Framework, build_learned_map, build_theory
 from l2hmc.runs.extensions import Extension
@@ -12,6 +13,7 @@ from l2hmc.runs.gauge_files import offer_start_file
 from l2hmc.runs.memory import check_memory
 from l2hmc.runs.user_parts import UserObservable
 from l2hmc.samplers import Noise, Repeat, Sequence, Transition
+from l2hmc.samplers.bias.paired import Pairing
 from l2hmc.samplers.diffusion.move import DiffusionMove
 from l2hmc.samplers.heatbath.transitions import USUAL_OVERRELAX, HeatBath, Updates, updates_for
 from l2hmc.samplers.hmc.transition import MolecularDynamics
@@ -20,6 +22,7 @@ from l2hmc.samplers.starts import Starts, is_far_from_equilibrium
 from l2hmc.samplers.winding import WindingHop
 from l2hmc.storage.checkpoint import Checkpoint
 from l2hmc.training.batch_loss import BatchLoss
+from l2hmc.training.bias.weights import LearnedBias
 from l2hmc.training.weights import GradientHandling, TrainedWeights
 
 
@@ -46,7 +49,7 @@ class Simulation:
         self.measurer = Measurer(observables)
 
         self.calls = 0  # of `fresh_noise`
-        self.weights: TrainedWeights | None = None  # until `trained` is first used
+        self.weights: TrainedWeights | LearnedBias | None = None  # until `learned` is first used
         self._diffusion: Callable[[float], Transition] = lru_cache(1)(self._fit_diffusion)
 
     def fresh_noise(self) -> Noise:
@@ -55,10 +58,24 @@ class Simulation:
         return self.noise.at("by hand", self.calls)
 
     @property
-    def trained(self) -> TrainedWeights:
+    def learned(self) -> TrainedWeights | LearnedBias:
         """The learned sampler's weights."""
         self.weights = self.weights or self._first_weights(self.noise)
         return self.weights
+
+    @property
+    def trained(self) -> TrainedWeights:
+        """The same, for work that needs a learned map."""
+        if isinstance(learned := self.learned, LearnedBias):
+            raise ConfigError(
+                "network=bias learns no map of the links, and its chains come in pairs: "
+                "use train() and evaluate() in place of single steps"
+            )
+        return learned
+
+    @cached_property
+    def pairing(self) -> Pairing:
+        return Pairing(self.dynamics, self.config.bias.move, self.starts.need_settling)
 
     @property
     def updates(self) -> int:
@@ -68,7 +85,7 @@ class Simulation:
     def load(self, checkpoint: Checkpoint) -> None:
         """Starts from another run's weights. If it never built any, its seed gives them."""
         if checkpoint.has_weights:
-            self.trained.restore(checkpoint, with_optimizer=False)
+            self.learned.restore(checkpoint, with_optimizer=False)
         else:
             seed = checkpoint.config["seed"]
             self.weights = self._first_weights(Noise(self.lattice, True, (seed,)))
@@ -77,12 +94,14 @@ class Simulation:
         """Returns to the state of this run's own checkpoint."""
         self.calls = max(self.calls, checkpoint.progress["calls"])
         if checkpoint.has_weights:
-            self.trained.restore(checkpoint, with_optimizer=True)
+            self.learned.restore(checkpoint, with_optimizer=True)
         else:
             self.weights = None
 
-    def _first_weights(self, noise: Noise) -> TrainedWeights:
+    def _first_weights(self, noise: Noise) -> TrainedWeights | LearnedBias:
         config, ranks = self.config, self.ranks
+        if config.network.kind == "bias":
+            return LearnedBias()
         learned = build_learned_map(config, self._framework, self.metropolis, self.theory.view)
         check_memory(config, ranks.launch.local_size, learned.layers.parameter_count())
         loss = BatchLoss(

@@ -1,5 +1,6 @@
 """The stages of a run: the training, and the measurement of each sampler."""
 
+import logging
 import math
 import time
 from collections.abc import Callable
@@ -14,18 +15,24 @@ from l2hmc.runs.gauge_files import save_configurations
 from l2hmc.runs.registry import Samplers
 from l2hmc.runs.simulation import Simulation
 from l2hmc.samplers import Noise, State
+from l2hmc.samplers.bias import paired
 from l2hmc.samplers.chains import Chains
 from l2hmc.samplers.starts import SETTLING_STEPS
 from l2hmc.storage.columns import Columns, Row
 from l2hmc.storage.folder import RunFolder
+from l2hmc.training.bias.loop import FIT_COLUMNS, BiasLoop
+from l2hmc.training.bias.weights import LearnedBias
 from l2hmc.training.loop import STEP_COLUMNS, Curriculum, TrainingLoop
+from l2hmc.training.schedules import beta_of_rung, era_and_epoch
+
+_log = logging.getLogger(__name__)
 
 _THERMALISATION_POINTS = 100
 
 
 class Stage(Protocol):
     name: str
-    total: int  # steps
+    total: int  # steps; a stage that is done early lowers it
     nchains: int  # of all ranks
     first_timed: int  # the steps before this one are off the clock
     columns: Columns  # of its history
@@ -88,6 +95,59 @@ class Training(Stage):
         return chains, row and self._simulation.ranks.gather(row, self.nchains)
 
 
+class BiasTraining(Stage):
+    """It ends as soon as the potential has converged at the last beta."""
+
+    name = "train"
+    first_timed = 0
+
+    def __init__(self, simulation: Simulation, learned: LearnedBias, notes: dict[str, Any]) -> None:
+        config, ranks = simulation.config, simulation.ranks
+        self._simulation, self._config, self._learned = simulation, config, learned
+        self._loop = BiasLoop(simulation.pairing, learned, config.bias, ranks, notes)
+        converged = self._loop.has_converged(config.beta)
+        self.total = learned.updates if converged else config.steps.training
+        self.nchains, self.attrs = config.global_batch, _history_attrs(config)
+        self._noise, self._own = simulation.noise.at(self.name).shared(ranks.share(self.nchains))
+        counts = {name: STEP_COLUMNS[name] for name in ("beta", "era", "epoch", "step")}
+        self.columns = {**simulation.measurer.columns, **paired.COLUMNS, **FIT_COLUMNS, **counts}
+
+    def _beta(self, era: int) -> float:
+        return beta_of_rung(self._config.annealing_schedule, self._config.steps.nera, era)
+
+    def start(self) -> State:
+        x = self._simulation.starts.links(self._beta(0), self._own, self._noise)
+        return self._simulation.pairing.paired(State(x, {}), self._beta(0), self._noise.at("start"))
+
+    def warm_up(self, chains: Chains) -> None:
+        self._loop.transition(self._beta(0)).step(chains.state, self._beta(0), self._noise)
+
+    def step(self, chains: Chains, index: int) -> tuple[Chains, Row | None]:
+        simulation, config = self._simulation, self._config
+        era, epoch = era_and_epoch(config.steps, index)
+        state, statistics = self._loop.step(chains.state, self._beta(era), self._noise.at(index))
+        if self._loop.has_converged(config.beta):
+            self.total = index + 1
+            _log.info("train: the bias has converged after %d steps", self.total)
+        elif index + 1 == self.total and config.bias.tolerance:
+            _log.warning(
+                "train: the bias has not converged. It is exact all the same, and more "
+                "steps.nera would make it faster"
+            )
+        flow = index % (config.steps.log * config.flow.every) == 0
+        chains, row = chains.moved_to(state, simulation.measurer, flow)
+        if index % config.steps.log:
+            return chains, None
+        counts = {"beta": self._beta(era), "era": era, "epoch": epoch, "step": index}
+        return chains, simulation.ranks.gather(row | statistics | counts, self.nchains)
+
+
+def training_stage(simulation: Simulation, notes: dict[str, Any]) -> Stage:
+    if isinstance(learned := simulation.learned, LearnedBias):
+        return BiasTraining(simulation, learned, notes)
+    return Training(simulation, notes)
+
+
 class Sampling(Stage):
     """Prepares a sampler, thermalises its chains, and then measures them with nothing adapting.
 
@@ -124,6 +184,7 @@ class Sampling(Stage):
         settings = {key: a for key, a in notes.get("settings", {}).items() if key != "tuned"}
         cost = {"force_evals": self._transition.force_evals}
         self.attrs = _history_attrs(config) | {"beta": self._beta} | settings | cost
+        self.attrs |= notes.get("attrs", {})
         tabled = {n: c.long_name for n, c in self.columns.items() if c.tabled and not c.dims}
         notes.update(cost, label=samplers.label(name), tabled=tabled)
         notes["saved_every"] = config.save_gauge.every

@@ -6,6 +6,7 @@ In an action with weights, each link carries its weight as a 19th component.
 
 import math
 from collections.abc import Iterator, Sequence
+from dataclasses import replace
 from functools import cache, partial
 
 import numpy as np
@@ -81,23 +82,28 @@ def _staple_sum(staples: Staples, tape: Tape, links: list[Scalars]) -> Scalars:
 
 
 def _update(
-    staples: Staples, random: bool, tape: Tape, links: list[Scalars], params: Scalars
+    staples: Staples,
+    random: bool,
+    backwards: bool,
+    tape: Tape,
+    links: list[Scalars],
+    params: Scalars,
 ) -> list[Scalars]:
     """The parameters are beta and, if only some lanes may move, a flag for each lane."""
     total, link, weight = _staple_sum(staples, tape, links), links[0][:18], links[0][18:]
     if random:
         new = su3_heatbath.heat_bath(tape, link, total, params[0])
     else:
-        new = su3_heatbath.overrelax(tape, link, total)
+        new = su3_heatbath.overrelax(tape, link, total, backwards)
     if len(params) > 1:
         new = [tape.if_less(0.5, params[1], a, b) for a, b in zip(new, link, strict=True)]
     return [[*new, *weight]]
 
 
 @cache
-def _stencil(staples: Staples, random: bool, width: int) -> Stencil:
+def _stencil(staples: Staples, random: bool, width: int, backwards: bool) -> Stencil:
     fields = (0,) * len(_inputs(staples))
-    return Stencil(partial(_update, staples, random), fields, (width,), width, random)
+    return Stencil(partial(_update, staples, random, backwards), fields, (width,), width, random)
 
 
 def _terms(staples: Staples) -> list[list[Place]]:
@@ -201,9 +207,30 @@ class SU3Sweeps:
         calls = []
         for number, random in enumerate(kinds):
             key = [np.c_[keys, np.full(len(keys), number)].astype(np.uint32)] if random else []
-            stencil = _stencil(self._staples, random, links.shape[2])
+            stencil = _stencil(self._staples, random, links.shape[2], False)
             calls += [engine.call(stencil, pattern, [links, p, links, *key], (2,)) for p in passes]
         return calls
+
+    def shuffled_overrelaxation(
+        self, links: np.ndarray, rng: np.random.Generator, backwards: bool
+    ) -> list[Call]:
+        """The calls of one sweep over `links`, which takes each time slice's sites in random order.
+
+        With the same random numbers, the sweep `backwards` undoes it.
+        """
+        lattice, engine, way = self._lattice, self._engine, -1 if backwards else 1
+        usual = lattice.pattern(_pattern, self._staples)
+        sites = rng.permuted(np.arange(lattice.geometry.blocks).reshape(usual.slices, -1), axis=1)
+        rows = (4 * sites[..., None] + np.arange(4)).ravel()
+        pattern = replace(usual, table=usual.table[rows[::way]], phases=usual.phases[::way])
+        stencil = _stencil(self._staples, False, 18, backwards)
+        passes = list(self._passes(0.0, usual))[::way]  # overrelaxation does not use beta
+        every_link = lattice.pattern(stencils.link_pattern, 1)
+        in_place = [links, engine.as_field(np.zeros(0), every_link), links]
+        return [
+            *(engine.call(stencil, pattern, [links, p, links], (2,)) for p in passes),
+            engine.call(stencils.REUNITARISE, every_link, in_place, (2,)),
+        ]
 
     def _passes(self, beta: float, pattern: Pattern) -> Iterator[np.ndarray]:
         """The parameters of each pass over the lattice. A sweep has one for each group of lanes."""

@@ -1,7 +1,7 @@
-"""HMC, the heat bath and tempering for DBW2, on one thread, where the charge freezes.
+"""HMC, the heat bath, tempering and the learned bias for DBW2, on one thread, where Q freezes.
 
 Changes of Q are rare, so counting and timing are apart. `--count` extends one run, on a machine
-that may be busy, and writes its counts into su3_tempering/. Without it, the samplers take turns on
+that may be busy, and writes its counts into su3_freezing/. Without it, the samplers take turns on
 the clock with the counted settings, and the table is printed.
 """
 
@@ -22,11 +22,12 @@ from l2hmc.configs import get_experiment
 from l2hmc.report import read_run
 from l2hmc.runs.stages import Sampling
 from l2hmc.samplers.chains import Chains
+from l2hmc.storage.checkpoint import read_checkpoint
 from l2hmc.storage.memory import keep_freed_memory
 
 COUNTS = Path(__file__).with_suffix("")
 EXTENTS = {0.95: 8, 1.0: 10, 1.1: 12}
-SAMPLERS = {"hmc": "HMC", "heatbath": "heat bath", "tempering": "tempering"}
+SAMPLERS = {"hmc": "HMC", "heatbath": "heat bath", "tempering": "tempering", "eval": "bias"}
 COMMON = [
     "experiment=ensemble",
     "action=dbw2",
@@ -38,7 +39,13 @@ COMMON = [
     "checkpoint_seconds=120",
 ]
 # Long draws waste less time on measuring, where Q changes only after hundreds of them.
-LONG_DRAWS = {"hmc": [], "heatbath": ["heatbath.updates=40"], "tempering": ["tempering.cycles=20"]}
+LONG_DRAWS = {
+    "hmc": [],
+    "heatbath": ["heatbath.updates=40"],
+    "tempering": ["tempering.cycles=20"],
+    "eval": ["bias.cycles=6"],
+}
+TRAINING = ["network=bias", "steps.nera=1", "steps.nepoch=5000", "steps.log=20"]
 # No run at beta 1.1 measures Q^2. Its box has this share of the volume at 1.0, in units of r0.
 VOLUME_SHARE = (12 / 6.2) ** 4 / (10 / 4.96) ** 4
 CHUNK_SECONDS, TURNS, FEWEST_CHANGES = 300, 5, 10
@@ -52,6 +59,7 @@ def counted(beta: float, sampler: str) -> list[dict]:
 def overrides(beta: float, sampler: str, tuned: bool = False) -> list[str]:
     """The first run of a case is tuned, and all later ones take its settings."""
     case = [f"beta={beta}", f"dynamics.latvolume={[EXTENTS[beta]] * 4}", f"samplers=[{sampler}]"]
+    case += TRAINING * (sampler == "eval")
     if tuned or not (runs := counted(beta, sampler)):
         return [*COMMON, *case, *LONG_DRAWS[sampler] * (beta == 1.1)]
     return COMMON + case + runs[0]["settings"]
@@ -61,13 +69,16 @@ def counts_of(folder: Path, sampler: str) -> dict:
     with read_run(folder) as run:
         entry, charge = run.summary["samplers"][sampler], by_replica(run.histories[sampler])["intQ"]
         jumps = np.diff(np.asarray(without_swaps(charge))[0])
-        replica = charge["drawn_from"].values[0, 1:] if sampler == "tempering" else 0 * jumps
-        mean_square = float(np.mean(charge.values**2))
+        replica = charge["drawn_from"].values[0, 1:] if "drawn_from" in charge.coords else 0 * jumps
+        mean_square, training = float(np.mean(charge.values**2)), {}
+        if sampler == "eval":
+            steps = read_checkpoint(run.folder.checkpoint).arrays["buffers/stout_steps"]
+            training = {"train_seconds": run.summary["train_seconds"], "stout_steps": len(steps)}
     same_field, jumps = np.diff(replica[jumps != 0]) == 0, jumps[jumps != 0]
-    names = {"eps": "dynamics.eps_hmc"}
+    names, group = {"eps": "dynamics.eps_hmc"}, "bias" if sampler == "eval" else sampler
     settings = {k: a for k, a in entry["settings"].items() if k != "tuned"}
     return {
-        "settings": [f"{names.get(k, f'{sampler}.{k}')}={a}" for k, a in settings.items()],
+        "settings": [f"{names.get(k, f'{group}.{k}')}={a}" for k, a in settings.items()],
         "draws": entry["draws"],
         "changes": len(jumps),
         "followed_changes": int(same_field.sum()),
@@ -75,6 +86,7 @@ def counts_of(folder: Path, sampler: str) -> dict:
         "round_trips": entry.get("total_round_trips"),
         "mean_square": mean_square,
         **{key: entry[key] for key in ("plaqs", "Q2", "tau_int_Q")},
+        **training,
     }
 
 
@@ -93,7 +105,9 @@ def count(beta: float, sampler: str, seed: int, minutes: float, keep_in: Path) -
             with read_run(folder) as run:
                 tuned = bool(run.summary["samplers"][sampler]["settings"].get("tuned"))
         own = [f"seed={seed}", f"steps.test={draws}", f"outdir='{folder}'"]
-        get_experiment([*overrides(beta, sampler, tuned), *own]).evaluate(sampler)
+        experiment = get_experiment([*overrides(beta, sampler, tuned), *own])
+        experiment.train()
+        experiment.evaluate(sampler)
         COUNTS.mkdir(exist_ok=True)
         record.write_text(json.dumps(counts_of(folder, sampler), indent=1) + "\n")
 

@@ -1,0 +1,39 @@
+"""The learned term of the Hamiltonian. It depends on the level ln H of the lump height H."""
+
+from typing import NamedTuple
+
+import numpy as np
+from scipy.interpolate import PchipInterpolator
+
+from l2hmc.lattice.su3.lumps import Smearing
+
+# Stored potentials are the values at these levels, so they must never change.
+LEVEL_STEP = 0.1
+LEVELS = LEVEL_STEP * np.arange(-62, 1)
+
+
+def nearest_level(levels: np.ndarray) -> np.ndarray:
+    """Indexes `LEVELS`."""
+    places = np.rint((np.nan_to_num(levels) - LEVELS[0]) / LEVEL_STEP)
+    return np.clip(places, 0, len(LEVELS) - 1).astype(int)
+
+
+class Potential:
+    """A smooth curve through the `values` at the `LEVELS`, and flat beyond them."""
+
+    def __init__(self, values: np.ndarray) -> None:
+        self.values, self._curve = values, PchipInterpolator(LEVELS, values)
+
+    def __call__(self, levels: np.ndarray) -> np.ndarray:
+        return self._curve(np.clip(levels, LEVELS[0], LEVELS[-1]))
+
+    def slope(self, levels: np.ndarray) -> np.ndarray:
+        inside = np.clip(levels, LEVELS[0], LEVELS[-1])
+        return np.where(inside == levels, self._curve(inside, 1), 0.0)
+
+
+class Bias(NamedTuple):
+    """The biased distribution is exp(-S - V), where V is the potential at the field's level."""
+
+    smearing: Smearing
+    potential: Potential

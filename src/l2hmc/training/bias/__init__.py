@@ -1,0 +1,1 @@
+"""Learning the bias of SU(3)."""
