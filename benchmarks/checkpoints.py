@@ -12,6 +12,7 @@ COMMANDS = {
     "u1-16x16-beta6": "seed=1 steps.nepoch=600",
     "u1-16x16-beta7": "seed=1 steps.nepoch=600 steps.test=16000 annealing_schedule.beta_final=7",
     "su3-4x4x4x4-beta6": "seed=1 experiment=su3",
+    "su3-dbw2-8x8x8x8-beta0.95": "seed=1 experiment=su3_topology",
 }
 COLUMNS = [
     "name",

@@ -19,15 +19,22 @@ from scipy.stats import beta as beta_distribution
 from l2hmc.analysis.estimate import estimate, ratio, show
 from l2hmc.analysis.replicas import by_replica, without_swaps
 from l2hmc.configs import get_experiment
+from l2hmc.lattice.su3.lumps import Smearing, stout_steps
 from l2hmc.report import read_run
-from l2hmc.runs.stages import Sampling
+from l2hmc.runs.stages import Sampling, training_stage
 from l2hmc.samplers.chains import Chains
 from l2hmc.storage.checkpoint import read_checkpoint
 from l2hmc.storage.memory import keep_freed_memory
 
 COUNTS = Path(__file__).with_suffix("")
 EXTENTS = {0.95: 8, 1.0: 10, 1.1: 12}
-SAMPLERS = {"hmc": "HMC", "heatbath": "heat bath", "tempering": "tempering", "eval": "bias"}
+SAMPLERS = {
+    "hmc": "HMC",
+    "heatbath": "heat bath",
+    "tempering": "tempering",
+    "eval": "bias",
+    "flat": "bias with V = 0",
+}
 COMMON = [
     "experiment=ensemble",
     "action=dbw2",
@@ -44,11 +51,19 @@ LONG_DRAWS = {
     "heatbath": ["heatbath.updates=40"],
     "tempering": ["tempering.cycles=20"],
     "eval": ["bias.cycles=6"],
+    "flat": ["bias.cycles=6"],
 }
-TRAINING = ["network=bias", "steps.nera=1", "steps.nepoch=5000", "steps.log=20"]
+BIAS = {
+    "eval": ["network=bias", "steps.nera=1", "steps.nepoch=5000", "steps.log=20"],
+    "flat": ["network=bias"],
+}
 # No run at beta 1.1 measures Q^2. Its box has this share of the volume at 1.0, in units of r0.
 VOLUME_SHARE = (12 / 6.2) ** 4 / (10 / 4.96) ** 4
 CHUNK_SECONDS, TURNS, FEWEST_CHANGES = 300, 5, 10
+
+
+def job(sampler: str) -> str:
+    return "eval" if sampler in BIAS else sampler
 
 
 def counted(beta: float, sampler: str) -> list[dict]:
@@ -58,8 +73,12 @@ def counted(beta: float, sampler: str) -> list[dict]:
 
 def overrides(beta: float, sampler: str, tuned: bool = False) -> list[str]:
     """The first run of a case is tuned, and all later ones take its settings."""
-    case = [f"beta={beta}", f"dynamics.latvolume={[EXTENTS[beta]] * 4}", f"samplers=[{sampler}]"]
-    case += TRAINING * (sampler == "eval")
+    case = [
+        f"beta={beta}",
+        f"dynamics.latvolume={[EXTENTS[beta]] * 4}",
+        f"samplers=[{job(sampler)}]",
+    ]
+    case += BIAS.get(sampler, [])
     if tuned or not (runs := counted(beta, sampler)):
         return [*COMMON, *case, *LONG_DRAWS[sampler] * (beta == 1.1)]
     return COMMON + case + runs[0]["settings"]
@@ -73,7 +92,10 @@ def counts_of(folder: Path, sampler: str) -> dict:
         mean_square, training = float(np.mean(charge.values**2)), {}
         if sampler == "eval":
             steps = read_checkpoint(run.folder.checkpoint).arrays["buffers/stout_steps"]
-            training = {"train_seconds": run.summary["train_seconds"], "stout_steps": len(steps)}
+            training = {
+                "train_steps": run.record["stages"]["train"]["step"],
+                "stout_steps": len(steps),
+            }
     same_field, jumps = np.diff(replica[jumps != 0]) == 0, jumps[jumps != 0]
     names, group = {"eps": "dynamics.eps_hmc"}, "bias" if sampler == "eval" else sampler
     settings = {k: a for k, a in entry["settings"].items() if k != "tuned"}
@@ -91,7 +113,7 @@ def counts_of(folder: Path, sampler: str) -> dict:
 
 
 def count(beta: float, sampler: str, seed: int, minutes: float, keep_in: Path) -> None:
-    name = f"beta{beta}-{sampler}-seed{seed}"
+    name, stage_name = f"beta{beta}-{sampler}-seed{seed}", job(sampler)
     folder, record = keep_in.absolute() / name, COUNTS / f"{name}.json"
     if record.exists() and not folder.exists():
         raise SystemExit(f"{record} is from a run that is not in {keep_in}: take another --seed")
@@ -99,36 +121,50 @@ def count(beta: float, sampler: str, seed: int, minutes: float, keep_in: Path) -
     while (left := deadline - time.monotonic()) > 10:
         draws, tuned = 10, False
         if record.exists():
-            stage = json.loads((folder / "progress.json").read_text())["stages"][sampler]
+            stage = json.loads((folder / "progress.json").read_text())["stages"][stage_name]
             more = min(left, CHUNK_SECONDS) / stage["seconds"]
             draws = max(math.ceil(stage["rows"] * (1 + more)), stage["total"] - 10)
             with read_run(folder) as run:
-                tuned = bool(run.summary["samplers"][sampler]["settings"].get("tuned"))
+                tuned = bool(run.summary["samplers"][stage_name]["settings"].get("tuned"))
         own = [f"seed={seed}", f"steps.test={draws}", f"outdir='{folder}'"]
         experiment = get_experiment([*overrides(beta, sampler, tuned), *own])
         experiment.train()
-        experiment.evaluate(sampler)
+        experiment.evaluate(stage_name)
         COUNTS.mkdir(exist_ok=True)
-        record.write_text(json.dumps(counts_of(folder, sampler), indent=1) + "\n")
+        record.write_text(json.dumps(counts_of(folder, stage_name), indent=1) + "\n")
 
 
-def seconds_a_draw(beta: float) -> dict[str, tuple[float, float]]:
-    """Each sampler's median time for a draw, and the share of that which is measuring."""
-    stages, chains, times = {}, {}, {sampler: [] for sampler in SAMPLERS}
-    for sampler in SAMPLERS:
-        experiment = get_experiment([*overrides(beta, sampler), "heatbath.thermalise=10"])
-        stage = stages[sampler] = Sampling(experiment._samplers, sampler, experiment.config, {})
-        stage.first_timed = 0
-        chains[sampler] = Chains.at(stage.start(), experiment._simulation.measurer)
-        stage.warm_up(chains[sampler])
+def seconds_a_draw(beta: float, samplers: list[str]) -> dict[str, tuple[float, float]]:
+    """Each sampler's median time for a draw, and the share of that which is measuring.
+
+    A step of the bias's training takes turns with them, as "train".
+    """
+    stages, chains, notes = {}, {}, {}
+    for name in [*samplers, *["train"] * ("eval" in samplers)]:
+        sampler = "eval" if name == "train" else name
+        own = [*overrides(beta, sampler), "heatbath.thermalise=10"]
+        if steps := totals(beta, sampler).get("stout_steps"):
+            own.append(f"bias.smearing={steps}")
+        experiment, notes[name] = get_experiment(own), {}
+        simulation = experiment._simulation
+        if name == "train":
+            stages[name] = training_stage(simulation, notes[name])
+        else:
+            if steps:  # a draw takes the same time for any potential
+                simulation.learned.start_over(Smearing(stout_steps(steps), 0.0))
+            stage = Sampling(experiment._samplers, job(sampler), experiment.config, notes[name])
+            stages[name], stage.first_timed = stage, 0
+        chains[name] = Chains.at(stages[name].start(), simulation.measurer)
+        stages[name].warm_up(chains[name])
+    times = {name: [] for name in stages}
     for turn in range(TURNS * (3 if beta < 1.1 else 1)):
-        for sampler, stage in stages.items():
+        for name, stage in stages.items():
             started = time.perf_counter()
-            chains[sampler], _ = stage.step(chains[sampler], turn)
-            times[sampler].append(time.perf_counter() - started)
+            chains[name], _ = stage.step(chains[name], turn)
+            times[name].append(time.perf_counter() - started)
     return {
-        sampler: (float(np.median(own)), stages[sampler]._notes["measuring_seconds"] / sum(own))
-        for sampler, own in times.items()
+        name: (float(np.median(own)), notes[name].get("measuring_seconds", 0) / sum(own))
+        for name, own in times.items()
     }
 
 
@@ -161,39 +197,76 @@ def gain(own: dict, other: dict) -> str:
     return f"{scale * n / m:.2g} ({limit(0.16, False):.2g} to {limit(0.84, True):.2g})"
 
 
-def tau_in_updates(own: dict, heatbath: dict, square: dict) -> str:
-    """The tau of Q, in updates, at which the heat bath would match this sampler."""
-    settings = dict(setting.split("=") for setting in heatbath["settings"])
-    updates = heatbath["draws"] * int(settings["heatbath.updates"])
-    n, scale = own["changes"], 2 * updates * own["hours"] / heatbath["hours"]
+def samples_an_hour(own: dict, square: dict) -> dict | float:
+    """An estimate from the changes of Q, or an upper bound if they are few."""
+    n, scale = own["changes"], 1 / (4 * own["hours"])
     if n < FEWEST_CHANGES:
-        return f"> {scale * square['mean'] / (n + 3):.0f}"
-    return show(ratio(square, estimate(n, math.sqrt(n)), scale))
+        return (n + 3) * scale / square["mean"]
+    return ratio(estimate(n, math.sqrt(n)), square, scale)
 
 
-def table() -> None:
-    head = ["β", "Q²", "sampler", "draws", "seconds a draw", "share of measuring", "changes"]
-    head += ["undone by the next", "samples an hour, from changes", "from τ_int"]
-    head += ["gain over the heat bath", "as a τ in heat-bath updates"]
-    print("|", " | ".join(head), "|\n" + "| --- " * len(head) + "|")
+def as_tau(rate: dict | float, heatbath: dict) -> str:
+    """The tau of Q, in updates, at which the heat bath would reach this rate."""
+    settings = dict(setting.split("=") for setting in heatbath["settings"])
+    half = heatbath["draws"] * int(settings["heatbath.updates"]) / heatbath["hours"] / 2
+    if isinstance(rate, float):
+        return f"> {half / rate:.0f}"
+    return show(ratio(estimate(half, 0.0), rate))
+
+
+def row(*cells: object) -> str:
+    return f"| {' | '.join(map(str, cells))} |"
+
+
+def header(*names: str) -> list[str]:
+    return [row(*names), row(*["---"] * len(names))]
+
+
+def bias_row(beta: float, found: dict, square: dict, training_step: float) -> str:
+    """Its gain over each other sampler. Where that has few changes, its upper bound counts."""
+    own, cells = found["eval"], []
+    rate, rivals = samples_an_hour(own, square), []
+    for other in (found[name] for name in ("hmc", "heatbath", "tempering")):
+        few = other["changes"] < FEWEST_CHANGES
+        rivals.append((other["changes"] + 3 * few) / other["hours"])
+        least = own["changes"] / own["hours"] / rivals[-1]
+        bound = estimate(least, least / math.sqrt(own["changes"]))
+        cells.append(f"> {show(bound)}" if few else gain(own, other))
+    seconds = own["train_steps"] * training_step
+    hours_saved = (own["changes"] / own["hours"] / max(rivals) - 1) / rate["mean"]
+    even = f"{seconds / 3600 / hours_saved:.1f}" if hours_saved > 0 else "never"
+    return row(beta, *cells, f"{seconds:.0f}", even)
+
+
+def tables() -> None:
+    rates = header(
+        *("β", "Q²", "sampler", "draws", "seconds a draw", "share of measuring", "changes"),
+        *("undone by the next", "samples an hour, from changes", "from τ_int"),
+        *("gain over the heat bath", "as a τ in heat-bath updates"),
+    )
+    gains = header(
+        *("β", "the bias over HMC", "over the heat bath", "over tempering"),
+        *("training (s)", "break-even (samples)"),
+    )
     for beta in EXTENTS:
+        found = {name: totals(beta, name) for name in SAMPLERS if counted(beta, name)}
         with redirect_stdout(stderr):
-            paces, square = seconds_a_draw(beta), squared_charge(beta)
-        found = {sampler: totals(beta, sampler) for sampler in SAMPLERS}
-        for sampler, own in found.items():
-            own["hours"] = own["draws"] * paces[sampler][0] / 3600
-        for sampler, own in found.items():
-            n, (pace, measuring) = own["changes"], paces[sampler]
-            rate = f"< {(n + 3) / (4 * square['mean'] * own['hours']):.2g}"
-            if n >= FEWEST_CHANGES:
-                rate = show(ratio(estimate(n, math.sqrt(n)), square, 1 / (4 * own["hours"])))
+            paces, square = seconds_a_draw(beta, list(found)), squared_charge(beta)
+        for name, own in found.items():
+            own["hours"] = own["draws"] * paces[name][0] / 3600
+        for name, own in found.items():
+            rate, (pace, measuring) = samples_an_hour(own, square), paces[name]
             by_tau = ratio(estimate(1800 / pace, 0.0), own["tau_int_Q"])
-            undone = f"{own['undone_changes']} of {own['followed_changes']}"
-            cells = [beta, show(square), SAMPLERS[sampler], own["draws"], f"{pace:.3g}"]
-            cells += [f"{measuring:.2f}", n, undone, rate, show(by_tau) if by_tau else ""]
-            cells.append("1" if sampler == "heatbath" else gain(own, found["heatbath"]))
-            cells.append(tau_in_updates(own, found["heatbath"], square))
-            print("|", " | ".join(map(str, cells)), "|", flush=True)
+            cells = [beta, show(square), SAMPLERS[name], own["draws"], f"{pace:.3g}"]
+            cells += [f"{measuring:.2f}", own["changes"]]
+            cells.append(f"{own['undone_changes']} of {own['followed_changes']}")
+            cells.append(f"< {rate:.2g}" if isinstance(rate, float) else show(rate))
+            cells.append(show(by_tau) if by_tau else "")
+            cells.append("1" if name == "heatbath" else gain(own, found["heatbath"]))
+            rates.append(row(*cells, as_tau(rate, found["heatbath"])))
+        if "eval" in found:
+            gains.append(bias_row(beta, found, square, paces["train"][0]))
+    print(*rates, "", *gains, sep="\n")
 
 
 parser = argparse.ArgumentParser(description=__doc__)
@@ -207,4 +280,4 @@ keep_freed_memory()
 if options.count:
     count(options.beta, options.count, options.seed, options.minutes, options.keep_in)
 else:
-    table()
+    tables()

@@ -254,6 +254,7 @@ def run_command(*arguments, **options):
 
 
 SU3 = ["dynamics.group=SU3", "dynamics.latvolume=[2,3,2,4]", "dynamics.nchains=2", "flow.time=0.1"]
+BIAS = [*SU3, "network=bias", "samplers=[eval]", "nchains=2", "bias.proposals=2", "bias.cycles=1"]
 
 
 def dagger(matrices):

@@ -15,9 +15,9 @@ from l2hmc.configs import get_experiment
 from l2hmc.configs.validate import defaults
 from l2hmc.errors import ConfigError
 from l2hmc.observables.measurer import Measurer
-from l2hmc.runs.stages import Sampling, Training
+from l2hmc.runs.stages import Sampling, training_stage
 from l2hmc.samplers.chains import Chains
-from support import DENSE, SHIFT, SMALL, SU3, quick_config
+from support import BIAS, DENSE, SHIFT, SMALL, SU3, quick_config
 
 CONVOLVED = (DENSE, "conv=default")
 DIFFUSED = ("diffusion.moves=1", "diffusion.fit_steps=0", "dynamics.latvolume=[2,2]")
@@ -31,6 +31,7 @@ TEMPERING = (
 )
 LADDER = (*TEMPERING, "tempering.ladder=[1,0.5,0]")
 SMALL_SU3 = (*SU3, "steps.nera=0", "nchains=1")
+SHORT_BIAS = (*BIAS, "steps.nera=1", "steps.nepoch=1", "steps.therm=0", "steps.test=1")
 # A changed key, and the settings under which it matters.
 CHANGES = {
     "precision=float32": (),
@@ -120,6 +121,11 @@ CHANGES = {
     "tempering.local=3": LADDER,
     "tempering.cycles=2": LADDER,
     "tempering.replicas=4": (*TEMPERING, "tempering.replicas=2", "tempering.tune_seconds=0.01"),
+    "bias.move=hmc": (*SHORT_BIAS, "steps.test=0"),
+    "bias.step_size=0.1": (*SHORT_BIAS, "bias.move=hmc", "bias.step_size=0.2"),
+    "bias.smearing=1": SHORT_BIAS,
+    "bias.proposals=3": SHORT_BIAS,
+    "bias.cycles=2": SHORT_BIAS,
     "c1=-0.1": SMALL_SU3,
     "action_terms=[{path:x y -x -y,coefficient:0.1}]": SMALL_SU3,
     "flow.time=0.2": SMALL_SU3,
@@ -133,6 +139,7 @@ TESTED_ELSEWHERE = {
     "test_threads_and_device": "threads device framework",
     "test_tune_seconds_is_the_budget_of_the_tuner": "hmc.tune_seconds",
     "test_tune_seconds_is_the_budget_of_the_tempering_tuner": "tempering.tune_seconds",
+    "test_training_stops_once_it_has_converged_and_goes_on_if_asked_for_more": "bias.tolerance",
     "test_a_config_of_a_later_format_is_refused": "format",
     "test_checkpoint_seconds_sets_how_often_a_run_saves": "checkpoint_seconds",
     "test_plateau_waits_cools_down_and_stops_at_its_floor": "learning_rate.verbose",
@@ -169,7 +176,7 @@ def fingerprint(overrides):
     simulation, config, rows = experiment._simulation, experiment.config, []
     for name in ["train"] * config.trains + config.measured():
         if name == "train":
-            stage = Training(simulation, {})
+            stage = training_stage(simulation, {})
         else:
             stage = Sampling(experiment._samplers, name, config, {})
         chains = Chains.at(stage.start(), simulation.measurer)

@@ -15,7 +15,7 @@ import pytest
 import xarray as xr
 
 from l2hmc.storage.checkpoint import read_checkpoint
-from support import SHIFT, SMALL, SU3, SWITCHES, fastest, histories, needs, pull, wait_for
+from support import BIAS, SHIFT, SMALL, SU3, SWITCHES, fastest, histories, needs, pull, wait_for
 
 BIN = Path(sys.executable).parent
 JOBS = Path(__file__).with_name("jobs.py")
@@ -130,6 +130,8 @@ def test_two_ranks_do_the_work_of_one(make, examples, framework, backend):
         ladder = [*SU3, "samplers=[tempering]", "tempering.ladder=[1,0.8,0.6]", "tempering.local=2"]
         ladder += ["tempering.defect=1", "tempering.cycles=1", "heatbath.thermalise=1"]
         cases["tempering"] = (ladder, ["dynamics.nchains=1"])
+        pair = [*BIAS, "steps.test=3", "dynamics.nchains=2", "nchains=5"]
+        cases["bias"] = (pair, ["dynamics.nchains=1"])
         cases["su3"][0].append("action_terms=[{path:x y z -x -y -z,coefficient:0.01}]")
     if backend == "deepspeed":
         logs = {"flops_profiler": {"enabled": True}, "comms_logger": {"enabled": True}}

@@ -9,7 +9,7 @@ import xarray as xr
 from matplotlib.figure import Figure
 from matplotlib.ticker import MaxNLocator
 
-from l2hmc.analysis import health_plots, replica_plots
+from l2hmc.analysis import bias_plots, health_plots, replica_plots
 from l2hmc.analysis.estimate import show
 from l2hmc.analysis.flow import energy_curve, flowed_draws
 from l2hmc.analysis.gamma import chain_blocks, gamma_method
@@ -23,6 +23,10 @@ _TRACE_DRAWS = 2000
 _HISTOGRAM_BINS = 41
 
 
+def _is_biased(history: xr.Dataset) -> bool:
+    return "bias_levels" in history.attrs and "biased_lump" in history
+
+
 def charge_traces(samplers: list[Shown], slow: str) -> Figure:
     """One chain of each sampler, over the same stretch of wall time."""
     figure, axes = panels(len(samplers), 1, sharex=True, sharey=True)
@@ -31,10 +35,15 @@ def charge_traces(samplers: list[Shown], slow: str) -> Figure:
     span = min(np.multiply(paces, draws))
     for panel, sampler, pace in zip(axes, samplers, paces, strict=True):
         charge = sampler.history[_SERIES[slow]][0, : max(round(span / pace), 1)].values
-        panel.step(
-            pace * np.arange(len(charge)), charge, color=colour(sampler.place), linewidth=0.7
-        )
-        panel.set_title(f"{sampler.label}: first chain, {len(charge)} draws", loc="left")
+        times, title = pace * np.arange(len(charge)), f"first chain, {len(charge)} draws"
+        if _is_biased(sampler.history):  # joining the draws would show swaps as changes
+            first = sampler.history["rung"][0, : len(charge), 0].values == 0
+            panel.step(times[first], charge[first], color=colour(sampler.place), linewidth=0.9)
+            panel.step(times[~first], charge[~first], color="0.2", linewidth=0.7, linestyle="--")
+            title += ", a line for each replica"
+        else:
+            panel.step(times, charge, color=colour(sampler.place), linewidth=0.7)
+        panel.set_title(f"{sampler.label}: {title}", loc="left")
         panel.set_ylabel(f"${slow}$")
         panel.yaxis.set_major_locator(MaxNLocator(6, integer=slow == "Q"))
     axes[-1].set_xlabel("wall time (s)")
@@ -117,7 +126,9 @@ def run_figures(
             plots.append(partial(health_plots.energy_change, with_energy))
         if all(shown.history.sizes.get("flow_time", 0) > 1 for shown in whole):
             plots.append(partial(flow_curves, flowed))
-    if tempered := [shown for shown in whole if is_tempered(shown.history)]:
+    if biased := [shown for shown in whole if _is_biased(shown.history)]:
+        plots.append(partial(bias_plots.bias, biased[0]))
+    if tempered := [s for s in whole if is_tempered(s.history) and not _is_biased(s.history)]:
         plots.append(partial(replica_plots.swaps, tempered[0]))
         plots.append(partial(replica_plots.replica_paths, tempered[0]))
     if "train" in histories:

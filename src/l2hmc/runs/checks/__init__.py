@@ -6,7 +6,7 @@ from typing import Any
 
 from l2hmc.configs.schema import GROUPS, Config
 from l2hmc.configs.validate import replace
-from l2hmc.runs.checks import learned, theory, transitions
+from l2hmc.runs.checks import bias, learned, theory, transitions
 from l2hmc.runs.checks.findings import Finding
 from l2hmc.runs.registry import Samplers, given_tempering
 
@@ -22,6 +22,10 @@ def run_checks(config: Config, build: Callable[[Config], Samplers]) -> Iterator[
     # Hundreds of chains with a user's many replicas would take too long.
     plain |= {f"tempering.{key}": None for key in given_tempering(config)}
     samplers = build(replace(config, plain | {"seed": config.seed or 0}))
+    if biased := samplers.simulation.config.network.kind == "bias":
+        samplers = build(
+            replace(samplers.simulation.config, {"bias.proposals": 2, "bias.cycles": 1})
+        )
     simulation, config = samplers.simulation, samplers.simulation.config
     shape, names = config.dynamics.latvolume, config.measured() or ["eval"] * config.trains
 
@@ -36,7 +40,10 @@ def run_checks(config: Config, build: Callable[[Config], Samplers]) -> Iterator[
         small = on_at_most(round(_MOST_ENSEMBLE_SITES ** (1 / len(shape))))
     yield from transitions.check(small, names)
 
-    if simulation.weights or small.simulation.weights:
+    if biased:
+        yield from bias.check_moves(simulation)
+        yield bias.check_swaps(small.simulation)
+    elif simulation.weights or small.simulation.weights:
         yield from learned.check(simulation, with_balance=small is not samplers)
         if 2 * math.prod(simulation.lattice.momentum_shape) > _MOST_JACOBIAN_ROWS:
             simulation = on_at_most(2 if len(shape) == 4 else 8).simulation

@@ -37,6 +37,10 @@ def check(samplers: Samplers, names: list[str]) -> Iterator[Finding]:
     given = (given_hmc_settings(config) | given_sweeps(config)).items()
     # Exactness does not depend on the settings, so the open ones are not tuned.
     settings = workable._asdict() | {"overrelax": 1, "updates": 1} | _TEMPERING
+    settings |= {
+        "proposals": config.bias.proposals,
+        "step_size": config.bias.step_size or workable.eps,
+    }
     settings |= {key: value for key, value in given if value is not None}
     for name in names:
         notes = {"settings": dict(settings)}

@@ -14,8 +14,8 @@ LEVELS = LEVEL_STEP * np.arange(-62, 1)
 
 def nearest_level(levels: np.ndarray) -> np.ndarray:
     """Indexes `LEVELS`."""
-    places = np.rint((np.nan_to_num(levels) - LEVELS[0]) / LEVEL_STEP)
-    return np.clip(places, 0, len(LEVELS) - 1).astype(int)
+    inside = np.clip(np.nan_to_num(levels), LEVELS[0], LEVELS[-1])
+    return np.rint((inside - LEVELS[0]) / LEVEL_STEP).astype(int)
 
 
 class Potential:
