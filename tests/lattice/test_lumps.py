@@ -85,4 +85,4 @@ def test_threads_change_no_bit_and_no_field_is_allocated():
 def test_the_stout_steps_amplify_no_mode_and_damp_the_rough_ones(count):
     momenta = np.linspace(0, 16, 161)
     factor = abs(np.prod([1 - step * momenta for step in stout_steps(count)], 0))
-    assert factor[1:].max() < 1 and factor[25:135].max() < 2 * 0.41**count
+    assert factor.max() < 1 + 1e-12 and factor[25:135].max() < 2 * 0.41**count

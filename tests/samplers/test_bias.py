@@ -179,6 +179,15 @@ def test_a_new_beta_finds_its_own_smearing_and_starts_from_loaded_weights(make):
     assert list(annealed.train()["beta"]) == [3, 20] and counts[0] > counts[1]
 
 
+def test_a_run_goes_on_with_the_settings_that_it_reported_and_no_others(make):
+    settings = [*BIAS, "steps.nera=0", "outdir=run"]
+    entry = make(*settings, "bias.proposals=null", "steps.test=1").run()["samplers"]["eval"]
+    assert entry["settings"]["proposals"] == 16 and entry["sweeps"] == 21
+    assert make(*settings, "bias.proposals=16", "steps.test=2").evaluate().sizes["draw"] == 2
+    with pytest.raises(ConfigError, match="cannot resume eval with proposals=3"):
+        make(*settings, "bias.proposals=3").run()
+
+
 def test_without_a_heat_bath_it_takes_hmc_and_finds_a_step_size(make):
     settings = [*BIAS, "action=dbw2", "beta=0.9", "bias.proposals=1", "hmc.tune_seconds=0.01"]
     entry = make(*settings).run()["samplers"]["eval"]
@@ -187,6 +196,7 @@ def test_without_a_heat_bath_it_takes_hmc_and_finds_a_step_size(make):
         make(*settings, "bias.move=overrelax")
 
 
+@pytest.mark.slow
 @pytest.mark.plots
 def test_the_figures_show_the_potential_and_both_replicas(make):
     make(*BIAS, "outdir=run").train()

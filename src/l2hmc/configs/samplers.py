@@ -71,9 +71,9 @@ class Tempering(Section):
 class BiasKeys(Section):
     move: Annotated[Annotated[str, one_of("hmc", overrelax="overrelaxation")] | None, Nullable]
     smearing: Annotated[Annotated[Integer, Field(ge=1, le=MOST_STOUT_STEPS)] | None, Nullable]
-    proposals: Annotated[Annotated[Integer, Field(ge=1, le=10**4)] | None, Nullable]
+    proposals: Annotated[Annotated[Integer, Field(ge=1, le=10**4)] | None, Nullable, OPERATIONAL]
     cycles: Annotated[Annotated[Integer, Field(ge=1, le=10**4)] | None, Nullable, OPERATIONAL]
-    step_size: Annotated[Positive | None, Nullable]
+    step_size: Annotated[Positive | None, Nullable, OPERATIONAL]
     tolerance: Annotated[NonNegative, OPERATIONAL]
 
 

@@ -94,6 +94,9 @@ class Replicas:
         """
         size = self.rungs.shape[1]
         pairs = np.arange(self._rounds % 2, size - 1, 2)
+        self._rounds += 1
+        if not len(pairs):  # two rungs have no odd pair
+            return
         lower, upper = self._on(pairs), self._on(pairs + 1)
         offered = self.rungs.copy()
         offered[lower], offered[upper] = pairs + 1, pairs
@@ -103,7 +106,6 @@ class Replicas:
         self.rungs[lower], self.rungs[upper] = pairs + taken, pairs + ~taken
         self._accepted[:, pairs] += chance
         self._tried[pairs] += 1
-        self._rounds += 1
 
         self._legs[(self.rungs == size - 1) & (self._legs == _OUTWARD)] = _HOMEWARD
         self._trips += self._legs[self.rungs == 0] == _HOMEWARD
