@@ -5,8 +5,7 @@ import tempfile
 from pathlib import Path
 
 from l2hmc.analysis.estimate import show
-from l2hmc.storage.checkpoint import Checkpoint, read_checkpoint, write_checkpoint
-from runs import run
+from runs import run, write_weights
 
 COMMANDS = {
     "u1-16x16-beta6": "seed=1 steps.nepoch=600",
@@ -30,10 +29,7 @@ print("|", " | ".join(COLUMNS), "|\n" + "| --- " * len(COLUMNS) + "|")
 for name in sys.argv[1:] or COMMANDS:
     with tempfile.TemporaryDirectory() as folder:
         summary = run(*COMMANDS[name].split(), keep_in=folder)
-        whole = read_checkpoint(Path(folder, "checkpoint.h5"))
-    weights = {key: a for key, a in whole.arrays.items() if key.startswith(("params", "buffers"))}
-    target = Path(__file__).parents[1] / "checkpoints" / f"{name}.h5"
-    write_checkpoint(target, Checkpoint(whole.config | {"outdir": None}, {}, weights))
+        write_weights(folder, Path(__file__).parents[1] / "checkpoints" / f"{name}.h5")
 
     learned, hmc = summary["samplers"]["eval"], summary["samplers"]["hmc"]
     tau, winding = f"tau_int_{summary['compared_on']}", summary["winding"]

@@ -11,6 +11,8 @@ from collections.abc import Sequence
 from pathlib import Path
 from typing import Any
 
+from l2hmc.storage.checkpoint import Checkpoint, read_checkpoint, write_checkpoint
+
 
 def run(
     *overrides: str, launcher: Sequence[Any] = (sys.executable,), keep_in: str | None = None
@@ -27,6 +29,13 @@ def run(
         cost = {"wall_seconds": time.perf_counter() - started, "peak_gb": usage.ru_maxrss / 1e6}
         cost["progress"] = json.loads(Path(folder, "progress.json").read_text())
         return json.loads(Path(folder, "summary.json").read_text()) | cost
+
+
+def write_weights(folder: str | Path, target: Path) -> None:
+    """Writes a checkpoint that holds only the weights and the config of a run."""
+    whole = read_checkpoint(Path(folder, "checkpoint.h5"))
+    weights = {key: a for key, a in whole.arrays.items() if key.startswith(("params", "buffers"))}
+    write_checkpoint(target, Checkpoint(whole.config | {"outdir": None}, {}, weights))
 
 
 def ns_per_link(sampler: dict[str, Any], extents: tuple[int, ...]) -> float:

@@ -19,12 +19,11 @@ from scipy.stats import beta as beta_distribution
 from l2hmc.analysis.estimate import estimate, ratio, show
 from l2hmc.analysis.replicas import by_replica, without_swaps
 from l2hmc.configs import get_experiment
-from l2hmc.lattice.su3.lumps import Smearing, stout_steps
 from l2hmc.report import read_run
 from l2hmc.runs.stages import Sampling, training_stage
 from l2hmc.samplers.chains import Chains
-from l2hmc.storage.checkpoint import read_checkpoint
 from l2hmc.storage.memory import keep_freed_memory
+from runs import write_weights
 
 COUNTS = Path(__file__).with_suffix("")
 EXTENTS = {0.95: 8, 1.0: 10, 1.1: 12}
@@ -53,17 +52,14 @@ LONG_DRAWS = {
     "eval": ["bias.cycles=6"],
     "flat": ["bias.cycles=6"],
 }
-BIAS = {
-    "eval": ["network=bias", "steps.nera=1", "steps.nepoch=5000", "steps.log=20"],
-    "flat": ["network=bias"],
-}
+TRAINING = ["network=bias", "steps.nera=1", "steps.nepoch=5000", "steps.log=20"]
 # No run at beta 1.1 measures Q^2. Its box has this share of the volume at 1.0, in units of r0.
 VOLUME_SHARE = (12 / 6.2) ** 4 / (10 / 4.96) ** 4
 CHUNK_SECONDS, TURNS, FEWEST_CHANGES = 300, 5, 10
 
 
 def job(sampler: str) -> str:
-    return "eval" if sampler in BIAS else sampler
+    return "eval" if sampler == "flat" else sampler
 
 
 def counted(beta: float, sampler: str) -> list[dict]:
@@ -71,17 +67,23 @@ def counted(beta: float, sampler: str) -> list[dict]:
     return [json.loads(path.read_text()) for path in paths]
 
 
-def overrides(beta: float, sampler: str, tuned: bool = False) -> list[str]:
-    """The first run of a case is tuned, and all later ones take its settings."""
-    case = [
-        f"beta={beta}",
-        f"dynamics.latvolume={[EXTENTS[beta]] * 4}",
-        f"samplers=[{job(sampler)}]",
-    ]
-    case += BIAS.get(sampler, [])
-    if tuned or not (runs := counted(beta, sampler)):
-        return [*COMMON, *case, *LONG_DRAWS[sampler] * (beta == 1.1)]
-    return COMMON + case + runs[0]["settings"]
+def weights(beta: float) -> Path:
+    return COUNTS / f"beta{beta}-bias.h5"
+
+
+def overrides(beta: float, sampler: str, first: bool = False) -> list[str]:
+    """The `first` run of a case is tuned and trained. Later ones take its settings and weights."""
+    case = [f"beta={beta}", f"dynamics.latvolume={[EXTENTS[beta]] * 4}"]
+    case += [f"samplers=[{job(sampler)}]", *["network=bias"] * (sampler == "flat")]
+    if first:
+        return [
+            *COMMON,
+            *case,
+            *LONG_DRAWS[sampler] * (beta == 1.1),
+            *TRAINING * (sampler == "eval"),
+        ]
+    case += [f"load='{weights(beta)}'"] * (sampler == "eval")
+    return COMMON + case + counted(beta, sampler)[0]["settings"]
 
 
 def counts_of(folder: Path, sampler: str) -> dict:
@@ -89,13 +91,7 @@ def counts_of(folder: Path, sampler: str) -> dict:
         entry, charge = run.summary["samplers"][sampler], by_replica(run.histories[sampler])["intQ"]
         jumps = np.diff(np.asarray(without_swaps(charge))[0])
         replica = charge["drawn_from"].values[0, 1:] if "drawn_from" in charge.coords else 0 * jumps
-        mean_square, training = float(np.mean(charge.values**2)), {}
-        if sampler == "eval":
-            steps = read_checkpoint(run.folder.checkpoint).arrays["buffers/stout_steps"]
-            training = {
-                "train_steps": run.record["stages"]["train"]["step"],
-                "stout_steps": len(steps),
-            }
+        mean_square, steps = float(np.mean(charge.values**2)), run.record["stages"]["train"]["step"]
     same_field, jumps = np.diff(replica[jumps != 0]) == 0, jumps[jumps != 0]
     names, group = {"eps": "dynamics.eps_hmc"}, "bias" if sampler == "eval" else sampler
     settings = {k: a for k, a in entry["settings"].items() if k != "tuned"}
@@ -108,7 +104,7 @@ def counts_of(folder: Path, sampler: str) -> dict:
         "round_trips": entry.get("total_round_trips"),
         "mean_square": mean_square,
         **{key: entry[key] for key in ("plaqs", "Q2", "tau_int_Q")},
-        **training,
+        **({"train_steps": steps} if steps else {}),
     }
 
 
@@ -117,20 +113,21 @@ def count(beta: float, sampler: str, seed: int, minutes: float, keep_in: Path) -
     folder, record = keep_in.absolute() / name, COUNTS / f"{name}.json"
     if record.exists() and not folder.exists():
         raise SystemExit(f"{record} is from a run that is not in {keep_in}: take another --seed")
+    first = record == min(COUNTS.glob(f"beta{beta}-{sampler}-seed*.json"), default=record)
     deadline = time.monotonic() + 60 * minutes
     while (left := deadline - time.monotonic()) > 10:
-        draws, tuned = 10, False
+        draws = 10
         if record.exists():
             stage = json.loads((folder / "progress.json").read_text())["stages"][stage_name]
             more = min(left, CHUNK_SECONDS) / stage["seconds"]
             draws = max(math.ceil(stage["rows"] * (1 + more)), stage["total"] - 10)
-            with read_run(folder) as run:
-                tuned = bool(run.summary["samplers"][stage_name]["settings"].get("tuned"))
         own = [f"seed={seed}", f"steps.test={draws}", f"outdir='{folder}'"]
-        experiment = get_experiment([*overrides(beta, sampler, tuned), *own])
+        experiment = get_experiment([*overrides(beta, sampler, first), *own])
         experiment.train()
         experiment.evaluate(stage_name)
         COUNTS.mkdir(exist_ok=True)
+        if first and sampler == "eval":
+            write_weights(folder, weights(beta))
         record.write_text(json.dumps(counts_of(folder, stage_name), indent=1) + "\n")
 
 
@@ -141,19 +138,14 @@ def seconds_a_draw(beta: float, samplers: list[str]) -> dict[str, tuple[float, f
     """
     stages, chains, notes = {}, {}, {}
     for name in [*samplers, *["train"] * ("eval" in samplers)]:
-        sampler = "eval" if name == "train" else name
-        own = [*overrides(beta, sampler), "heatbath.thermalise=10"]
-        if steps := totals(beta, sampler).get("stout_steps"):
-            own.append(f"bias.smearing={steps}")
-        experiment, notes[name] = get_experiment(own), {}
+        own = [*overrides(beta, "eval"), *TRAINING] if name == "train" else overrides(beta, name)
+        experiment, notes[name] = get_experiment([*own, "heatbath.thermalise=10"]), {}
         simulation = experiment._simulation
         if name == "train":
             stages[name] = training_stage(simulation, notes[name])
         else:
-            if steps:  # a draw takes the same time for any potential
-                simulation.learned.start_over(Smearing(stout_steps(steps), 0.0))
-            stage = Sampling(experiment._samplers, job(sampler), experiment.config, notes[name])
-            stages[name], stage.first_timed = stage, 0
+            stages[name] = Sampling(experiment._samplers, job(name), experiment.config, notes[name])
+            stages[name].first_timed = 0
         chains[name] = Chains.at(stages[name].start(), simulation.measurer)
         stages[name].warm_up(chains[name])
     times = {name: [] for name in stages}
@@ -171,7 +163,8 @@ def seconds_a_draw(beta: float, samplers: list[str]) -> dict[str, tuple[float, f
 def totals(beta: float, sampler: str) -> dict:
     runs = counted(beta, sampler)
     keys = ("draws", "changes", "followed_changes", "undone_changes")
-    return max(runs, key=lambda run: run["draws"]) | {k: sum(run[k] for run in runs) for k in keys}
+    longest = max(runs, key=lambda run: run["draws"])
+    return runs[0] | longest | {k: sum(run[k] for run in runs) for k in keys}
 
 
 def squared_charge(beta: float) -> dict:
@@ -272,7 +265,9 @@ def tables() -> None:
 parser = argparse.ArgumentParser(description=__doc__)
 parser.add_argument("--count", choices=SAMPLERS)
 parser.add_argument("--beta", type=float, choices=EXTENTS, default=1.1)
-parser.add_argument("--seed", type=int, default=1, help="a new one adds a run to the counts")
+parser.add_argument(
+    "--seed", type=int, default=1, help="a new, higher one adds a run to the counts"
+)
 parser.add_argument("--minutes", type=float, default=20)
 parser.add_argument("--keep-in", type=Path, default=Path("outputs"), help="the runs' folder")
 options = parser.parse_args()
