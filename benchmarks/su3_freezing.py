@@ -216,13 +216,16 @@ def header(*names: str) -> list[str]:
 
 
 def bias_row(beta: float, found: dict, square: dict, training_step: float) -> str:
-    """Its gain over each other sampler. Where that has few changes, its upper bound counts."""
+    """Its gain over each other sampler. Where that has few changes, its upper bound counts.
+
+    The break-even is against the fastest one whose rate is measured.
+    """
     own, cells = found["eval"], []
     rate, rivals = samples_an_hour(own, square), []
     for other in (found[name] for name in ("hmc", "heatbath", "tempering")):
         few = other["changes"] < FEWEST_CHANGES
-        rivals.append((other["changes"] + 3 * few) / other["hours"])
-        least = own["changes"] / own["hours"] / rivals[-1]
+        least = own["changes"] / own["hours"] * other["hours"] / (other["changes"] + 3)
+        rivals += [other["changes"] / other["hours"]] * (not few)
         bound = estimate(least, least / math.sqrt(own["changes"]))
         cells.append(f"> {show(bound)}" if few else gain(own, other))
     seconds = own["train_steps"] * training_step
