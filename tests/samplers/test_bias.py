@@ -43,7 +43,7 @@ def test_the_plain_replica_is_exact_unless_a_swap_or_a_move_is_wrong(make, monke
         patch.setattr(Paired, "_swap", staticmethod(lambda r, v, rngs: swap(r, -v, rngs)))
         assert not checks.check_swaps(simulation).passed
     if not move:
-        monkeypatch.setattr(moves, "_chance", np.ones_like)
+        monkeypatch.setattr(moves, "accepting", np.ones_like)
         assert not checks.check_swaps(simulation).passed
 
 

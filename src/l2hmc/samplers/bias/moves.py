@@ -15,6 +15,7 @@ from l2hmc.samplers.hmc.splitting import Splitting
 from l2hmc.samplers.hmc.transition import HmcSettings
 from l2hmc.samplers.metropolis import Metropolis, Proposal
 from l2hmc.samplers.noise import Noise
+from l2hmc.samplers.tempering.replicas import accepting
 
 _INTEGRATOR, _STEPS_BETWEEN_KICKS, _INTERVALS = "omf4", 3, 4
 _TARGET_ACCEPTANCE = 0.75
@@ -39,10 +40,6 @@ class Move(Protocol):
         """Replaces `lumps.links`, whose levels are `before`, by a proposal, and measures it."""
 
 
-def _chance(rise: np.ndarray) -> np.ndarray:
-    return np.nan_to_num(np.exp(-np.maximum(rise, 0)))
-
-
 class FilteredSweep(Move):
     """A sweep of overrelaxation, or its inverse, accepted on the change of the potential alone.
 
@@ -61,7 +58,7 @@ class FilteredSweep(Move):
         rng = noise.generator("order")
         backwards = bool(rng.integers(2))
         after = lumps.levels(self.sweeps.shuffled_overrelaxation(lumps.links, rng, backwards))
-        chance = _chance(potential(after) - potential(before))
+        chance = accepting(potential(after) - potential(before))
         return Attempt(before, after, chance, np.ones(len(after)))
 
 
@@ -110,7 +107,7 @@ class BiasedHmc(Move):
         lumps.links[...] = ops.to_numpy(end.x)
         after = lumps.levels()
         rise = potential(after) - potential(before)
-        chance = _chance(ops.to_numpy(metropolis.energy_change(x, v, end, coupling)) + rise)
+        chance = accepting(ops.to_numpy(metropolis.energy_change(x, v, end, coupling)) + rise)
         return Attempt(before, after, chance, np.nan_to_num(chance * np.exp(rise / 2)))
 
 

@@ -65,7 +65,7 @@ class Pairing:
         self.usual_proposals = (self.sweep or BiasedHmc).usual_proposals
 
     def first_step_size(self, beta: float) -> float | None:
-        """A cautious one, or None if no HMC is used."""
+        """The one that tuning starts from, or None if no HMC is used."""
         return None if self.sweep else self._dynamics.metropolis.action.stable_step(beta)
 
     def transition(

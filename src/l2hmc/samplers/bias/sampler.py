@@ -1,7 +1,6 @@
 """The learned bias as a sampler. The bias stays as it is while the sampler runs."""
 
 import logging
-import math
 import time
 from dataclasses import dataclass
 from typing import Any, Protocol
@@ -54,7 +53,8 @@ class BiasSampler(Sampler):
 
         pilot.restart(draw(1))
         ranks, deadline = self.tuning.ranks, time.perf_counter() + self.tuning.seconds
-        for tried in range(_MOST_TRIALS if given.get("step_size", math.inf) is None else 0):
+        step_size_is_open = step_size and not given["step_size"]
+        for tried in range(_MOST_TRIALS if step_size_is_open else 0):
             if tried >= _FEWEST_TRIALS and ranks.any(time.perf_counter() > deadline):
                 break
             assert step_size

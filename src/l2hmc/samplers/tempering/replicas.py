@@ -24,6 +24,11 @@ COLUMNS = {
 _WAITING, _OUTWARD, _HOMEWARD = range(3)
 
 
+def accepting(rise: np.ndarray) -> np.ndarray:
+    """The Metropolis probability min(1, exp(-rise)). A rise that is NaN is rejected."""
+    return np.nan_to_num(np.exp(-np.maximum(rise, 0)))
+
+
 def to_fields(lattice: Lattice, x: Array, chains: int) -> np.ndarray:
     """A view of a batch of links as NumPy fields [chain, replica, ...], in the lattice's layout."""
     batch = np.moveaxis(lattice.ops.to_numpy(x), lattice.chain_axis, 0)
@@ -101,7 +106,7 @@ class Replicas:
         offered = self.rungs.copy()
         offered[lower], offered[upper] = pairs + 1, pairs
         change = actions(offered) - actions(self.rungs)
-        chance = np.nan_to_num(np.exp(-np.maximum(change[lower] + change[upper], 0)))
+        chance = accepting(change[lower] + change[upper])
         taken = np.stack([rng.random(len(pairs)) for rng in rngs]) < chance
         self.rungs[lower], self.rungs[upper] = pairs + taken, pairs + ~taken
         self._accepted[:, pairs] += chance
