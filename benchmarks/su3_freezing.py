@@ -142,7 +142,7 @@ def seconds_a_draw(beta: float, samplers: list[str]) -> dict[str, tuple[float, f
         experiment, notes[name] = get_experiment([*own, "heatbath.thermalise=10"]), {}
         simulation = experiment._simulation
         if name == "train":
-            stages[name] = training_stage(simulation, notes[name])
+            stages[name] = training_stage(simulation)
         else:
             stages[name] = Sampling(experiment._samplers, job(name), experiment.config, notes[name])
             stages[name].first_timed = 0

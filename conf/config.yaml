@@ -1,4 +1,4 @@
-# The defaults. docs/configuration.md explains each key.
+# The defaults. docs/keys.md explains each key.
 defaults:
   - _self_
   - network: equivariant
@@ -33,6 +33,7 @@ ranks: null
 port: null
 compression: none
 ds_config_path: null
+ds_config: null
 
 start: null
 beta: null
@@ -40,6 +41,8 @@ c1: 0.0
 action_terms: []
 samplers: null
 observables: []
+keep: []
+skip: []
 nchains: 128
 winding: 0
 compare_winding: true
@@ -51,6 +54,7 @@ profile: false
 print_config: false
 ignore_warnings: false
 debug_mode: false
+default_mode: null
 width: null
 
 use_wandb: false
@@ -70,6 +74,7 @@ wandb:
     project: l2hmc
     save_code: false
     sync_tensorboard: false
+    settings: null
 
 steps:
   nera: 3
@@ -200,24 +205,6 @@ hydra:
     dir: .
   sweep:
     dir: outputs/${now:%Y%m%d-%H%M%S}-sweep
-    subdir: ${hydra.job.num}
+    subdir: .  # l2hmc names the folder of each job by its swept values
   job:
     chdir: false
-  help:
-    app_name: l2hmc
-    template: |-
-      Train a learned sampler, measure it, and compare it with the other samplers.
-
-        l2hmc [key=value ...]       one run; the same outdir= again resumes it
-        l2hmc --config FILE ...     with the settings of a YAML file
-        l2hmc -m key=a,b ...        a sweep
-        l2hmc check ...             test that a configuration is exact
-        l2hmc plan [budget=N] ...   count its steps, and predict its time and memory
-        l2hmc report RUN...         an HTML page of runs or a sweep
-        l2hmc measure FILE...       verify and measure gauge files
-        l2hmc convert IN OUT        rewrite a gauge file
-
-      == Presets (group=name) ==
-      $APP_CONFIG_GROUPS
-      == Keys ==
-      $CONFIG

@@ -68,9 +68,31 @@ def make():
     from l2hmc.configs import get_experiment
 
     def build(*overrides, spread=0.0):
-        experiment = get_experiment(quick_config(*SMALL, *overrides))
+        experiment = get_experiment(quick_config(*overrides, file=SMALL))
         if spread:
             randomise(experiment, spread)
         return experiment
+
+    return build
+
+
+@pytest.fixture
+def command(monkeypatch):
+    """`l2hmc` with these arguments, in this process."""
+    from l2hmc.cli import run
+
+    monkeypatch.setattr(sys, "argv", ["l2hmc"])
+    return lambda *arguments: run.main(list(map(str, arguments)))
+
+
+@pytest.fixture
+def warned(caplog):
+    """The warnings that building an experiment gives, as one text."""
+    from l2hmc.configs import get_experiment
+
+    def build(*overrides, config=None):
+        caplog.clear()
+        get_experiment(config or quick_config(*overrides))
+        return "\n".join(r.getMessage() for r in caplog.records if r.levelname == "WARNING")
 
     return build

@@ -18,13 +18,13 @@ import numpy as np
 import pytest
 import xarray as xr
 import yaml
-from hydra import compose, initialize_config_dir
+from hydra import compose
 from hydra.core.override_parser.overrides_parser import OverridesParser
-from omegaconf import OmegaConf
 
-from l2hmc.configs.compose import clean_override, dict_to_list_of_overrides
-from l2hmc.configs.keys import flatten
-from l2hmc.configs.validate import shipped, validate
+from l2hmc.configs.compose import own_hydra, preset_sources, request_of, word_sources
+from l2hmc.configs.defaults import presets
+from l2hmc.configs.overrides import clean_override, dict_to_list_of_overrides
+from l2hmc.configs.request import Request
 from l2hmc.group import su3
 
 DOCS = Path(__file__).parents[1] / "docs"
@@ -118,8 +118,9 @@ each_switch = pytest.mark.parametrize("switch", SWITCHES.values(), ids=SWITCHES)
 
 @cache
 def _presets(words):
-    with initialize_config_dir(str(shipped("conf")), version_base="1.3"):
-        return flatten(OmegaConf.to_container(compose("config", list(map(clean_override, words)))))
+    cleaned = list(map(clean_override, words))
+    with own_hydra():
+        return request_of(compose("config", cleaned), list(preset_sources("config", cleaned)))
 
 
 @cache
@@ -127,11 +128,16 @@ def _parsed(word):
     return OverridesParser.create().parse_override(clean_override(word)).value()
 
 
-def quick_config(*overrides):
-    """What `get_config` gives. Hydra takes longer than a small run, so its parts are cached."""
-    given = {word.partition("=")[0]: word for word in overrides}
-    presets = tuple(given.pop(key) for key in list(given) if (shipped("conf") / key).is_dir())
-    return validate(_presets(presets) | {key: _parsed(word) for key, word in given.items()})
+def quick_config(*overrides, file=()):
+    """What `l2hmc --config` gives for a `file` of overrides and these.
+
+    Hydra takes longer than a small run, so its parts are cached.
+    """
+    given = {word.partition("=")[0]: word for word in [*file, *overrides]}
+    request = _presets(tuple(given.pop(key) for key in list(given) if key in presets()))
+    values = request.values | {key: _parsed(word) for key, word in given.items()}
+    sources = [*request.sources, *word_sources(file), *word_sources(overrides)]
+    return Request(values, sources, request.interpolate).config()
 
 
 def randomise(experiment, spread):

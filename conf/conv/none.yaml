@@ -1,3 +1,4 @@
+# No convolutions.
 filters: []
 sizes: []
 pool: []

@@ -1,5 +1,6 @@
 # @package _global_
-# An ensemble of SU(3) from the heat bath. Set beta, dynamics.latvolume and save_gauge.every.
+# An ensemble of SU(3) from the heat bath: 1000 draws of one chain, on 8^4 at beta 6.
+# Set beta, dynamics.latvolume and save_gauge.every.
 samplers: [heatbath]
 nchains: 1
 heatbath: {thermalise: 100}

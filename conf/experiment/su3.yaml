@@ -1,5 +1,6 @@
 # @package _global_
-# 4D SU(3) on the smallest lattice with a published plaquette to check against.
+# SU(3) on 4^4 at beta 6, the smallest lattice with a published plaquette to check against.
+# These are also the defaults of dynamics.group=SU3.
 nchains: 16
 steps: {nera: 1, nepoch: 500, extend_last_era: 1, therm: 60, test: 1000, print: 100}
 annealing_schedule: {beta_init: 6.0, beta_final: 6.0}

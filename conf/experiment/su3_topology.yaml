@@ -1,5 +1,6 @@
 # @package _global_
-# The learned bias against HMC and the heat bath, where the charge of SU(3) starts to freeze.
+# The learned bias against HMC and the heat bath, where the charge of SU(3) starts to freeze:
+# DBW2 on 8^4 at beta 0.95, in float32.
 defaults:
   - override /network: bias
 c1: -1.4088

@@ -1,5 +1,6 @@
 # @package _global_
-# l2hmc -m sweep=optuna: search for the most effective samples a second. Needs the optuna extra.
+# l2hmc -m sweep=optuna: search for the most effective samples a second, which every job
+# returns. hydra.sweeper.params is its space. Needs the optuna extra.
 defaults:
   - override /hydra/sweeper: optuna
 

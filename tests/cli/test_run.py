@@ -6,9 +6,14 @@ from contextlib import redirect_stdout
 from pathlib import Path
 
 import pytest
+import yaml
 
-from l2hmc.cli import run
-from support import SMALL, histories, run_command
+from l2hmc.cli import COMMANDS, help
+from l2hmc.configs import get_config
+from l2hmc.configs.defaults import defaults
+from l2hmc.configs.validate import validate
+from l2hmc.errors import ConfigError
+from support import DOCS, SMALL, histories, run_command
 
 
 def test_a_run_prints_plain_lines_and_loads_one_framework(framework):
@@ -60,11 +65,47 @@ def test_a_mistake_is_one_short_message(mistake, said):
     assert not list(Path().iterdir())
 
 
-def test_a_sweep_has_a_folder_a_job_and_a_saved_config_runs_again(monkeypatch):
-    monkeypatch.setattr(sys, "argv", ["l2hmc"])
-    run.main(["-m", *SMALL[1:], "steps.nera=0", "seed=1,2", "outdir=a sweep"])
-    first, second = (histories(f"a sweep/{job}")["hmc"] for job in (0, 1))
-    assert not first.equals(second)
-    run.main(["--config", "a sweep/1/config.yaml", "outdir=again"])
-    assert histories("again")["hmc"].equals(second)
-    assert sorted(path.name for path in Path().iterdir()) == ["a sweep", "again"]
+def test_a_saved_config_runs_again_without_a_warning(command, capsys):
+    command(*SMALL, "steps.nera=0", "network.units=[3]", "name=1e3", "outdir=first")
+    assert "network.units=[3]" in capsys.readouterr().out
+    assert "network.units=[3]" in Path("first/run.log").read_text()
+    command("--config", "first/config.yaml", "outdir=again")
+    said = capsys.readouterr().out
+    assert "no effect" not in said and "1e3: U1" in said
+    assert histories("again")["hmc"].equals(histories("first")["hmc"])
+    command("--config", "first/config.yaml", "outdir=third", "steps.nepoch=9", "mode=debug")
+    said = capsys.readouterr().out
+    assert "steps.nepoch=9 has no effect" in said and "mode=debug has no effect" in said
+
+
+def test_cfg_shows_what_would_run(command, capsys):
+    command("dynamics.group=SU3", "beta=5.7", "--cfg", "job")
+    shown = yaml.safe_load(capsys.readouterr().out)
+    assert validate(shown) == get_config(["experiment=su3", "beta=5.7"])
+
+
+def test_help_fits_a_screen_and_explains_each_key(command, capsys):
+    command("--help")
+    lines = capsys.readouterr().out.splitlines()
+    assert len(lines) <= 23 and max(map(len, lines)) <= 80
+    assert all(f"l2hmc {name} " in "".join(lines) for name in COMMANDS)
+    for topic, texts in {
+        "precision": ["float32 for U(1)", "bfloat16 (bf16"],
+        "Steps": ["steps.nera = 3 (SU(3): 1)", "steps.test = 4000", "at least 1"],
+        "step": ["flow.step = 0.1", "at least 0.001, at most 0.15"],
+        "network": ["network=dense", "network.units = [16,16]"],
+        "experiment": ["experiment=ensemble", "heat bath"],
+        "keys": ["outdir", "tempering"],
+        "plan": ["budget="],
+    }.items():
+        command("--help", topic)
+        said = " ".join(capsys.readouterr().out.split())
+        assert all(text in said for text in texts), topic
+    with pytest.raises(ConfigError, match=r"did you mean steps\.nera"):
+        command("-h", "steps.neras")
+
+
+def test_the_manual_lists_every_key_of_the_schema():
+    keys = help.all_keys()
+    assert {key.name for key in keys} == set(defaults()) and all(key.meaning for key in keys)
+    assert (DOCS / "keys.md").read_text() == help.reference()

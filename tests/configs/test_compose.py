@@ -1,3 +1,4 @@
+import re
 import subprocess
 import sys
 from contextlib import suppress
@@ -5,14 +6,20 @@ from pathlib import Path
 
 import numpy as np
 import pytest
-from hypothesis import given
+import yaml
+from hypothesis import given, settings
 from hypothesis import strategies as st
+from omegaconf import OmegaConf
 
+from l2hmc.cli.settings import composed_config
 from l2hmc.configs import dict_to_list_of_overrides, get_config, get_experiment
-from l2hmc.configs.compose import read_overrides
+from l2hmc.configs.defaults import defaults
+from l2hmc.configs.keys import flatten
+from l2hmc.configs.overrides import clean_override, read_overrides
 from l2hmc.configs.stages import stage_configs
-from l2hmc.configs.validate import defaults, flat_values
+from l2hmc.configs.validate import flat_values, replace
 from l2hmc.errors import ConfigError
+from l2hmc.storage.folder import RunFolder
 from support import SMALL, SU3, SWITCHES, quick_config
 
 
@@ -36,6 +43,25 @@ from support import SMALL, SU3, SWITCHES, quick_config
         ("dynamics.latvolume=8x4", [8, 4]),
         ("dynamics.latvolume=(8,4)", [8, 4]),
         ("name=007", "007"),
+        ("name=1e3", "1e3"),
+        (r"name=\${x}", "${x}"),
+        ("name=b${annealing_schedule.beta_final}", "b6.0"),
+        ("seed=010", 10),
+        ("steps.log=null", 15),
+        ("annealing_schedule.beta_final=null", 4.0),
+        ("wandb.setup.id=1234e567", "1234e567"),
+        ("wandb.setup.tags=[007,1e3,é]", ["007", "1e3", "é"]),
+        ("wandb.setup.tags=[ a b , 'c,d', true]", ["a b", "c,d", "true"]),
+        ("wandb.setup.tags=1.10,x", ["1.10", "x"]),
+        ("wandb.setup.settings={console:wrap}", {"console": "wrap"}),
+        (
+            "stages=[{name:6.10,beta:6.10},{start:1e3}]",
+            [{"name": "6.10", "beta": 6.1}, {"start": "1e3"}],
+        ),
+        (
+            "callbacks=[{_target_:a.B,start:10,name:1}]",
+            [{"_target_": "a.B", "start": 10, "name": 1}],
+        ),
         ("samplers=HMC", ["hmc"]),
         ("samplers=[ Eval, winding ]", ["eval", "winding"]),
         ("samplers=[{_target_:a.Mine}]", [{"_target_": "a.Mine", "name": "mine"}]),
@@ -63,18 +89,14 @@ def test_ordinary_spellings(typed, meant):
         ("nchains=true", "use a number"),
         ("steps=3", "steps is a group"),
         ("steps.nera", "key=value"),
-        ("network.units=[4]", "no effect.*network=dense"),
-        ("conv=default", "no effect.*network=dense"),
-        ("conv.filters=[4]", "one entry each"),
+        ("conv={filters:[4],sizes:[2,2]}", "one entry each"),
+        ("wandb.setup.settings.api_key=hunter2", "^wandb.setup.settings.api_key may hold a secret"),
         ("loss={charge_weight:0,plaq_weight:0}", "rewards no movement"),
-        ("learning_rate.patience=9", "without learning_rate.schedule=plateau"),
         ("learning_rate.warmup=99999", "outlasts"),
-        ("optimizer.momentum=0.9", "without optimizer.name=sgd"),
         ("optimizer.groups=[{match:a,lr:1}]", "lr_scale"),
         ("callbacks=[{path:a}]", "needs a _target_"),
         ("name=${nothing}", "nothing"),
         ("beta=-1", "^beta=-1"),
-        ("heatbath.overrelax=2", "without heatbath in samplers"),
         ("samplers=[]", "at least 1"),
         ("samplers=[hmc,HMC]", "two samplers are named hmc"),
         ("samplers=[{name:hmc}]", "needs a _target_"),
@@ -126,13 +148,13 @@ def test_beta_is_one_key_for_the_measured_coupling():
 
 
 def test_nested_dicts_become_overrides():
-    settings = {
+    nested = {
         "outdir": Path("a b"),
         "seed": None,
         "save": False,
         "dynamics": {"latvolume": (4, 8), "eps": np.float64(1e-5), "group": "U1"},
     }
-    overrides = dict_to_list_of_overrides(settings)
+    overrides = dict_to_list_of_overrides(nested)
     assert "dynamics.group=U1" in overrides
     config = get_config(overrides)
     assert (config.outdir, config.seed, config.save) == ("a b", None, False)
@@ -183,6 +205,8 @@ CLEAN = "# réglages\nnetwork: dense\nlearning_rate:\n  lr_init: 0.001\nsteps: {
         CLEAN.encode("utf-8-sig"),
         CLEAN.encode("utf-16"),
         CLEAN.encode("cp1252"),
+        b"\xfe\xff" + CLEAN.encode("utf-16-be"),
+        CLEAN.replace(": ", ":\N{NO-BREAK SPACE}").encode(),
         CLEAN.replace("\n", "\r\n").encode(),
         CLEAN.replace("0.001", "1e-3").replace("\n  ", "\n\t").encode(),
     ],
@@ -191,6 +215,94 @@ def test_yaml_as_people_save_it(saved):
     Path("mine.yaml").write_bytes(saved)
     expected = get_config(["network=dense", "learning_rate.lr_init=0.001", "steps.nera=2"])
     assert get_config(read_overrides(Path("mine.yaml"))) == expected
+
+
+@pytest.mark.parametrize("encoding", ["utf-8", "utf-8-sig", "utf-16", "cp1252"])
+@pytest.mark.parametrize("name", ["é", "Müller’s 5€", "<meta charset=koi8-r> ß"])  # noqa: RUF001
+def test_a_name_survives_each_encoding(encoding, name):
+    Path("mine.yaml").write_bytes(f"name: {name}".encode(encoding))
+    assert quick_config(*read_overrides(Path("mine.yaml"))).name == name
+
+
+TYPED_YAML = {
+    "name: 6.10": "6.10",
+    "name: 007": "007",
+    "name: no": "no",
+    "name: True": "True",
+    "name: 'null'": "null",
+    "name: ~": None,
+    "outdir: 2026_01_05": "2026_01_05",
+    "outdir: 12:30": "12:30",
+    "seed: 010": 10,
+    "save: no": False,
+    "steps.test: 0100": 100,
+    "steps: {test: 1_000}": 1000,
+    "dynamics: {latvolume: [08, 016]}": (8, 16),
+    "wandb: {setup: {id: 1234e567}}": "1234e567",
+    "wandb: {setup: {tags: [007, 1e3, on]}}": ("007", "1e3", "on"),
+    "stages: [{name: 1.10, nchains: 010}]": ({"name": "1.10", "nchains": 10},),
+}
+
+
+@pytest.mark.parametrize("way", ["file", "preset"])
+def test_yaml_values_are_read_as_typed(way, monkeypatch):
+    monkeypatch.setattr(sys, "argv", ["l2hmc"])
+    Path("own/experiment").mkdir(parents=True)
+    arguments = {
+        "file": ["--config", "own/experiment/mine.yaml"],
+        "preset": ["--config-dir", "own", "experiment=mine"],
+    }
+    for line, meant in TYPED_YAML.items():
+        if way == "file" or not line.startswith("steps."):  # Hydra has no dotted keys in files
+            Path("own/experiment/mine.yaml").write_text(f"# mine\n# @package _global_\n{line}\n")
+            key = ".".join(re.findall(r"(?:^|: \{)([\w.]+)(?=:)", line))
+            assert composed_config(arguments[way])[key] == meant, line
+
+
+TEXTS = st.text(st.characters(codec="utf-8", exclude_characters="\0"), min_size=1, max_size=8)
+TRICKY = st.lists(
+    st.sampled_from([*"\\${}'\" \t\n\xa0:#,[e1.0é", "${x}", "no", "null"]), min_size=1
+)
+
+
+@settings(max_examples=30)
+@given(TEXTS | TRICKY.map("".join))
+def test_the_config_of_a_run_reads_back_the_same(text):
+    block = {"_target_": "a.B", "label": text}
+    config = replace(
+        quick_config(), {"name": text, "wandb.setup.tags": [text], "callbacks": [block]}
+    )
+    folder = RunFolder(Path("run"))
+    folder.write_config(config.to_dict())
+    assert folder.read_config() == config.to_dict()
+    assert flat_values(config) == flatten(
+        OmegaConf.to_container(OmegaConf.load(folder.config), resolve=True)
+    )
+    words = read_overrides(folder.config)
+    assert (
+        quick_config(*(w for w in words if re.match("name|wandb.setup.tags|callbacks", w)))
+        == config
+    )
+
+
+def test_a_config_of_the_first_release_may_hold_an_unescaped_text():
+    config = replace(quick_config(), {"name": "${x}"})
+    Path("config.yaml").write_text(yaml.safe_dump(config.to_dict()))
+    Path("progress.json").touch()
+    assert get_config(read_overrides(Path("config.yaml"))) == config
+
+
+@settings(max_examples=200)
+@given(
+    st.sampled_from(["name", "wandb.setup.tags", "stages", "wandb", "seed"]),
+    st.text("a1,:[]{}'\"\\$ ()=", max_size=12),
+    st.booleans(),
+)
+def test_quoting_only_adds_quotes(key, value, sweep):
+    def content(text):
+        return re.sub(r"[\s'\\,\[\]]", "", text)
+
+    assert content(clean_override(f"{key}={value}", sweep)) == content(f"{key}={value}")
 
 
 @given(st.text("ab:-[]{}&*!|>#'\n 1$", max_size=20))

@@ -10,9 +10,11 @@ from pathlib import Path
 import numpy as np
 import pytest
 import torch
+from hypothesis import given, settings
+from hypothesis import strategies as st
 
 from l2hmc.configs import get_experiment
-from l2hmc.configs.validate import defaults
+from l2hmc.configs.defaults import defaults
 from l2hmc.errors import ConfigError
 from l2hmc.observables.measurer import Measurer
 from l2hmc.runs.stages import Sampling, training_stage
@@ -163,7 +165,10 @@ TESTED_ELSEWHERE = {
         " wandb.setup.project"
         " wandb.setup.tags wandb.setup.mode wandb.setup.save_code wandb.setup.sync_tensorboard"
     ),
-    "test_a_chosen_id_names_the_run": "wandb.setup.id",
+    "test_keep_and_skip_choose_the_columns": "keep skip",
+    "test_an_idle_key_is_named": "default_mode",
+    "test_deepspeed_takes_its_blocks_from_a_script": "ds_config",
+    "test_a_chosen_id_names_the_run": "wandb.setup.id wandb.setup.settings",
     "test_resume_reaches_wandb": "wandb.setup.resume",
     "test_trackers_that_fail_stall_or_are_missing_cost_a_warning": "tracker_timeout",
     "test_trackers_are_off_by_default_and_contradictions_are_refused": "init_wandb",
@@ -172,11 +177,11 @@ TESTED_ELSEWHERE = {
 
 def fingerprint(overrides):
     """The rows of every stage, stepped without a run folder."""
-    experiment = get_experiment(quick_config(*SMALL, *overrides))
+    experiment = get_experiment(quick_config(*overrides, file=SMALL))
     simulation, config, rows = experiment._simulation, experiment.config, []
     for name in ["train"] * config.trains + config.measured():
         if name == "train":
-            stage = training_stage(simulation, {})
+            stage = training_stage(simulation)
         else:
             stage = Sampling(experiment._samplers, name, config, {})
         chains = Chains.at(stage.start(), simulation.measurer)
@@ -218,6 +223,70 @@ def test_the_fingerprint_is_repeatable():
 @pytest.mark.parametrize("change", CHANGES)
 def test_key_changes_the_histories(change):
     assert fingerprint((*CHANGES[change], change)) != baseline(CHANGES[change])
+
+
+# Runs in which different keys are idle.
+CONTEXTS = [
+    ("steps.test=2",),
+    ("steps.test=0", DENSE),
+    ("steps.test=2", "steps.nera=0"),
+    ("steps.test=2", "steps.nera=1", "samplers=[eval]", SHIFT),
+    ("steps.test=2", *HEATBATH),
+    ("steps.test=2", "steps.nera=0", "load=u1-16x16-beta6", "samplers=[eval]"),
+    (*SU3, "steps.test=2", "steps.nera=1", "steps.nepoch=2", "nchains=1", "steps.therm=0"),
+    SHORT_BIAS,
+]
+# These act only once the training stalls or collapses, or the tuner runs.
+REACTING = ("optimizer.collapse_acceptance", "steps.window", "annealing_schedule.dynamic")
+# A value for each key that leaves the rows alone. `TESTED_ELSEWHERE` shows what it does.
+OTHER_CHANGES = """
+name=n print_config=true width=50 steps.print=2 debug_mode=true ignore_warnings=true threads=2
+device=cpu framework=pt hmc.tune_seconds=1 tempering.tune_seconds=1 bias.tolerance=1 format=1
+checkpoint_seconds=1 learning_rate.verbose=true dynamics.group=U1 kernels=true compile=false
+profile=true stages=[] callbacks=[] network.custom=null loss.terms=[] observables=[] load=null
+outdir=o save=false restore=false save_gauge.every=2 save_gauge.format=h5 backend=null
+compression=fp16 ds_config_path=d ds_config={a:1} ranks=null port=1 use_wandb=true init_aim=true
+aim_repo=r use_tb=true wandb.setup.group=g wandb.setup.entity=e wandb.setup.project=p
+wandb.setup.tags=[t] wandb.setup.mode=offline wandb.setup.save_code=true wandb.setup.id=i
+wandb.setup.sync_tensorboard=true wandb.setup.resume=must wandb.setup.settings={console:wrap}
+tracker_timeout=1 init_wandb=false keep=[acc] skip=[acc] default_mode=true
+""".split()  # noqa: SIM905
+
+
+def assert_has_an_effect_or_is_named(warned, context, change):
+    key, file = change.partition("=")[0], [*SMALL, *context]
+    try:
+        config = quick_config(change, file=file)
+        named = re.search(rf"(^|, ){re.escape(key)}=.* no effect", warned(config=config), re.M)
+    except ConfigError:
+        return
+    if change in OTHER_CHANGES:
+        kept = get_experiment(config).config
+        assert named or key == "outdir" or kept[key] == config[key]
+    elif config != quick_config(file=file) and key not in REACTING:
+        assert (fingerprint((*context, change)) == baseline(context)) == bool(named)
+
+
+def test_there_is_a_change_of_every_key():
+    assert {change.partition("=")[0] for change in [*CHANGES, *OTHER_CHANGES]} == set(defaults())
+
+
+@settings(max_examples=30)
+@given(st.sampled_from(CONTEXTS[:6]), st.sampled_from([*CHANGES, *OTHER_CHANGES]))
+def test_a_given_key_changes_the_run_or_is_warned_of_or_refused(warned, context, change):
+    assert_has_an_effect_or_is_named(warned, context, change)
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize("context", CONTEXTS, ids=" ".join)
+def test_that_holds_for_every_key(warned, context):
+    failed = []
+    for change in [*CHANGES, *OTHER_CHANGES]:
+        try:
+            assert_has_an_effect_or_is_named(warned, context, change)
+        except AssertionError:
+            failed.append(change)
+    assert not failed, " ".join(failed)
 
 
 @pytest.mark.plots

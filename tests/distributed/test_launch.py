@@ -7,6 +7,7 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
+from l2hmc import configs
 from l2hmc.configs import get_config
 from l2hmc.distributed import connect, launch
 from l2hmc.distributed.launch import Launch, detect
@@ -68,9 +69,6 @@ def test_ranks_share_the_cores_unless_they_are_bound(monkeypatch):
         (["backend=ds", "framework=tf"], "serves only PyTorch"),
         (["backend=ddp", "framework=tf"], "serves only PyTorch"),
         (["backend=deepspeed"], "would round float64"),
-        (["ds_config_path=a.json"], "without backend=deepspeed"),
-        (["port=1234"], "port=1234 has no effect"),
-        (["compression=fp16"], "no effect on one process"),
         (["ranks=4"], "but 1 are running"),
         (["backend=hvd"], "scripts/build-horovod"),
     ],
@@ -106,6 +104,33 @@ def test_deepspeed_settings_come_from_ours(text, said):
     assert (found["train_batch_size"], found["steps_per_print"]) == (128, 3)
     Path("ds").write_text(text)
     with pytest.raises(ConfigError, match=said):
+        engine_settings(config)
+
+
+def test_deepspeed_takes_its_blocks_from_a_script():
+    Path("ds.json").write_text('{"steps_per_print": 3, "zero_optimization": {"stage": 1}}')
+    config = get_config(["backend=ds", "ds_config_path=ds.json", "ds_config={steps_per_print:4}"])
+    assert engine_settings(config)["steps_per_print"] == 4
+    blocks = config.load_ds_config("ds.json") | {
+        "zero_optimization": configs.ZeroOptimization(2),
+        "flops_profiler": configs.FlopsProfiler(enabled=True, profile_step=2),
+        "comms_logger": configs.CommsLogger(True).to_dict(),
+        "autotuning": configs.AutoTuning(False),
+        "optimizer": configs.OptimizerConfig("AdamW", {"lr": 0.02, "betas": [0.9, 0.999]}),
+        "fp16": configs.fp16Config(enabled=True),
+    }
+    config.set_ds_config(blocks)
+    found = engine_settings(config)
+    assert (found["zero_optimization"]["stage"], found["flops_profiler"]["profile_step"]) == (2, 2)
+    assert found["comms_logger"]["enabled"] and not found.keys() & {"optimizer", "fp16"}
+    ours = (config.optimizer.name, config.learning_rate.lr_init, config.precision)
+    assert ours == ("adamw", 0.02, "float16")
+    with pytest.raises(ConfigError, match="cannot have eps=1"):
+        config.set_ds_config({"optimizer": configs.OptimizerConfig("Adam", {"eps": 1})})
+    with pytest.raises(ConfigError, match="precision=float32 contradicts ds_config"):
+        get_config(["precision=float32", "ds_config={fp16:{enabled:true}}"])
+    config.set_ds_config({"autotuning": configs.AutoTuning(True)})
+    with pytest.raises(ConfigError, match="autotuning changes the batch size"):
         engine_settings(config)
 
 

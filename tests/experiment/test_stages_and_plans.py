@@ -10,7 +10,7 @@ import pytest
 
 from l2hmc.cli import plan
 from l2hmc.configs import get_config
-from l2hmc.configs.compose import read_overrides
+from l2hmc.configs.overrides import read_overrides
 from l2hmc.errors import ConfigError
 from l2hmc.runs.planning import budget_lines
 from l2hmc.storage.checkpoint import read_checkpoint

@@ -58,11 +58,7 @@ def test_the_group_sets_its_defaults_and_refuses_what_it_lacks():
     assert (config.precision, config.start, config.c1) == ("float64", "cold", -1.4088)
     for overrides, said in [
         (["experiment=su3", "start=exact"], "SU3 has cold and hot"),
-        (
-            ["experiment=su3", "network=dense", "net_weights.x.s=2"],
-            "no effect on dynamics.group=SU3",
-        ),
-        (["dynamics.group=SU3"], "needs 4 extents"),
+        (["experiment=su3", "dynamics.latvolume=[4,4]"], "needs 4 extents"),
         (["c1=-0.331"], "no effect on dynamics.group=U1"),
     ]:
         with pytest.raises(ConfigError, match=said):

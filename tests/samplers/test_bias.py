@@ -11,7 +11,7 @@ import xarray as xr
 from l2hmc.analysis.gamma import gamma_method
 from l2hmc.analysis.replicas import by_replica
 from l2hmc.configs import get_experiment
-from l2hmc.configs.compose import read_overrides
+from l2hmc.configs.overrides import read_overrides
 from l2hmc.errors import ConfigError, StorageError
 from l2hmc.gauge import read_gauge
 from l2hmc.report import read_run
@@ -218,9 +218,6 @@ def test_the_figures_show_the_potential_and_both_replicas(make):
     ("overrides", "message"),
     [
         (["network=bias"], "needs dynamics.group=SU3"),
-        ([*SU3, "bias.cycles=2"], "without network=bias"),
-        ([*BIAS, "bias.step_size=0.1"], "without bias.move=hmc"),
-        ([*BIAS, "learning_rate.lr_init=0.1"], "on network=bias"),
         ([*BIAS, "bias.smearing=13"], "less than or equal to 12"),
         ([*BIAS, "precision=fp16"], "use float32"),
     ],

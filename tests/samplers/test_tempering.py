@@ -218,7 +218,6 @@ def test_replicas_count_in_the_memory_estimate(monkeypatch):
         (["tempering.ladder=[1,0]", "tempering.replicas=3"], "contradicts the 2 factors"),
         (["tempering.replicas=257"], "less than or equal to 256"),
         (["tempering.defect=7"], "shortest spatial extent is 6"),
-        (["samplers=[hmc]", "tempering.defect=2"], "without tempering in samplers"),
         ([*SU3, "c1=-0.331"], "tempering runs on the heat bath, and .* one link twice"),
     ],
 )

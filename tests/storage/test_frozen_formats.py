@@ -9,7 +9,7 @@ import pytest
 import xarray as xr
 
 from l2hmc.configs import get_experiment
-from l2hmc.configs.compose import read_overrides
+from l2hmc.configs.overrides import read_overrides
 from l2hmc.gauge import read_gauge
 from support import FIXTURES, histories
 
@@ -25,7 +25,7 @@ def test_a_stored_run_opens_and_goes_on(name):
         assert summary["samplers"][stage]["plaqs"] == pytest.approx(stored["plaqs"])
 
     # The next draws were frozen too: they hold only if weights, masks and chains mean the same.
-    get_experiment([*overrides, "steps.test=12"]).run()
+    get_experiment(["outdir=run", "steps.test=12"]).run()
     now, then = histories("run"), histories(frozen)
     xr.testing.assert_identical(now["train"], then["train"])
     expected = json.loads((frozen / "next-draws.json").read_text())

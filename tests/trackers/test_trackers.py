@@ -111,8 +111,10 @@ def test_all_three_get_everything_and_go_on_after_a_resume(make, capsys):
 
 @needs("wandb")
 def test_a_chosen_id_names_the_run(make):
-    make("use_wandb=true", "wandb.setup.mode=offline", "wandb.setup.id=mine", "outdir=run").train()
-    assert list(Path("run/trackers/wandb").glob("wandb/offline-run-*/run-mine.wandb"))
+    own = ["wandb.setup.id=1234e567", "wandb.setup.settings={start_method:thread,run_notes:noted}"]
+    make("use_wandb=true", "wandb.setup.mode=offline", *own, "outdir=run").train()
+    (path,) = Path("run/trackers/wandb").glob("wandb/offline-run-*/run-1234e567.wandb")
+    assert any(record.run.notes == "noted" for record in wandb_records(path))
 
 
 @needs("wandb")
@@ -165,7 +167,6 @@ def test_trackers_are_off_by_default_and_contradictions_are_refused(make):
     assert not Path("run/trackers").exists()
     for settings, said in [
         (["use_wandb=true", "init_wandb=false"], "set both alike"),
-        (["use_wandb=true", "wandb.setup.sync_tensorboard=true"], "use_tb=true"),
         (["wandb.setup.id=../up"], "wandb.setup.id"),
     ]:
         with pytest.raises(ConfigError, match=said):

@@ -6,9 +6,10 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from l2hmc.configs import get_config
+from l2hmc.configs.annealing import Ladder
 from l2hmc.errors import ConfigError
 from l2hmc.training.schedules import learning_rate
-from l2hmc.training.steering import Ladder, Plateau
+from l2hmc.training.steering import Plateau
 
 
 def section(**keys):

@@ -7,14 +7,14 @@ from importlib import import_module
 
 from l2hmc.errors import L2hmcError
 
-_COMMANDS = ("check", "plan", "report", "measure", "convert")
+COMMANDS = ("check", "plan", "report", "measure", "convert")
 
 
 def main() -> None:
     if isinstance(sys.stdout, io.TextIOWrapper):  # a run's name must print in any locale
         sys.stdout.reconfigure(errors="backslashreplace")
     try:
-        named = len(sys.argv) > 1 and sys.argv[1] in _COMMANDS
+        named = len(sys.argv) > 1 and sys.argv[1] in COMMANDS
         # Imported only now, so that each command pays for its own libraries alone.
         command = import_module(f"l2hmc.cli.{sys.argv[1] if named else 'run'}")
         command.main(sys.argv[2 if named else 1 :])

@@ -2,15 +2,20 @@
 
 import sys
 
-from l2hmc.cli.run import composed_config, samplers_alone
+from l2hmc.cli.run import print_notices, samplers_alone
+from l2hmc.cli.settings import composed_config
 from l2hmc.configs.stages import stage_configs
 from l2hmc.runs.checks import run_checks
 from l2hmc.storage.memory import keep_freed_memory
 
 
 def main(arguments: list[str]) -> None:
+    if {"--help", "-h"} & set(arguments):
+        print(__doc__.replace("`", ""), "It takes the keys of a run: see l2hmc --help.", sep="\n")
+        return
     if not (config := composed_config(arguments)):
         return
+    print_notices(config)
     keep_freed_memory()
     failed = False
     for name, stage in stage_configs(config).items() if config.stages else [("", config)]:

@@ -4,10 +4,11 @@ from typing import Annotated
 
 from pydantic import Field
 
-from l2hmc.cli.run import composed_config, samplers_alone
+from l2hmc.cli.run import print_notices, samplers_alone
+from l2hmc.cli.settings import composed_config
 from l2hmc.configs.fields import PositiveCount, Real, Section
+from l2hmc.configs.problems import validate_section
 from l2hmc.configs.stages import stage_configs
-from l2hmc.configs.validate import validate_section
 from l2hmc.runs.planning import budget_lines, prediction_lines
 from l2hmc.storage.memory import keep_freed_memory
 
@@ -18,10 +19,14 @@ class _Goals(Section):
 
 
 def main(arguments: list[str]) -> None:
+    if {"--help", "-h"} & set(arguments):
+        print(__doc__.replace("`", ""), "It takes the keys of a run: see l2hmc --help.", sep="\n")
+        return
     own = [word for word in arguments if word.partition("=")[0] in _Goals.model_fields]
     goals = validate_section(_Goals, "plan", dict(word.partition("=")[::2] for word in own))
     if not (config := composed_config([word for word in arguments if word not in own])):
         return
+    print_notices(config)
     keep_freed_memory()
     for name, stage in stage_configs(config).items() if config.stages else [("", config)]:
         prefix = f"{name}: " if name else ""

@@ -1,125 +1,115 @@
 """Hydra composition of conf/ and `key=value` overrides."""
 
-import codecs
-import os
 import re
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
-from pathlib import Path
-from typing import Any, cast
+from functools import partial
+from typing import cast
 
-import numpy as np
 import yaml
 from hydra import compose, initialize_config_dir
 from hydra.core.global_hydra import GlobalHydra
-from hydra.core.override_parser.types import Quote, QuotedString
+from hydra.core.override_parser.overrides_parser import OverridesParser
 from hydra.errors import HydraException, MissingConfigException, OverrideParseException
+from hydra.types import RunMode
 from omegaconf import DictConfig, OmegaConf
 from omegaconf.errors import OmegaConfBaseException
 
-from l2hmc.configs.fields import fold
-from l2hmc.configs.keys import flatten, show
+from l2hmc.configs.base import plain
+from l2hmc.configs.defaults import defaults, shipped, unknown_key
+from l2hmc.configs.keys import among, flatten, show, unflatten
+from l2hmc.configs.overrides import clean_override
+from l2hmc.configs.request import Request, Source, Values, is_record
 from l2hmc.configs.schema import Config
-from l2hmc.configs.validate import shipped, unknown_key, validate
 from l2hmc.errors import ConfigError
 
-_TEXT_KEYS = ("name", "outdir", "load", "start", "dynamics.group", "aim_repo", "ds_config_path")
-_MAX_OVERRIDE_LENGTH = 8192
-_MAX_FILE_BYTES = 2**18
-_MAX_ALIASES = 16
+# The presets that conf/config.yaml picks are defaults, unless a user names them.
+_DEFAULT_FILES = ("config", "network/equivariant", "conv/none")
 
 
 def get_config(overrides: Sequence[str] = ()) -> Config:
-    """The defaults with `key=value` overrides applied, validated and frozen."""
+    """The defaults with `key=value` overrides applied, validated and frozen.
+
+    If `outdir` holds a run, its stored settings take the place of the defaults.
+    """
     if isinstance(overrides, str):
         overrides = [overrides]
-    cleaned = [clean_override(override) for override in overrides]
-    refuse_two_betas(cleaned)
-    with explained_errors(), _own_hydra():
-        return from_composed(compose("config", cleaned))
+    words = [clean_override(override) for override in overrides]
+    with explained_errors(), own_hydra():
+        sources = [*preset_sources("config", words), *word_sources(words)]
+        return request_of(compose("config", words), sources).config()
 
 
-def refuse_two_betas(overrides: Sequence[str]) -> None:
-    """`beta` replaces the end of the annealing, so typing both would lose one of them."""
-    typed = dict(word.partition("=")[::2] for word in overrides)
-    beta, final = typed.get("beta", "null"), typed.get("annealing_schedule.beta_final")
-    if beta != "null" and final not in (None, beta):
-        raise ConfigError(
-            f"beta={beta} contradicts annealing_schedule.beta_final={final}: give one"
-        )
+def request_of(composed: DictConfig, sources: Sequence[Source]) -> Request:
+    tree = cast(Values, OmegaConf.to_container(composed, throw_on_missing=True))
+    chosen = {key for source in sources for key in source.keys}
+    values = {
+        key: value
+        for key, value in flatten(plain(tree)).items()
+        if key in chosen or key not in defaults() or value != defaults()[key]
+    }
+    return Request(values, sources, partial(_interpolated, composed))
 
 
-def dict_to_list_of_overrides(settings: Mapping[str, Any]) -> list[str]:
-    """`{"steps": {"nera": 2}}` becomes `["steps.nera=2"]`."""
-    return [f"{key}={_literal(value)}" for key, value in flatten(settings).items()]
-
-
-def read_yaml_text(path: Path) -> str:
-    """Whatever encoding, line ends and indentation an editor gave it."""
-    with path.open("rb") as file:
-        raw = file.read(_MAX_FILE_BYTES + 1)
-    if len(raw) > _MAX_FILE_BYTES:
-        raise ValueError(f"it is larger than {_MAX_FILE_BYTES} bytes")
-    utf16 = raw.startswith((codecs.BOM_UTF16_LE, codecs.BOM_UTF16_BE))
-    try:
-        text = raw.decode("utf-16" if utf16 else "utf-8-sig")
-    except UnicodeDecodeError:
-        text = raw.decode("cp1252")
-    return text.replace("\r\n", "\n").replace("\N{NO-BREAK SPACE}", " ").expandtabs(2)
-
-
-def read_overrides(path: Path) -> list[str]:
-    """The settings of a YAML file, such as a run's config.yaml."""
-    return dict_to_list_of_overrides(read_settings(path))
-
-
-def read_settings(path: Path) -> dict[str, Any]:
-    """Of a YAML or JSON file."""
-    try:
-        text = read_yaml_text(path)
-        if sum(isinstance(event, yaml.AliasEvent) for event in yaml.parse(text)) > _MAX_ALIASES:
-            raise ValueError(f"it has more than {_MAX_ALIASES} aliases")
-        settings = OmegaConf.to_container(OmegaConf.create(text))
-        if not isinstance(settings, dict):
-            raise ValueError("it holds no `key: value` lines")
-        return cast(dict[str, Any], settings)
-    except (
-        OSError,
-        ValueError,
-        yaml.YAMLError,
-        OmegaConfBaseException,
-        RecursionError,
-        AssertionError,
-    ) as error:
-        cause = (
-            getattr(error, "strerror", None) or " ".join(str(error).split()) or "it is no mapping"
-        )
-        raise ConfigError(f"cannot read {path}: {cause}") from None
-
-
-def from_composed(composed: DictConfig) -> Config:
+def _interpolated(composed: DictConfig, values: Values) -> Values:
+    if "${" not in str(values):
+        return values
     with explained_errors():
-        tree = OmegaConf.to_container(composed, resolve=True, throw_on_missing=True)
-    return validate(cast(dict[str, Any], tree))
+        tree = OmegaConf.create(unflatten(values))
+        OmegaConf.set_cache(tree, OmegaConf.get_cache(composed))  # ${now:...} is read only once
+        resolved = OmegaConf.to_container(tree, resolve=True)
+        OmegaConf.copy_cache(tree, composed)
+    return flatten(cast(Values, resolved))
 
 
-def clean_override(override: str, sweep: bool = False) -> str:
-    """Quotes names and paths, which may hold anything that Hydra's grammar forbids."""
-    key, equals, value = (part.strip() for part in override.partition("="))
-    if len(override) > _MAX_OVERRIDE_LENGTH:
-        raise ConfigError(f"{show(override)} is over {_MAX_OVERRIDE_LENGTH} characters long")
-    if not equals and not key.startswith("~"):
-        raise ConfigError(f"cannot read {show(override)}: write each setting as key=value")
-    quoted = len(value) > 1 and value[0] == value[-1] and value[0] in "'\""
-    is_text = key in _TEXT_KEYS and value not in ("", "null") and not (sweep and "," in value)
-    if is_text and not quoted:
-        value = _quote(value)
-    elif key in (path.name for path in shipped("conf").iterdir()):
-        presets = {fold(path.stem): path.stem for path in (shipped("conf") / key).glob("*.yaml")}
-        value = presets.get(fold(value), value)
-    elif key == "dynamics.latvolume" and re.fullmatch(r"\(?[\d, ]+\)?", value) and not sweep:
-        value = f"[{value.strip('()')}]"
-    return key + equals + value
+def key_of(word: str) -> str:
+    return word.partition("=")[0].lstrip("+")
+
+
+def preset_sources(config_name: str, words: Sequence[str]) -> Iterator[Source]:
+    """The files that Hydra composes for these overrides, in its order. It must be initialised."""
+    loader = GlobalHydra.instance().config_loader()
+    choices = [word for word in words if not _is_a_key(key_of(word).lstrip("~"))]
+    named = {key_of(word) for word in choices}
+    for entry in loader.compute_defaults_list(config_name, choices, RunMode.RUN).defaults:
+        path = entry.config_path or ""
+        folders = (folder for folder in loader.get_sources() if folder.is_config(path))
+        if path.startswith("hydra/") or not (folder := next(folders, None)):
+            continue
+        ours, (group, _, option) = folder.path == str(shipped("conf")), path.rpartition("/")
+        if ours and path.removesuffix(".yaml") in _DEFAULT_FILES and group not in named:
+            continue
+        tree = OmegaConf.to_container(folder.load_config(path).config)
+        values = flatten(plain({entry.package: tree} if entry.package else tree))
+        values = {key: a for key, a in values.items() if not among(key, ("defaults", "hydra"))}
+        preset = f"{group}={option}" if group in named else ""
+        yield Source(values.keys(), not (ours or is_record(values)), preset, values)
+
+
+def _is_a_key(key: str) -> bool:
+    return key in defaults() or ("." in key and not key.startswith("hydra.searchpath"))
+
+
+def word_sources(words: Sequence[str]) -> list[Source]:
+    """One source, or two if the words hold a complete config and changes to it."""
+    keys = [key for word in words for key in _keys_set_by(word)]
+    if not is_record(first := set(keys) - {"beta"}):
+        return [Source(set(keys), typed=True)]
+    again = {key for key in keys if keys.count(key) > 1 or key == "beta"}
+    return [Source(first, typed=False), Source(again, typed=True)]
+
+
+def _keys_set_by(word: str) -> Iterator[str]:
+    key, value = key_of(word), word.partition("=")[2]
+    inside = [key]
+    if value.startswith("{") and key not in defaults():
+        inside = list(flatten({key: OverridesParser.create().parse_override(word).value()}))
+    for name in inside:
+        # A word may reach into a key's value, as `dynamics.latvolume.0=8` does.
+        while name and name not in defaults():
+            name = name.rpartition(".")[0]
+        if name:
+            yield name
 
 
 @contextmanager
@@ -144,7 +134,7 @@ def explained_errors() -> Iterator[None]:
 
 
 @contextmanager
-def _own_hydra() -> Iterator[None]:
+def own_hydra() -> Iterator[None]:
     """Hydra is a singleton, and the caller may be a Hydra app itself."""
     state = GlobalHydra.instance()
     outer, state.hydra = state.hydra, None
@@ -153,20 +143,3 @@ def _own_hydra() -> Iterator[None]:
             yield
     finally:
         GlobalHydra.instance().hydra = outer
-
-
-def _quote(text: str) -> str:
-    return QuotedString(text, Quote.single).with_quotes()
-
-
-def _literal(value: Any) -> str:
-    if isinstance(value, np.ndarray | np.generic):
-        value = value.tolist()
-    if isinstance(value, list | tuple):
-        return f"[{','.join(map(_literal, value))}]"
-    if isinstance(value, Mapping):
-        return "{" + ",".join(f"{key}:{_literal(item)}" for key, item in value.items()) + "}"
-    if isinstance(value, str | os.PathLike):
-        text = os.fspath(value)
-        return text if re.fullmatch(r"[A-Za-z_/][\w./-]*", text, re.ASCII) else _quote(text)
-    return show(value)

@@ -7,6 +7,7 @@ from typing import Annotated, Any
 
 from pydantic import Field
 
+from l2hmc.configs.base import BaseConfig
 from l2hmc.configs.fields import (
     Count,
     Integer,
@@ -17,7 +18,7 @@ from l2hmc.configs.fields import (
     Section,
     Sizes,
 )
-from l2hmc.configs.validate import validate_section
+from l2hmc.configs.problems import validate_section
 from l2hmc.errors import ConfigError
 
 _Variance = Annotated[Real, Field(ge=1e-6, le=0.99)]
@@ -43,7 +44,7 @@ class _Numbers(Section):
 
 
 @dataclass(frozen=True, eq=False)
-class DiffusionConfig:
+class DiffusionConfig(BaseConfig):
     """docs/diffusion.md explains each field."""
 
     log_likelihood_fn: Callable[[Any], Any]

@@ -4,18 +4,33 @@ import json
 from collections.abc import Iterable, Mapping
 from typing import Any
 
+# Each of these keys holds a mapping of another library's settings.
+FREE_KEYS = ("wandb.setup.settings", "ds_config")
+
 
 def among(key: str, groups: Iterable[str]) -> bool:
     return any(key == group or key.startswith(group + ".") for group in groups)
 
 
+def overlaid(base: Mapping[str, Any], changes: Mapping[str, Any]) -> dict[str, Any]:
+    """Flat values with these changes. A change of a whole group replaces the keys inside it."""
+    groups = tuple(f"{key}." for key in changes)
+    return {key: a for key, a in base.items() if not key.startswith(groups)} | dict(changes)
+
+
 def flatten(tree: Mapping[str, Any], prefix: str = "") -> dict[str, Any]:
     flat = {}
     for name, value in tree.items():
-        if isinstance(value, Mapping) and value and "_target_" not in value:
-            flat.update(flatten(value, f"{prefix}{name}."))
+        key = f"{prefix}{name}"
+        if (
+            isinstance(value, Mapping)
+            and value
+            and "_target_" not in value
+            and key not in FREE_KEYS
+        ):
+            flat.update(flatten(value, key + "."))
         else:
-            flat[f"{prefix}{name}"] = value
+            flat[key] = value
     return flat
 
 

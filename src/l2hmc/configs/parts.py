@@ -1,4 +1,4 @@
-"""The keys that list a run's samplers, observables and action terms."""
+"""The keys that list a run's samplers, observables, action terms and stages."""
 
 import re
 from typing import Annotated, Any
@@ -83,4 +83,13 @@ ActionTerms = Annotated[
     tuple[Annotated[dict[str, Any], AfterValidator(_action_term)], ...],
     BeforeValidator(as_list),
     Field(max_length=16),
+]
+
+
+def _stage(block: dict[str, Any]) -> dict[str, Any]:
+    return block | {"name": str(block["name"])} if "name" in block else block
+
+
+Stages = Annotated[
+    tuple[Annotated[dict[str, Any], AfterValidator(_stage)], ...], Field(max_length=99)
 ]

@@ -1,227 +1,173 @@
 """The typed configuration. Its defaults are in conf/config.yaml."""
 
 import math
-from typing import Annotated, Any, Literal, NamedTuple, Self
+from collections.abc import Mapping
+from functools import cache
+from importlib import import_module
+from pathlib import Path
+from typing import Annotated, Any, Literal, Self
 
 from pydantic import Field, field_validator, model_validator
 
+from l2hmc.configs.annealing import Annealing
+from l2hmc.configs.base import PathLike, plain
+from l2hmc.configs.deepspeed import keys_set_by
+from l2hmc.configs.defaults import shipped
+from l2hmc.configs.dynamics import GROUPS, Dynamics, Flow, SaveGauge
+from l2hmc.configs.environment import EnvConfig
 from l2hmc.configs.fields import (
     ARCHITECTURE,
     OPERATIONAL,
     PER_STAGE,
     SHARING,
-    Count,
-    Fraction,
     Integer,
     NonNegative,
     Nullable,
-    Positive,
     PositiveCount,
     Real,
-    Section,
-    Sizes,
     StepCount,
     Text,
+    Texts,
     fold,
     one_of,
+    one_of_spellings,
+    text_keys,
 )
-from l2hmc.configs.parts import ActionTerms, Block, Blocks, Samplers, sampler_name
-from l2hmc.configs.samplers import (
-    BiasKeys,
-    Heatbath,
-    Hmc,
-    IntegratorName,
-    LatticeDiffusion,
-    Tempering,
-)
+from l2hmc.configs.group import KeyGroup
+from l2hmc.configs.network import Conv, NetWeights, Network
+from l2hmc.configs.parts import ActionTerms, Blocks, Samplers, Stages, sampler_name
+from l2hmc.configs.samplers import BiasKeys, Heatbath, Hmc, LatticeDiffusion, Tempering
+from l2hmc.configs.synonyms import PRECISIONS, SYNONYMS
 from l2hmc.configs.tracking import Wandb
-from l2hmc.configs.training import Annealing, LearningRate, Loss, Optimizer, Steps
+from l2hmc.configs.training import LearningRate, Loss, Optimizer, Steps
+from l2hmc.configs.yaml_files import read_settings
 
-
-class GroupFacts(NamedTuple):
-    dimensions: int
-    link_reals: int  # the real numbers that hold one link
-    precision: str  # the default
-    starts: tuple[str, ...]  # the first is the default
-    gauge_formats: tuple[str, ...]  # the first is the default
-    patch: int  # the default
-    idle_keys: tuple[str, ...]
-
-
-GROUPS = {
-    "U1": GroupFacts(
-        2, 1, "float32", ("exact", "hot", "cold"), ("h5",), 16, ("c1", "flow", "kernels")
-    ),
-    "SU3": GroupFacts(
-        4,
-        18,
-        "float64",
-        ("cold", "hot"),
-        ("nersc", "ildg", "h5"),
-        0,
-        ("dynamics.use_ncp", "net_weights.x.s", "winding", "compare_winding", "diffusion"),
-    ),
-}
+_Framework = Annotated[str, one_of_spellings(SYNONYMS["pytorch"], SYNONYMS["tensorflow"])]
+_ENGINES = ("DDP", "mpi", "horovod", "deepspeed")
+_Engine = Annotated[str, one_of_spellings(*(SYNONYMS[name] for name in _ENGINES))]
 
 # A half-learned shift is worse than none, and so is one with no room for a unit of charge.
 _FEWEST_SHIFT_STEPS, _FEWEST_SHIFT_SITES = 200, 64
 
 
-class Dynamics(Section):
-    group: Annotated[str, one_of(*GROUPS)]
-    latvolume: Annotated[Sizes, PER_STAGE]
-    nchains: Annotated[PositiveCount, SHARING, PER_STAGE]
-    integrator: Annotated[IntegratorName, ARCHITECTURE]
-    nleapfrog: Annotated[StepCount, ARCHITECTURE]
-    eps: Positive
-    eps_fixed: Annotated[bool, ARCHITECTURE]
-    eps_hmc: Annotated[Positive | None, Nullable, PER_STAGE]
-    merge_directions: Annotated[bool, ARCHITECTURE]
-    use_separate_networks: Annotated[bool, ARCHITECTURE]
-    use_split_xnets: Annotated[bool, ARCHITECTURE]
-    use_ncp: Annotated[bool, ARCHITECTURE]
-    verbose: bool
+class Config(KeyGroup):
+    """The whole configuration of a run. It is frozen, and has an attribute for each key."""
 
-    @model_validator(mode="after")
-    def _check_volume(self) -> Self:
-        dimensions = GROUPS[self.group].dimensions
-        if len(self.latvolume) != dimensions or min(self.latvolume) < 2:
-            raise ValueError(
-                f"dynamics.latvolume={list(self.latvolume)}: "
-                f"{self.group} needs {dimensions} extents of at least 2, such as {[8] * dimensions}"
-            )
-        return self
+    _key = ""
+    _positional = (
+        *("wandb", "steps", "framework", "loss", "network", "conv", "net_weights", "dynamics"),
+        *("learning_rate", "annealing_schedule"),
+    )
 
-
-class Flow(Section):
-    time: Annotated[Real, Field(ge=0, le=1000)]
-    step: Annotated[Real, Field(ge=1e-3, le=0.15)]  # the integrator is unstable beyond
-    every: PositiveCount
-
-
-class SaveGauge(Section):
-    every: Count
-    format: Annotated[Annotated[str, one_of("nersc", ildg="lime", h5="hdf5")] | None, Nullable]
-
-
-class Network(Section):
-    kind: Annotated[str, one_of("equivariant", "dense", "custom", "bias")]
-    custom: Block | None
-    patch: Annotated[Annotated[Integer, Field(ge=0, le=1024)] | None, Nullable]
-    basis_size: Annotated[Integer, Field(ge=1, le=12)]
-    units: Annotated[Sizes, Field(min_length=1)]
-    activation_fn: Annotated[str, one_of("relu", "leaky_relu", "elu", "tanh", "gelu", swish="silu")]
-    dropout_prob: Fraction
-    use_batch_norm: bool
-
-    @model_validator(mode="before")
-    @classmethod
-    def _name_custom(cls, tree: Any) -> Any:
-        if not isinstance(tree, dict) or not (tree.get("custom") or tree.get("kind") == "custom"):
-            return tree
-        if not tree.get("custom"):
-            raise ValueError("network.kind=custom needs network.custom, a block with a _target_")
-        return tree | {"kind": "custom"}
-
-    @field_validator("patch")
-    @classmethod
-    def _holds_a_link(cls, patch: int | None) -> int | None:
-        if patch == 1:
-            raise ValueError("use 0 for no shift, or at least 2")
-        return patch
-
-    @property
-    def tied_to_volume(self) -> bool:
-        return self.kind in ("dense", "custom")
-
-
-class Conv(Section):
-    filters: Sizes
-    sizes: Sizes
-    pool: Sizes
-
-    @model_validator(mode="after")
-    def _check_lengths(self) -> Self:
-        if not len(self.filters) == len(self.sizes) == len(self.pool):
-            raise ValueError(
-                f"conv.filters={list(self.filters)}, conv.sizes={list(self.sizes)} and "
-                f"conv.pool={list(self.pool)} need one entry each for every convolution"
-            )
-        return self
-
-
-class HeadWeights(Section):
-    s: Real
-    t: Real
-    q: Real
-
-
-class NetWeights(Section):
-    x: HeadWeights
-    v: HeadWeights
-
-
-class Config(Section):
     format: Annotated[Literal[1], OPERATIONAL]
+    """The version of the config format."""
     name: Annotated[Text | None, OPERATIONAL]
+    """A label for the table, the plots and the summary."""
     outdir: Annotated[Text | None, Nullable, OPERATIONAL]
+    """The run folder. If it holds a run, that goes on with its stored settings. null:
+    `outputs/<date>-<time>-<config hash>`."""
     load: Annotated[Text | None, Nullable]
+    """Start from the weights and architecture of a checkpoint file, a run folder or a trained
+    sampler that ships with l2hmc."""
     save: bool
+    """false: keep no checkpoint, so the run cannot be resumed."""
     restore: Annotated[bool, OPERATIONAL]
+    """false: refuse an `outdir` that holds a run, instead of continuing it."""
     checkpoint_seconds: Annotated[NonNegative, OPERATIONAL]
+    """The time between checkpoints, stretched to keep them under 5% of the run. 0: every step."""
 
-    framework: Annotated[str, one_of(pytorch="torch pt p", tensorflow="tf tflow t"), OPERATIONAL]
-    precision: Annotated[
-        str,
-        one_of(
-            float64="fp64 64 double",
-            float32="fp32 32 single",
-            float16="fp16 16 half",
-            bfloat16="bf16 b16 bhalf",
-        ),
-    ]
+    framework: Annotated[_Framework, OPERATIONAL]
+    """The framework that computes and trains."""
+    precision: Annotated[str, one_of_spellings(*PRECISIONS)]
+    """null: float32 for U(1), float64 for SU(3). Half precision serves only the networks."""
     compile: Annotated[bool, OPERATIONAL]
+    """Use `torch.compile` or `tf.function`. Without a C++ compiler PyTorch warns and runs eagerly.
+    PyTorch does not compile SU(3)."""
     kernels: Annotated[bool, OPERATIONAL]
+    """SU(3) on a CPU: use the fused kernels. false: the portable path."""
     threads: Annotated[Annotated[Integer, Field(ge=1, le=4096)] | None, Nullable, OPERATIONAL]
+    """The threads of each rank. null: up to all cores."""
     device: Annotated[Text | None, Nullable, OPERATIONAL]
+    """Such as `cpu` or `cuda:0`. null: a GPU if there is one."""
     seed: Annotated[Annotated[Integer, Field(ge=0, lt=2**64)] | None, Nullable]
+    """The seed of all random numbers. null: drawn, then recorded."""
     rng: Annotated[str, one_of("native", "portable")]
+    """`native`: the framework's generator. `portable`: one NumPy stream a chain, the same in both
+    frameworks, and slower."""
 
-    backend: Annotated[
-        Annotated[str, one_of("DDP", "mpi", horovod="hvd hv h", deepspeed="ds")] | None,
-        Nullable,
-        OPERATIONAL,
-    ]
+    backend: Annotated[_Engine | None, Nullable, OPERATIONAL]
+    """The engine that joins the ranks. null: chosen by the launcher."""
     ranks: Annotated[Annotated[Integer, Field(ge=1, le=10**6)] | None, Nullable, SHARING]
+    """null: as launched, then recorded. A number must match the launch; `l2hmc plan ranks=8` plans
+    for it."""
     port: Annotated[Annotated[Integer, Field(ge=1, le=65535)] | None, Nullable, OPERATIONAL]
+    """Where DDP and DeepSpeed meet. null: `MASTER_PORT`, or 29500."""
     compression: Annotated[str, one_of(none="false", fp16="float16 half 16 true"), OPERATIONAL]
+    """`fp16` sends the gradients between ranks in half precision."""
     ds_config_path: Annotated[Text | None, Nullable, OPERATIONAL]
+    """A JSON or YAML file of DeepSpeed's settings."""
+    ds_config: Annotated[dict[str, Any] | None, OPERATIONAL]
+    """DeepSpeed's settings as a mapping, whose blocks replace those of that file."""
 
     start: Annotated[Text, Field(min_length=1), PER_STAGE]
+    """`hot`, `cold`, `exact` (U(1): equilibrium draws) or a gauge file. null: `exact` for U(1),
+    `cold` for SU(3)."""
     c1: Annotated[Real, Field(ge=-10, lt=0.125)]
+    """SU(3): the coefficient of the rectangles. The preset `action=` sets it."""
     nchains: Annotated[PositiveCount | None, Nullable, SHARING, PER_STAGE]
+    """The measured chains, of all ranks together. null: `dynamics.nchains` on each rank."""
     winding: Annotated[Integer, Field(ge=0, le=10**4), PER_STAGE]
+    """U(1): the winding hops after each measured trajectory of `eval` and `hmc`."""
     compare_winding: Annotated[bool, OPERATIONAL, PER_STAGE]
+    """U(1) with `winding=0` and `samplers=null`: beside a learned sampler, also measure
+    `winding`."""
     samplers: Annotated[Samplers, OPERATIONAL, PER_STAGE]
+    """What is measured, in order: `eval` (the learned sampler), `hmc`, `winding` (U(1)),
+    `heatbath`, `tempering`, or a block with a `name` and a `_target_`. Without `eval`, nothing is
+    trained. null: `hmc`; and with training or a `load`, also `eval` and in U(1) `winding`."""
     observables: Annotated[Blocks, PER_STAGE]
+    """Observables of your own: blocks with a `_target_`."""
     action_terms: ActionTerms
+    """Terms that are added to the action: each a `path` with a `coefficient`, or a block with a
+    `_target_`."""
+    keep: Texts
+    """The only columns that the histories record, besides the few that the summary needs. Empty:
+    all."""
+    skip: Texts
+    """Columns that the histories leave out, unless the summary needs them."""
 
     gradient_accumulation_steps: Annotated[StepCount, SHARING, PER_STAGE]
-    stages: Annotated[tuple[dict[str, Any], ...], Field(max_length=99)]
+    """Multiplies the global batch of training, with the gradient of that whole batch."""
+    stages: Stages
+    """Runs that follow one another and pass their weights on, each with its own overrides."""
     callbacks: Annotated[Blocks, OPERATIONAL, PER_STAGE]
+    """Callbacks of your own: blocks with a `_target_`."""
 
     profile: Annotated[bool, OPERATIONAL]
+    """Trace three extra steps of each stage into `profile/`, and print where their time went."""
     print_config: Annotated[bool, OPERATIONAL]
+    """Print the resolved config."""
     ignore_warnings: Annotated[bool, OPERATIONAL]
+    """Hide the warnings of Python libraries. Those on the physics and the settings remain."""
     debug_mode: Annotated[bool, OPERATIONAL]
+    """Log each tuning trial, and show tracebacks."""
+    default_mode: Annotated[bool | None, Nullable, OPERATIONAL]
+    """Accepted with a warning, for scripts that set it. The preset `mode=` chooses the mode."""
     width: Annotated[Annotated[Integer, Field(ge=40, le=1000)] | None, Nullable, OPERATIONAL]
+    """The width of the output. null: that of the terminal."""
 
     use_wandb: Annotated[bool, OPERATIONAL]
+    """Log to Weights & Biases."""
     init_wandb: Annotated[bool | None, Nullable, OPERATIONAL]
+    """If given, it must agree with `use_wandb`."""
     init_aim: Annotated[bool, OPERATIONAL]
+    """Log to Aim."""
     aim_repo: Annotated[Text | None, Nullable, OPERATIONAL]
+    """Aim's repository. null: `trackers/aim` in the run folder."""
     use_tb: Annotated[bool, OPERATIONAL]
+    """Log to TensorBoard."""
     tracker_timeout: Annotated[Real, Field(gt=0, le=10**5), OPERATIONAL]
+    """The most seconds that a run waits for its trackers at its end."""
     wandb: Annotated[Wandb, OPERATIONAL]
 
     steps: Annotated[Steps, PER_STAGE]
@@ -261,13 +207,20 @@ class Config(Section):
         group, facts = self.dynamics.group, GROUPS[self.dynamics.group]
         if self.start in GROUPS["U1"].starts and self.start not in facts.starts:
             raise ValueError(f"start={self.start}: {group} has {' and '.join(facts.starts)}")
-        if chosen := self.save_gauge.format:
-            if chosen not in facts.gauge_formats:
-                formats = " or ".join(facts.gauge_formats)
-                raise ValueError(f"save_gauge.format={chosen}: {group} is saved only as {formats}")
-            if not self.save_gauge.every:
-                raise ValueError(f"save_gauge.format={chosen} has no effect: set save_gauge.every")
+        if (chosen := self.save_gauge.format) and chosen not in facts.gauge_formats:
+            formats = " or ".join(facts.gauge_formats)
+            raise ValueError(f"save_gauge.format={chosen}: {group} is saved only as {formats}")
+        self.annealing_schedule._eras.count = self.steps.nera
         return self
+
+    @classmethod
+    def _is_text(cls, key: str) -> bool:
+        return key.removeprefix("stages.") in all_text_keys() or key == "samplers.name"
+
+    @classmethod
+    def _by_hand(cls, arguments: dict[str, Any]) -> Self:
+        # Imported by name, because the modules that settle a config import this one.
+        return import_module("l2hmc.configs.by_hand").experiment_config(arguments)
 
     @property
     def beta(self) -> float:
@@ -291,7 +244,7 @@ class Config(Section):
 
     @property
     def can_wind(self) -> bool:
-        return "winding" not in GROUPS[self.dynamics.group].idle_keys
+        return self.dynamics.group == "U1"
 
     @property
     def trains(self) -> bool:
@@ -337,3 +290,54 @@ class Config(Section):
     @property
     def dtype(self) -> str:
         return "float32" if self.half else self.precision
+
+    # The rest serves scripts. docs/migrating.md describes it.
+
+    @property
+    def xdim(self) -> int:
+        return self.dynamics.xdim
+
+    @property
+    def xshape(self) -> tuple[int, ...]:
+        return self.dynamics.xshape
+
+    @property
+    def micro_batch_size(self) -> int:
+        return self.dynamics.nchains
+
+    @property
+    def global_batch_size(self) -> int:
+        """`global_batch`, on the ranks that are running if the key `ranks` is still null."""
+        return self.global_batch * (1 if self.ranks else self.env.world_size)
+
+    @property
+    def env(self) -> EnvConfig:
+        return EnvConfig()
+
+    def rank(self) -> int:
+        return self.env.rank
+
+    def to_str(self) -> str:
+        """A relative path that names the lattice, the architecture and the framework."""
+        conv = [self.conv.to_str()] * bool(self.conv.filters)
+        return "/".join([self.dynamics.to_str(), self.network.to_str(), *conv, self.framework])
+
+    def get_checkpoint_dir(self) -> Path:
+        """A folder for this architecture, to give as `outdir`. It is not made here."""
+        return shipped("checkpoints") / self.to_str()
+
+    def load_ds_config(self, fpath: PathLike | None = None) -> dict[str, Any]:
+        """The DeepSpeed settings in this file, or else in `ds_config_path`. It changes nothing."""
+        path = fpath or self.ds_config_path
+        return read_settings(Path(path).expanduser()) if path else {}
+
+    def set_ds_config(self, ds_config: Mapping[str, Any]) -> None:
+        """Sets `ds_config`. Its optimizer and half precision set our own keys for those."""
+        settings = plain(ds_config)
+        changes = {"ds_config": settings} | keys_set_by(settings)
+        self._become(import_module("l2hmc.configs.by_hand").changed(self, changes))
+
+
+@cache
+def all_text_keys() -> dict[str, bool]:
+    return text_keys(Config)

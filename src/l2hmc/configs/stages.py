@@ -3,6 +3,7 @@
 import re
 
 from l2hmc.configs.fields import PER_STAGE, keys_with
+from l2hmc.configs.group import Origin
 from l2hmc.configs.keys import among, flatten, show
 from l2hmc.configs.schema import Config
 from l2hmc.configs.validate import replace
@@ -12,7 +13,10 @@ _OVERRIDABLE = keys_with(PER_STAGE, Config)
 
 
 def stage_configs(config: Config) -> dict[str, Config]:
-    """By the name of each stage's folder. Nothing here has an `outdir` or a `load` of its own."""
+    """By the name of each stage's folder. Nothing here has an `outdir` or a `load` of its own.
+
+    The keys that a stage sets count as its typed ones.
+    """
     if not config.save:
         raise ConfigError("stages pass their weights on in checkpoints: set save=true")
     configs: dict[str, Config] = {}
@@ -31,6 +35,7 @@ def stage_configs(config: Config) -> dict[str, Config]:
                     f"a stage sets only beta, {', '.join(_OVERRIDABLE)}; not {fixed[0]}"
                 )
             stage = replace(config, changes | {"stages": [], "name": name})
+            stage._origin = Origin(frozenset(changes))
             first = next(iter(configs.values()), stage)
             if (
                 stage.network.tied_to_volume

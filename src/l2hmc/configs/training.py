@@ -1,12 +1,12 @@
 """The sections of the config that steer training."""
 
-from typing import Annotated, Self
+from contextlib import suppress
+from typing import Annotated, Any, Self
 
-from pydantic import Field, field_validator, model_validator
+from pydantic import Field, model_validator
 
 from l2hmc.configs.fields import (
     OPERATIONAL,
-    Beta,
     Count,
     Fraction,
     NonNegative,
@@ -18,23 +18,56 @@ from l2hmc.configs.fields import (
     Text,
     one_of,
 )
+from l2hmc.configs.group import KeyGroup
 from l2hmc.configs.parts import Blocks
 
 
-class Steps(Section):
-    nera: Annotated[Count, OPERATIONAL]
-    nepoch: PositiveCount
-    extend_last_era: PositiveCount
-    therm: Count
-    test: Annotated[Count, OPERATIONAL]
-    log: PositiveCount
-    print: Annotated[PositiveCount, OPERATIONAL]
-    window: Annotated[PositiveCount | None, Nullable]
+class Steps(KeyGroup):
+    """How long each stage of the run is."""
 
-    @field_validator("extend_last_era", mode="before")
+    _key = "steps"
+    _positional = ("nera", "nepoch", "test", "log", "print", "extend_last_era")
+
+    nera: Annotated[Count, OPERATIONAL]
+    """The eras of training. With 0, only HMC runs, and the sampler of `load`."""
+    nepoch: PositiveCount
+    """The optimizer steps in an era."""
+    extend_last_era: Annotated[PositiveCount, Nullable]
+    """Multiplies the steps of the last era. null: 1."""
+    therm: Count
+    """The draws that each sampler discards."""
+    test: Annotated[Count, OPERATIONAL]
+    """The draws that each sampler then measures. 0: only train."""
+    log: Annotated[PositiveCount, Nullable]
+    """The steps between two rows of the training history. null: a twentieth of an era."""
+    print: Annotated[PositiveCount, Nullable, OPERATIONAL]
+    """The steps between two lines of the log. null: a twentieth of an era."""
+    window: Annotated[PositiveCount | None, Nullable]
+    """Rules that react to training look at means over this many steps. null: a twentieth of an
+    era."""
+
     @classmethod
-    def _null_is_one(cls, value: object) -> object:
-        return 1 if value is None else value
+    def _implied(cls, given: dict[str, Any]) -> dict[str, Any]:
+        return dict.fromkeys(("log", "print", "extend_last_era"))
+
+    @model_validator(mode="before")
+    @classmethod
+    def _fill_nulls(cls, tree: Any) -> Any:
+        if not isinstance(tree, dict):
+            return tree
+        interval = 1
+        with suppress(TypeError, ValueError, OverflowError):  # the field will name the mistake
+            interval = max(int(tree["nepoch"]) // 20, 1)
+        filled = {"extend_last_era": 1, "log": interval, "print": interval}
+        return tree | {key: value for key, value in filled.items() if tree.get(key) is None}
+
+    def update(self, **changes: Any) -> Self:
+        """A new `Steps` with these changes."""
+        return self._updated(changes)
+
+    @property
+    def total(self) -> int:
+        return self.nera * self.nepoch
 
     @property
     def training(self) -> int:
@@ -42,56 +75,88 @@ class Steps(Section):
         return (self.nera - 1 + self.extend_last_era) * self.nepoch if self.nera else 0
 
 
-class Annealing(Section):
-    beta_init: Beta
-    beta_final: Beta
-    betas: Annotated[tuple[Beta, ...], Field(min_length=1, max_length=10**4)] | None
-    dynamic: bool
-    patience: Count
+class Loss(KeyGroup):
+    """The loss of the learned leapfrog. Each jump term is d = acceptance x squared change. Its
+    weight w is a scale, as in the papers: the term is -d/w, so a smaller weight counts for more,
+    and 0 turns it off."""
 
+    _key = "loss"
+    _positional = ("use_mixed_loss", "charge_weight", "rmse_weight", "plaq_weight", "aux_weight")
 
-class Loss(Section):
     charge: Annotated[str, one_of("smooth", sin="sinQ")]
+    """The charge whose jumps count: `smooth` follows the integer charge, and `sin` is `sinQ`."""
     charge_weight: NonNegative
+    """The weight of the jumps of the charge."""
     plaq_weight: NonNegative
+    """The weight of the jumps of the plaquettes' traces."""
     rmse_weight: NonNegative
+    """The weight of the jumps of the links."""
     aux_weight: NonNegative
+    """Multiplies the same loss from random starts."""
     aim_weight: NonNegative
+    """Multiplies the squared distance from [0.7, 1.1] of `shift_dQ`, the mean change of the charge
+    under the learned shift alone. It ignores the acceptance, and so leads the shift over the
+    barrier. Jumps of two would never change the parity of Q."""
     dh_weight: NonNegative
+    """Multiplies the mean of max(dH, 0), which keeps a gradient when nothing is accepted."""
     use_mixed_loss: bool
+    """Each jump term is w/d - d/w."""
     use_log_loss: Annotated[bool | None, Nullable]
+    """Minimise -log(0.001 + the sum of the means of d/w). null: unless the loss is mixed."""
     terms: Blocks
+    """Terms of your own: blocks with a `_target_`."""
 
     @property
     def logarithmic(self) -> bool:
         return not self.use_mixed_loss if self.use_log_loss is None else self.use_log_loss
 
+    @property
+    def rewards_movement(self) -> bool:
+        return bool(self.charge_weight or self.plaq_weight or self.rmse_weight or self.terms)
+
     @model_validator(mode="after")
     def _check_terms(self) -> Self:
-        if not (self.charge_weight or self.plaq_weight or self.rmse_weight or self.terms):
-            raise ValueError(
-                "loss.charge_weight, loss.plaq_weight and loss.rmse_weight are all 0, so the loss "
-                "rewards no movement: make one positive, or set steps.nera=0"
-            )
         if self.use_mixed_loss and self.use_log_loss:
             raise ValueError("loss.use_mixed_loss and loss.use_log_loss exclude each other")
         return self
 
 
-class LearningRate(Section):
+class LearningRate(KeyGroup):
+    """The learning rate of the learned leapfrog. A change of beta returns the plateau schedule to
+    `lr_init`."""
+
+    _key = "learning_rate"
+    _positional = (
+        *("lr_init", "mode", "monitor", "patience", "cooldown", "warmup", "verbose", "min_lr"),
+        *("factor", "min_delta", "clip_norm"),
+    )
+
     lr_init: Positive
+    """The rate after the warm-up."""
     lr_final: Annotated[NonNegative | None, Nullable]
+    """Where a decay ends. null: 0, or a hundredth of `lr_init` for `exponential`."""
     warmup: Count
+    """The steps of a linear rise to `lr_init`."""
     schedule: Annotated[str, one_of("constant", "linear", "cosine", "exponential", "plateau")]
+    """How the rate goes on after that."""
     clip_norm: Annotated[NonNegative | None, Nullable]
+    """The largest norm of the gradient. 0 or null: no limit."""
     monitor: Annotated[str, one_of("loss", "acc", "dQint", "dQsin")]
+    """Plateau: the value that is watched."""
     mode: Annotated[str, one_of("auto", "min", "max")]
+    """Plateau: which way is better. `auto` is `min` for the loss, else `max`."""
     patience: Count
+    """Plateau: the rate falls after more than this many windows without improvement."""
     cooldown: Count
+    """Plateau: the windows that are not counted after a fall."""
     factor: Annotated[Real, Field(gt=0, lt=1)]
+    """Plateau: the factor of each fall."""
     min_delta: NonNegative
+    """Plateau: the least change that is an improvement."""
     min_lr: NonNegative
+    """Plateau: the lowest rate."""
     verbose: bool
+    """Plateau: log each fall."""
 
     @model_validator(mode="after")
     def _check_ends(self) -> Self:
@@ -110,10 +175,22 @@ class ParameterGroup(Section):
     weight_decay: NonNegative | None = None
 
 
-class Optimizer(Section):
+class Optimizer(KeyGroup):
+    """The optimizer of the learned leapfrog."""
+
+    _key = "optimizer"
+
     name: Annotated[str, one_of("adam", "adamw", "sgd")]
+    """Those of `torch.optim`, or TensorFlow's fused operations, which agree with them."""
     weight_decay: NonNegative
+    """Decoupled for `adamw`. It never acts on biases or step sizes."""
     momentum: Fraction
+    """The momentum of `sgd`."""
     groups: Annotated[tuple[ParameterGroup, ...], Field(max_length=100)]
+    """Such as `[{match: log_*eps, lr_scale: 0.1}]`. The first group whose pattern matches a
+    parameter sets its `lr_scale` and `weight_decay`."""
     reference_batch: Annotated[PositiveCount | None, Nullable]
+    """Multiplies the rate by the global batch over this number."""
     collapse_acceptance: Fraction
+    """If a window accepts less, training returns to its best weights and halves the rate, up to
+    three times in a row. 0: never."""

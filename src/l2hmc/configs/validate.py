@@ -1,272 +1,138 @@
 """From plain data to a `Config`, or to a message that names each mistake."""
 
 import math
-from collections.abc import Iterator, Mapping
-from difflib import get_close_matches
-from functools import cache
-from pathlib import Path
-from typing import Annotated, Any, TypeVar
+from collections.abc import Callable, Iterator, Mapping
+from typing import Annotated, Any
 
-import yaml
-from pydantic import ValidationError
-
+from l2hmc.configs.deepspeed import keys_set_by
+from l2hmc.configs.defaults import defaults
 from l2hmc.configs.fields import Beta, Nullable, Section
-from l2hmc.configs.keys import among, flatten, show, unflatten
-from l2hmc.configs.schema import GROUPS, Config
+from l2hmc.configs.group import Origin
+from l2hmc.configs.keys import among, flatten, overlaid, show, unflatten
+from l2hmc.configs.problems import validate_section
+from l2hmc.configs.schema import Config
 from l2hmc.errors import ConfigError
 
-SectionType = TypeVar("SectionType", bound=Section)
-
-_DENSE_ONLY = (
-    "network.units",
-    "network.activation_fn",
-    "network.dropout_prob",
-    "network.use_batch_norm",
-    "conv",
-)
-_PLATEAU_ONLY = tuple(
-    f"learning_rate.{key}"
-    for key in (
-        "monitor",
-        "mode",
-        "patience",
-        "cooldown",
-        "factor",
-        "min_delta",
-        "min_lr",
-        "verbose",
-    )
-)
-_LAYERS_ONLY = (
-    "dynamics.use_ncp",
-    "dynamics.use_split_xnets",
-    "net_weights.x.s",
-    "net_weights.x.q",
-    "net_weights.v.s",
-    "net_weights.v.q",
-)
-# The bias has no layers and no optimizer. `experiment=su3` sets the other keys that it ignores.
-_NOT_FOR_THE_BIAS = (
-    "net_weights",
-    "learning_rate",
-    "optimizer",
-    "loss.terms",
-    "loss.aux_weight",
-    "loss.dh_weight",
-    "loss.use_mixed_loss",
-    "loss.use_log_loss",
-    "loss.charge",
-    "dynamics.eps_fixed",
-    "dynamics.merge_directions",
-    "dynamics.use_separate_networks",
-    "annealing_schedule.dynamic",
-    "steps.window",
-    "compression",
+FIRST_BETA, LAST_BETA, BETAS = (
+    f"annealing_schedule.{name}" for name in ("beta_init", "beta_final", "betas")
 )
 _MAX_DIFFUSION_SITES = 1024
-_IDLE_AT_ZERO = ("net_weights", "network.patch", "loss.aim_weight", "compare_winding")
-
-
-def shipped(name: str) -> Path:
-    """A folder that lies inside the package in a wheel, and beside src/ in a checkout."""
-    package = Path(__file__).resolve().parents[1]
-    return package / name if (package / name).is_dir() else package.parents[1] / name
-
-
-@cache
-def defaults() -> dict[str, Any]:
-    """Every key with its default value."""
-    tree = yaml.safe_load((shipped("conf") / "config.yaml").read_text())
-    tree["conv"] = yaml.safe_load((shipped("conf") / "conv" / "none.yaml").read_text())
-    return flatten({name: tree[name] for name in ("beta", *Config.model_fields)})
-
-
-def unknown_key(key: str) -> str:
-    close = [known for known in defaults() if known.endswith("." + key)]
-    close = close or get_close_matches(key, defaults(), n=1)
-    mend = f"did you mean {' or '.join(close)}?" if close else "l2hmc --help lists the keys"
-    return f"unknown key {show(key)}: {mend}"
 
 
 def validate(tree: Mapping[str, Any]) -> Config:
     """Keys that `tree` lacks take their defaults, so configs of earlier releases stay valid."""
-    given = _with_ladder(_with_beta(flatten(tree)))
-    missing = {key: value for key, value in defaults().items() if not among(key, given)}
-    del missing["beta"]
+    values = overlaid(defaults(), flatten(tree))
+    values.pop("beta")  # `implied_values` has turned it into the ends of the annealing
     try:
-        config = Config.model_validate(unflatten(missing | given))
-    except ValidationError as error:
-        raise ConfigError("\n".join(map(_describe, error.errors()))) from None
+        config = validate_section(Config, "", unflatten(values))
     except (TypeError, AttributeError):
         raise ConfigError("a key is given both as a value and as a group of keys") from None
-    if idle := [*_keys_without_effect(config), *_contradictions(config)]:
-        raise ConfigError("\n".join(idle))
+    if contradictions := [*_contradictions(config), *_training_contradictions(config)]:
+        raise ConfigError("\n".join(contradictions))
     return config
 
 
-def validate_section(section: type[SectionType], name: str, values: dict[str, Any]) -> SectionType:
-    try:
-        return section.model_validate(values)
-    except ValidationError as error:
-        raise ConfigError(
-            "\n".join(f"{name}.{_describe(p)}".lstrip(".") for p in error.errors())
-        ) from None
-
-
 def flat_values(config: Config) -> dict[str, Any]:
-    return flatten(config.model_dump(mode="json"))
+    return flatten(config.to_dict())
 
 
 def replace(config: Config, changes: Mapping[str, Any]) -> Config:
-    return validate(flat_values(config) | dict(changes))
+    """The config with these changes. It remembers which keys its user gave."""
+    values = overlaid(flat_values(config), changes)
+    changed = validate(values | implied_values(values, lambda key: int(key in changes)))
+    changed._origin = Origin(config._origin.typed, config._origin.readings)
+    return changed
 
 
-def _describe(problem: Mapping[str, Any]) -> str:
-    key = ".".join(part for part in problem["loc"] if isinstance(part, str))
-    reason = problem["msg"].removeprefix("Value error, ")
-    if problem["type"] == "extra_forbidden" and any(isinstance(p, int) for p in problem["loc"]):
-        return f"unknown key {key}: a group has match, lr_scale and weight_decay"
-    if problem["type"] == "extra_forbidden":
-        return unknown_key(key)
-    if problem["type"] == "model_type":
-        return f"{key}={show(problem['input'])}: {key} is a group; set the keys inside it"
-    if problem["type"] == "value_error" and isinstance(problem["input"], dict):
-        return reason
-    return f"{key}={show(problem['input'])}: {reason[0].lower()}{reason[1:]}"
+def unannounced(config: Config) -> Config:
+    """The same values, for a run whose warnings on the settings have been given already."""
+    return validate(flat_values(config))
 
 
-def _may_prepare(config: Config, sampler: str) -> bool:
-    """A stage may list it, and a user's sampler may be built on it."""
-    listed = any(entry == sampler or isinstance(entry, dict) for entry in config.samplers or ())
-    return listed or bool(config.stages)
-
-
-def _keys_without_effect(config: Config) -> Iterator[str]:
-    kind, group, schedule = (
-        config.network.kind,
-        config.dynamics.group,
-        config.learning_rate.schedule,
-    )
-    shifts = bool(config.patch or config.load or config.stages)
-    decays = schedule not in ("constant", "plateau")
-    # Keys, whether they have an effect here, and what would give them one.
-    conditions = [
-        (GROUPS[group].idle_keys, False, f"on dynamics.group={group}: leave it out"),
-        (
-            ("network.basis_size", "network.patch", "dynamics.integrator"),
-            kind == "equivariant",
-            "here: set network=equivariant",
-        ),
-        (_NOT_FOR_THE_BIAS, kind != "bias", "on network=bias: leave it out"),
-        (("bias",), kind == "bias" or bool(config.load), "without network=bias"),
-        (("bias.step_size",), config.bias.move == "hmc", "without bias.move=hmc"),
-        (("loss.aim_weight",), shifts, "without a learned shift: set network.patch"),
-        (
-            ("net_weights.x.t",),
-            shifts or kind != "equivariant",
-            "without network.patch",
-        ),
-        (_DENSE_ONLY, kind == "dense", f"on network={kind}: leave it out, or set network=dense"),
-        (
-            _LAYERS_ONLY,
-            kind in ("dense", "custom"),
-            f"on network={kind}: leave it out, or set network=dense",
-        ),
-        (
-            ("heatbath.overrelax", "heatbath.updates"),
-            _may_prepare(config, "heatbath"),
-            "without heatbath in samplers",
-        ),
-        (("tempering",), _may_prepare(config, "tempering"), "without tempering in samplers"),
-        (("diffusion",), bool(config.diffusion.moves), "without diffusion.moves"),
-        (_PLATEAU_ONLY, schedule == "plateau", "without learning_rate.schedule=plateau"),
-        (("learning_rate.lr_final",), decays, f"with learning_rate.schedule={schedule}"),
-        (("optimizer.momentum",), config.optimizer.name == "sgd", "without optimizer.name=sgd"),
-        (
-            ("annealing_schedule.patience",),
-            config.annealing_schedule.dynamic,
-            "without annealing_schedule.dynamic=true",
-        ),
-    ]
-    for key, value in flat_values(config).items():
-        if value == defaults().get(key) or (among(key, _IDLE_AT_ZERO) and value == 0):
-            continue
-        mends = [mend for keys, active, mend in conditions if not active and among(key, keys)]
-        if mends:
-            yield f"{key}={show(value)} has no effect {mends[0]}"
-
-
-class _Beta(Section):
+class BetaKey(Section):
     beta: Annotated[Beta | None, Nullable]
+    """The beta that is measured at. It sets `annealing_schedule.beta_final`, and lowers a
+    `beta_init` above it that was not given with it."""
 
 
-def _with_beta(given: dict[str, Any]) -> dict[str, Any]:
-    """`beta` sets the end of the annealing, and lowers a start that lies above it."""
-    typed = {"beta": given.get("beta")}
-    rest = {key: value for key, value in given.items() if not among(key, ["beta"])}
-    if len(rest) < len(given) and "beta" not in given:
+def implied_values(values: Mapping[str, Any], priority: Callable[[str], int]) -> dict[str, Any]:
+    """What `betas`, `beta` and `ds_config` set: each of their keys that has a lower priority."""
+    implied: dict[str, Any] = {}
+
+    def imply(cause: str, consequences: dict[str, Any]) -> None:
+        implied.update({k: a for k, a in consequences.items() if priority(k) < priority(cause)})
+
+    if isinstance(settings := values.get("ds_config"), dict):
+        imply("ds_config", keys_set_by(settings))
+    if isinstance(betas := values.get(BETAS), list | tuple) and betas:
+        eras = len(betas) if values.get("steps.nera") else 0
+        imply(BETAS, {"steps.nera": eras, FIRST_BETA: betas[0], LAST_BETA: betas[-1]})
+
+    if any(among(key, ["beta"]) and key != "beta" for key in values):
         raise ConfigError("beta is a number, and no group of keys")
-    if (beta := validate_section(_Beta, "", typed).beta) is None:
-        return rest
-    key = "annealing_schedule.beta_init"
-    first = rest.get(key, defaults()[key])
-    above = isinstance(first, int | float) and first > beta
-    return rest | {key: beta if above else first, "annealing_schedule.beta_final": beta}
-
-
-def _with_ladder(given: dict[str, Any]) -> dict[str, Any]:
-    """A list of betas sets the eras and the ends, where those are still at their defaults."""
-    betas = given.get("annealing_schedule.betas")
-    if not (isinstance(betas, list | tuple) and betas):
-        return given
-    implied = {
-        "steps.nera": len(betas),
-        "annealing_schedule.beta_init": betas[0],
-        "annealing_schedule.beta_final": betas[-1],
-    }
-    return given | {
-        k: a for k, a in implied.items() if given.get(k, defaults()[k]) == defaults()[k]
-    }
+    beta = validate_section(BetaKey, "", {"beta": values.get("beta")}).beta
+    first, last = values.get(FIRST_BETA), implied.get(LAST_BETA, values.get(LAST_BETA))
+    if beta in (None, last) or (betas and priority(BETAS) > priority("beta")):
+        return implied
+    if priority(LAST_BETA) == priority("beta"):
+        raise ConfigError(
+            f"beta={show(values['beta'])} contradicts {LAST_BETA}={show(last)}: give one"
+        )
+    lowered = not betas and isinstance(first, int | float) and first > beta
+    imply("beta", {LAST_BETA: beta} | ({FIRST_BETA: beta} if lowered else {}))
+    return implied
 
 
 def _contradictions(config: Config) -> Iterator[str]:
-    annealing, steps = config.annealing_schedule, config.steps
+    annealing, steps, group = config.annealing_schedule, config.steps, config.dynamics.group
     ladder = (steps.nera, annealing.beta_init, annealing.beta_final)
     if (betas := annealing.betas) and steps.nera and ladder != (len(betas), betas[0], betas[-1]):
         yield (
-            f"annealing_schedule.betas={show(betas)} needs steps.nera={len(betas)}, "
-            f"annealing_schedule.beta_init={betas[0]} and annealing_schedule.beta_final={betas[-1]}"
+            f"{BETAS}={show(betas)} needs steps.nera={len(betas)}, "
+            f"{FIRST_BETA}={betas[0]} and {LAST_BETA}={betas[-1]}"
         )
+    for key, owner in (("c1", "SU3"), ("winding", "U1"), ("diffusion.moves", "U1")):
+        if config[key] and group != owner:
+            yield f"{key}={config[key]} has no effect on dynamics.group={group}: it needs {owner}"
     if config.backend in ("DDP", "deepspeed") and config.framework != "pytorch":
         yield f"backend={config.backend} serves only PyTorch: with TensorFlow use mpi or horovod"
     if config.backend == "deepspeed" and config.dtype == "float64":
         yield "backend=deepspeed would round float64 weights: use precision=float32, or backend=DDP"
-    if config.ds_config_path and config.backend != "deepspeed":
-        yield "ds_config_path has no effect without backend=deepspeed"
+    for key, value in keys_set_by(config.ds_config or {}).items():
+        if config[key] != value:
+            yield f"{key}={show(config[key])} contradicts ds_config, which makes it {show(value)}"
     if steps.test and config.eval_chains < (config.ranks or 1):
         yield f"nchains={config.nchains} leaves some of the {config.ranks} ranks idle: raise it"
     if config.diffusion.moves and math.prod(config.dynamics.latvolume) > _MAX_DIFFUSION_SITES:
         yield f"diffusion.moves accepts nothing on a lattice of over {_MAX_DIFFUSION_SITES} sites"
     if (side := config.tempering.defect or 1) > (most := min(config.dynamics.latvolume[1:])):
         yield f"tempering.defect={side} does not fit: the shortest spatial extent is {most}"
-    if config.dynamics.group != "SU3" and any(
-        "_target_" not in term for term in config.action_terms
-    ):
+    if group != "SU3" and any("_target_" not in term for term in config.action_terms):
         yield "an action term with a path needs dynamics.group=SU3"
-    if config.network.kind == "bias" and config.dynamics.group != "SU3":
+    if config.network.kind == "bias" and group != "SU3":
         yield "network=bias needs dynamics.group=SU3: try experiment=su3_topology"
     if config.network.kind == "bias" and config.half:
         yield f"precision={config.precision} has no effect on network=bias: use float32"
+    if both := sorted(set(config.keep) & set(config.skip)):
+        yield f"keep and skip both name {', '.join(both)}: leave it out of one"
     if config.init_wandb not in (None, config.use_wandb):
         yield (
             f"init_wandb={show(config.init_wandb)} contradicts use_wandb={show(config.use_wandb)}: "
             "l2hmc starts the run that it logs to, so set both alike. wandb.setup.id joins a run"
         )
-    if config.use_wandb and config.wandb.setup.sync_tensorboard and not config.use_tb:
-        yield "wandb.setup.sync_tensorboard=true has no effect without use_tb=true"
-    if not steps.nera or config.stages:
+
+
+def _training_contradictions(config: Config) -> Iterator[str]:
+    """Those in the training of a learned leapfrog."""
+    steps = config.steps
+    if not config.trains or config.stages or config.network.kind == "bias":
         return
-    if annealing.dynamic and min(steps.nera, steps.nepoch) < 2:
+    if not config.loss.rewards_movement:
+        yield (
+            "loss.charge_weight, loss.plaq_weight and loss.rmse_weight are all 0, so the loss "
+            "rewards no movement: make one positive, or set steps.nera=0"
+        )
+    if config.annealing_schedule.dynamic and min(steps.nera, steps.nepoch) < 2:
         yield "annealing_schedule.dynamic=true needs steps.nera and steps.nepoch of 2 or more"
     if config.learning_rate.warmup > steps.training:
         yield (

@@ -50,11 +50,7 @@ def cores_for(config: Config, launch: Launch) -> int:
 def connect(config: Config) -> Ranks:
     launch = detect()
     backend = choose_backend(config, launch)
-    if config.port and backend not in ("DDP", "deepspeed"):
-        raise ConfigError(f"port={config.port} has no effect without backend=DDP or deepspeed")
     if not backend:
-        if config.compression != "none":
-            raise ConfigError("compression=fp16 has no effect on one process without a backend")
         return Ranks()
     if (backend, config.framework) not in _joined:
         _joined[backend, config.framework] = _join(backend, config, launch)

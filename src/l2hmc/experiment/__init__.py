@@ -5,7 +5,7 @@ from importlib.util import find_spec
 from typing import TYPE_CHECKING, Any
 
 from l2hmc.configs.schema import Config
-from l2hmc.configs.validate import replace
+from l2hmc.configs.validate import replace, unannounced
 from l2hmc.distributed.ranks import Ranks
 from l2hmc.errors import ConfigError
 
@@ -25,6 +25,7 @@ def twin_learner(framework: str) -> Any:
 
 
 def _twin(config: Config) -> Any:
+    import_module("l2hmc.runs.registry").check_names(config)  # before the framework loads
     kernels_only = import_module("l2hmc.experiment.kernels_only")
     if kernels_only.needs_no_framework(config):
         return kernels_only.Experiment
@@ -34,18 +35,17 @@ def _twin(config: Config) -> Any:
     return import_module(f"l2hmc.experiment.{config.framework}.experiment").Experiment
 
 
-def create_experiment(config: Config, alone: bool = False) -> "BaseExperiment":
-    """The experiment of the config's framework.
-
-    With `alone`, this process does one rank's share of the work, and joins no others.
-    """
-    import_module("l2hmc.runs.registry").check_names(config)  # before the framework loads
+def create_experiment(config: Config, build_networks: bool = True) -> "BaseExperiment":
+    """The experiment of the config's framework."""
     twin = _twin(config)
-    if alone:
-        unjoined = dict.fromkeys(("backend", "ranks", "port", "ds_config_path", "compression"))
-        return twin(replace(config, unjoined | {"nchains": config.rank_eval_chains}), Ranks())
     if config.stages:
-        return import_module("l2hmc.experiment.multistage").StagedExperiment(
-            config, create_experiment
-        )
-    return twin(config)
+        staged = import_module("l2hmc.experiment.multistage").StagedExperiment
+        return staged(config, create_experiment)
+    return twin(config, build_networks)
+
+
+def create_alone(config: Config) -> "BaseExperiment":
+    """An experiment that does one rank's share of the work, joins no others and warns of no key."""
+    unjoined = dict.fromkeys(("backend", "ranks", "port", "ds_config_path", "compression"))
+    config = replace(config, unjoined | {"nchains": config.rank_eval_chains, "stages": []})
+    return _twin(config)(unannounced(config), ranks=Ranks())

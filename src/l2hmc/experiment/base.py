@@ -2,7 +2,7 @@
 
 import logging
 from abc import ABC, abstractmethod
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from contextlib import AbstractContextManager, ExitStack, contextmanager, nullcontext
 from functools import partial
 from pathlib import Path
@@ -13,23 +13,33 @@ import xarray as xr
 from numpy.typing import ArrayLike
 
 from l2hmc.analysis.run import title
+from l2hmc.configs.by_hand import Columns, as_config
 from l2hmc.configs.schema import Config
 from l2hmc.configs.validate import replace
 from l2hmc.distributed.connect import connect, cores_for
 from l2hmc.distributed.ranks import Ranks
 from l2hmc.errors import ConfigError
-from l2hmc.experiment.trainer import Trainer, checked_array, checked_beta, checked_links
+from l2hmc.experiment.trainer import (
+    Trainer,
+    checked_array,
+    checked_beta,
+    checked_links,
+    hmc_changes,
+)
 from l2hmc.network.custom import NativeModule
 from l2hmc.network.learner import LearnerClass
 from l2hmc.ops import Ops
 from l2hmc.runs.builder import Framework
+from l2hmc.runs.courses import Course, Courses
 from l2hmc.runs.display import Display
 from l2hmc.runs.extensions import Extension
 from l2hmc.runs.loop import Loop
 from l2hmc.runs.memory import check_memory
+from l2hmc.runs.notices import notices
 from l2hmc.runs.profiling import profile
 from l2hmc.runs.progress import RunProgress
-from l2hmc.runs.registry import Samplers
+from l2hmc.runs.recording import is_chosen, unknown_columns
+from l2hmc.runs.registry import Samplers, check_names
 from l2hmc.runs.resuming import resolve
 from l2hmc.runs.signals import deferred_signals
 from l2hmc.runs.simulation import Simulation
@@ -45,12 +55,23 @@ _HOOKS = ("on_start", "before_step", "after_step", "on_end")
 class BaseExperiment(ABC):
     """One run. Making it writes nothing, and its folder is locked only while a stage runs."""
 
+    _framework: str | None = None  # None: it runs on neither
     _learner_class: LearnerClass
     _native_module: Callable[..., NativeModule]
 
-    def __init__(self, config: Config, ranks: Ranks | None = None) -> None:
+    def __init__(
+        self,
+        cfg: Config | Mapping[str, Any],
+        build_networks: bool = True,
+        keep: Columns = None,
+        skip: Columns = None,
+        *,
+        ranks: Ranks | None = None,
+    ) -> None:
+        config = self._for_this_class(as_config(cfg, keep, skip))
         ranks = self._ranks = ranks or connect(config)
         self.config, self._folder, loaded = resolve(config, ranks)
+        self.config._mark_in_use()
         self.outdir = self._folder.path
         check_memory(self.config, ranks.launch.local_size)
         cores = cores_for(config, ranks.launch)
@@ -63,18 +84,36 @@ class BaseExperiment(ABC):
             # Everything that may fail is built or read now, before any work is done.
             if loaded:
                 simulation.load(loaded)
-            if self.config.trains:
+            if self.config.trains and build_networks:
                 _ = simulation.learned
             if not self._progress.chains:
                 simulation.noise.links(self.config.start, 0.0, 1)
-            self._samplers = Samplers(simulation)
+            self._samplers = Samplers(simulation, build_networks)
         self.trainer = Trainer(simulation, self._placement)
         self._display = Display(self.config, quiet=not ranks.is_root)
+        self._display.announce(notices(config, self.config, ranks.backend))
+        self._display.announce(list(unknown_columns(config, simulation.measurer.columns)))
+        self._courses = Courses(self.config, self._progress)
         self._callbacks = {
             f"{index} {block['_target_']}": Extension("callbacks", block, *_HOOKS)
             for index, block in enumerate(self.config.callbacks)
             if ranks.is_root
         }
+
+    def _for_this_class(self, config: Config) -> Config:
+        """A script may hand any config to either twin, whose framework then counts."""
+        check_names(config)
+        if config.stages:
+            raise ConfigError("a config with stages is several runs: give it to get_experiment")
+        if self._framework in (None, config.framework):
+            return config
+        changed = replace(config, {"framework": self._framework})
+        if "framework" in config._origin.typed:
+            reading = (
+                f"framework={config.framework} has no effect on {self._framework}'s Experiment"
+            )
+            changed._origin.readings += (reading,)
+        return changed
 
     def __repr__(self) -> str:
         return f"<Experiment {title(self._progress.record())}, in {self.outdir}>"
@@ -104,23 +143,39 @@ class BaseExperiment(ABC):
                 _log.info("%d ranks, joined by %s", self._ranks.size, self._ranks.backend)
             if config.print_config:
                 _log.info("%s", self._folder.config.read_text(encoding="utf-8"))
-            if config.trains:
-                self._train(loop)
-            elif config.steps.nera:
-                _log.info("train: left out despite steps.nera, because samplers has no eval")
+            if course := self._courses.current(config.trains):
+                self._train(loop, course)
             for name in config.measured(bool(self._simulation.updates)):
                 self._measure(loop, name)
             summary = self._write_results()
             self._display.closing_table(heading, summary)
         return summary
 
-    def train(self) -> xr.Dataset:
-        """Runs what is left of the training, and returns its whole history."""
+    def train(
+        self,
+        nera: int | None = None,
+        nepoch: int | None = None,
+        beta: float | Sequence[float] | Mapping[str, float] | None = None,
+        x: ArrayLike | None = None,
+    ) -> xr.Dataset:
+        """Runs what is left of the training, and returns its whole history.
+
+        With any argument it trains on for `nera` eras of `nepoch` steps, at one `beta` or at one
+        for each era, from the links `x`. It then returns only those rows.
+        """
+        steered = any(argument is not None for argument in (nera, nepoch, beta, x))
+        links = None if x is None else checked_links(self._simulation, x)
         with self._working() as loop:
-            if self.config.steps.nera:
-                self._train(loop)
+            rows = slice(None)
+            if steered:
+                with self._courses.taking(nera, nepoch, beta, links) as course:
+                    if course:
+                        self._train(loop, course)
+                rows = self._courses.latest_rows()
+            elif course := self._courses.current(bool(self.config.steps.nera)):
+                self._train(loop, course)
             self._write_results()
-            return self._history("train")
+            return self._history("train", rows)
 
     def evaluate(
         self,
@@ -129,17 +184,26 @@ class BaseExperiment(ABC):
         nchains: int | None = None,
         eval_steps: int | None = None,
         x: ArrayLike | None = None,
+        eps: float | None = None,
+        nleapfrog: int | None = None,
     ) -> xr.Dataset:
         """Measures a built-in sampler, or one of `samplers`, and returns its history.
 
         With no other argument this is the run's own stage, kept in its folder. With any, it is a
         fresh measurement that is only returned. Links `x` are continued without thermalisation.
+        `eps` and `nleapfrog` are those of HMC, whose integrator is then leapfrog unless it is set.
         """
         if job_type not in self._samplers.names:
             raise ConfigError(
                 f"evaluate({job_type!r}): use {' or '.join(map(repr, self._samplers.names))}"
             )
-        if beta is None and nchains is None and eval_steps is None and x is None:
+        samplers, of_hmc = self._samplers, hmc_changes(eps, nleapfrog)
+        if of_hmc and job_type in ("hmc", "winding"):
+            integrator = self.config.hmc.integrator or "leapfrog"
+            samplers = samplers.with_hmc_settings(of_hmc | {"hmc.integrator": integrator})
+        elif of_hmc:
+            self._display.announce([f"eps and nleapfrog have no effect on evaluate({job_type!r})"])
+        if all(a is None for a in (beta, nchains, eval_steps, x)) and samplers is self._samplers:
             with self._working() as loop:
                 self._measure(loop, job_type)
                 self._write_results()
@@ -160,8 +224,8 @@ class BaseExperiment(ABC):
         check_memory(config, self._ranks.launch.local_size)
         with self._working(recorded=False) as loop:
             noise = self._simulation.fresh_noise()
-            stage = Sampling(self._samplers, job_type, config, {}, loop.check_signals, noise, x)
-            return as_dataset(stage.columns, loop.in_memory(stage), stage.attrs)
+            stage = Sampling(samplers, job_type, config, {}, loop.check_signals, noise, x)
+            return self._chosen(as_dataset(stage.columns, loop.in_memory(stage), stage.attrs))
 
     def propose(
         self, x: ArrayLike, v: ArrayLike, beta: float, forward: bool = True
@@ -190,13 +254,14 @@ class BaseExperiment(ABC):
             profiler = partial(profile, self._trace, self.outdir, self._ranks.rank)
             yield Loop(self._simulation, self._progress, self._display, check_signals, profiler)
 
-    def _train(self, loop: Loop) -> None:
-        stage = training_stage(self._simulation, self._progress.stages["train"].notes)
+    def _train(self, loop: Loop, course: Course) -> None:
+        stage = training_stage(self._simulation, course)
         loop.recorded(stage, self._callbacks, self._tracking)
         self._simulation.learned.finish()
 
     def _measure(self, loop: Loop, name: str) -> None:
         self._progress.retire_stale_stages()
+        self._progress.take_up_observables(name)
         notes = self._progress.stages[name].notes
         stage = Sampling(self._samplers, name, self.config, notes, loop.check_signals)
         loop.recorded(stage, self._callbacks, self._tracking)
@@ -208,8 +273,13 @@ class BaseExperiment(ABC):
         self._tracking.results(summary)
         return summary
 
-    def _history(self, name: str) -> xr.Dataset:
+    def _history(self, name: str, rows: slice = slice(None)) -> xr.Dataset:
         if not self._progress.stages[name].rows:
             return as_dataset({}, [], {})
         with open_history(self._folder.history(name)) as history:
-            return history.load()
+            return self._chosen(history.isel(draw=rows)).load()
+
+    def _chosen(self, history: xr.Dataset) -> xr.Dataset:
+        return history.drop_vars(
+            [name for name in history if not is_chosen(self.config, str(name))]
+        )

@@ -8,11 +8,19 @@ from typing import Any
 from l2hmc.analysis.summary import FORMAT
 from l2hmc.configs.schema import Config
 from l2hmc.configs.stages import stage_configs
-from l2hmc.configs.validate import replace, validate
+from l2hmc.configs.validate import replace, unannounced, validate
 from l2hmc.distributed.connect import connect
 from l2hmc.errors import ConfigError, StorageError
+from l2hmc.runs.display import Display
 from l2hmc.runs.memory import check_memory
-from l2hmc.runs.resuming import counted, folder_for, lasting_values, seed_for
+from l2hmc.runs.notices import notices
+from l2hmc.runs.resuming import (
+    changed_keys,
+    counted,
+    folder_for,
+    seed_for,
+    with_loaded_architecture,
+)
 
 
 class StagedExperiment:
@@ -28,6 +36,10 @@ class StagedExperiment:
             check_memory(stage, ranks.launch.local_size)
         if earlier:
             self._check_resumable(earlier)
+        self.config._mark_in_use()
+        settled_config = self.config if earlier else with_loaded_architecture(self.config)
+        display = Display(self.config, quiet=not ranks.is_root)
+        display.announce(notices(config, settled_config, ranks.backend))
 
     def __repr__(self) -> str:
         return f"<Experiment of {len(self._stages)} stages, in {self.outdir}>"
@@ -43,14 +55,13 @@ class StagedExperiment:
 
     def _check_resumable(self, earlier: Config) -> None:
         """Stages may only be appended, because each one starts from the weights before it."""
-        before, now = (
-            lasting_values(c) | {"steps.nera": c.steps.nera} for c in (earlier, self.config)
-        )
-        now["stages"] = lasting_values(self.config)["stages"][: len(earlier.stages) or None]
-        if changed := [key for key in now if now[key] != before[key]]:
+        begun = self.config.stages[: len(earlier.stages) or None]
+        changed = changed_keys(earlier, replace(self.config, {"stages": begun}))
+        changed += ["steps.nera"] * (earlier.steps.nera != self.config.steps.nera)
+        if changed:
             raise ConfigError(
                 f"cannot resume {self.outdir} with other {', '.join(changed)}: "
-                "repeat its settings, or choose another outdir"
+                "keep its settings, or choose another outdir"
             )
 
     def run(self) -> dict[str, Any]:
@@ -64,7 +75,7 @@ class StagedExperiment:
             for offset, (name, stage) in enumerate(self._stages.items()):
                 outdir, seed = str(Path(self.outdir, name)), ((stage.seed or 0) + offset) % 2**64
                 own = {"outdir": outdir, "load": load, "seed": seed, "restore": True}
-                summary["stages"][name] = self._create(replace(stage, own)).run()
+                summary["stages"][name] = self._create(unannounced(replace(stage, own))).run()
                 if writing:
                     self._folder.write_summary(summary)
                 load = outdir

@@ -3,10 +3,12 @@
 import math
 from collections.abc import Callable
 from contextlib import AbstractContextManager
+from typing import Any
 
 import numpy as np
 from numpy.typing import ArrayLike
 
+from l2hmc.configs.records import State as PhasePoint
 from l2hmc.configs.validate import replace
 from l2hmc.errors import ConfigError
 from l2hmc.runs.simulation import Simulation
@@ -17,7 +19,7 @@ from l2hmc.samplers.learned.leapfrog import LearnedLeapfrog
 from l2hmc.training.loop import Metrics, learn
 from l2hmc.training.schedules import learning_rate
 
-LinksAndBeta = tuple[ArrayLike, float]
+LinksAndBeta = tuple[ArrayLike, float] | PhasePoint  # a step draws its own momenta
 
 
 def checked_array(
@@ -42,6 +44,12 @@ def checked_beta(beta: float) -> float:
     if not 0 <= float(beta) < math.inf:
         raise ConfigError(f"beta={beta}: use a finite number that is not negative")
     return float(beta)
+
+
+def hmc_changes(eps: float | None, nleapfrog: int | None) -> dict[str, Any]:
+    """The keys that these arguments stand for."""
+    given = {"dynamics.eps_hmc": eps, "hmc.nleapfrog": nleapfrog}
+    return {key: value for key, value in given.items() if value is not None}
 
 
 class Trainer:
@@ -71,9 +79,7 @@ class Trainer:
         self, state: LinksAndBeta, eps: float | None = None, nleapfrog: int | None = None
     ) -> tuple[np.ndarray, Metrics]:
         """One HMC trajectory with `hmc.integrator`, or leapfrog if that is not set."""
-        given = {"dynamics.eps_hmc": eps, "hmc.nleapfrog": nleapfrog}
-        changes = {key: value for key, value in given.items() if value is not None}
-        config = replace(self._simulation.config, changes)
+        config = replace(self._simulation.config, hmc_changes(eps, nleapfrog))
         settings = HmcSettings(
             config.hmc.integrator or "leapfrog",
             config.dynamics.eps_hmc or config.dynamics.eps,
@@ -83,7 +89,8 @@ class Trainer:
             return self._sample(Hmc(self._simulation.dynamics, settings), state)
 
     def _start(self, state: LinksAndBeta) -> tuple[Chains, float, Noise]:
-        simulation, (x, beta) = self._simulation, state
+        simulation = self._simulation
+        x, beta = (state.x, state.beta) if isinstance(state, PhasePoint) else state
         x, beta = checked_links(simulation, x), checked_beta(beta)
         chains = Chains.at(State(simulation.lattice.links_from_numpy(x), {}), simulation.measurer)
         return chains, beta, simulation.fresh_noise().from_chain(simulation.ranks.rank * len(x))

@@ -1,12 +1,11 @@
 """Observables of plain NumPy arrays."""
 
-from typing import NamedTuple
-
 import numpy as np
 from numpy.typing import ArrayLike
 
-from l2hmc.configs.schema import Flow
-from l2hmc.configs.validate import validate_section
+from l2hmc.configs.dynamics import Flow
+from l2hmc.configs.problems import validate_section
+from l2hmc.configs.records import Charges, LatticeMetrics
 from l2hmc.errors import ConfigError
 from l2hmc.kernels.cpu.runner import available_cores
 from l2hmc.lattice.su3.fields import SU3Lattice
@@ -14,17 +13,6 @@ from l2hmc.lattice.su3.flow import flow_times
 from l2hmc.lattice.u1.fields import U1Lattice
 from l2hmc.observables.standard import su3_observables, u1_observables
 from l2hmc.ops.numpy import NumpyOps
-
-
-class Charges(NamedTuple):
-    intQ: np.ndarray
-    sinQ: np.ndarray
-
-
-class LatticeMetrics(NamedTuple):
-    plaqs: np.ndarray
-    charges: Charges
-    p4x4: np.ndarray
 
 
 def checked_flow(time: float, step: float) -> tuple[float, float]:

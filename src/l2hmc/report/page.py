@@ -18,7 +18,7 @@ from l2hmc.analysis.comparison import compare_runs, plot_comparison, varied
 from l2hmc.analysis.estimate import estimate, show
 from l2hmc.analysis.run import Run
 from l2hmc.analysis.table import comparison_rows, verdict_lines
-from l2hmc.configs.validate import shipped
+from l2hmc.configs.defaults import shipped
 from l2hmc.errors import ConfigError, L2hmcError
 from l2hmc.report.folders import PathLike, read_runs
 from l2hmc.report.verdict import verdict

@@ -54,6 +54,15 @@ class Display:
     def __init__(self, config: Config, quiet: bool) -> None:
         self._config = config
         self._console = Console(width=config.width, highlight=False, quiet=quiet)
+        self._not_in_the_file: list[str] = []
+
+    def announce(self, warnings_on_settings: list[str]) -> None:
+        """Shows them now, and writes them into run.log once that is opened."""
+        if not self._console.quiet:
+            self._not_in_the_file += warnings_on_settings
+            with self.logging_to(None):
+                for line in warnings_on_settings:
+                    _log.warning("%s", line)
 
     @contextmanager
     def logging_to(self, path: Path | None) -> Iterator[None]:
@@ -62,6 +71,9 @@ class Display:
             with explained("write", path):
                 handlers.append(_LogFile(path, encoding="utf-8", errors="backslashreplace"))
             handlers[-1].setFormatter(logging.Formatter("%(asctime)s %(levelname)s %(message)s"))
+            while self._not_in_the_file:
+                record = {"msg": self._not_in_the_file.pop(0), "levelname": "WARNING"}
+                handlers[-1].handle(logging.makeLogRecord(record))
         with ExitStack() as stack:
             stack.callback(_log.setLevel, _log.level)
             _log.setLevel(logging.DEBUG if self._config.debug_mode else logging.INFO)

@@ -12,6 +12,7 @@ import yaml
 from hydra.utils import instantiate
 
 from l2hmc.errors import ConfigError, L2hmcError
+from l2hmc.storage.config_text import escaped
 
 Block = Mapping[str, Any]
 
@@ -36,7 +37,7 @@ def build(block: Block) -> Any:
     """The block's object. Its module may lie in the launch folder, but never hides a library."""
     if str(Path.cwd()) not in sys.path:
         sys.path.append(str(Path.cwd()))
-    return instantiate(dict(block), _convert_="all")
+    return instantiate(escaped(block), _convert_="all")
 
 
 def constructor(block: Block, **offers: Any) -> partial:

@@ -6,7 +6,8 @@ from pathlib import Path
 
 import numpy as np
 
-from l2hmc.configs.schema import GROUPS, Config
+from l2hmc.configs.dynamics import GROUPS
+from l2hmc.configs.schema import Config
 from l2hmc.errors import ConfigError
 from l2hmc.gauge import read_gauge, write_gauge
 from l2hmc.lattice.protocol import Lattice

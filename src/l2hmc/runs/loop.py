@@ -10,6 +10,7 @@ from l2hmc.callbacks import Callback, StageInfo
 from l2hmc.errors import Interrupted
 from l2hmc.runs.display import Display
 from l2hmc.runs.progress import RunProgress, StageProgress
+from l2hmc.runs.recording import recorded_columns
 from l2hmc.runs.simulation import Simulation
 from l2hmc.runs.stages import Stage
 from l2hmc.samplers.chains import Chains
@@ -134,9 +135,9 @@ class Loop:
         if not self._run.ranks.is_root:
             yield None
             return
-        history = HistoryWriter(
-            self._run.folder.history(stage.name), progress.rows, stage.columns, stage.attrs
-        )
+        columns = recorded_columns(self._simulation.config, stage.name, stage.columns)
+        path = self._run.folder.history(stage.name)
+        history = HistoryWriter(path, progress.rows, columns, stage.attrs)
         try:
             yield history
         finally:
@@ -145,7 +146,7 @@ class Loop:
     def _take_up(self, stage: Stage, progress: StageProgress) -> None:
         """Starts or resumes the stage's chains, and compiles its step."""
         started, simulation = time.perf_counter(), self._simulation
-        if progress.step:
+        if progress.step and progress.step != stage.restarts_at:
             _log.info("%s: resuming at step %d of %d", stage.name, progress.step, stage.total)
             kept = self._run.chains[stage.name]
             self._chains = Chains.restored(kept, simulation.lattice, simulation.measurer)

@@ -4,8 +4,9 @@ import math
 
 import numpy as np
 
+from l2hmc.configs.dynamics import GROUPS
 from l2hmc.configs.samplers import MOST_REPLICAS
-from l2hmc.configs.schema import GROUPS, Config
+from l2hmc.configs.schema import Config
 from l2hmc.errors import ConfigError
 from l2hmc.kernels.cpu.engine import native_lanes
 from l2hmc.lattice.geometry import Geometry

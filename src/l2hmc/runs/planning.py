@@ -88,7 +88,7 @@ def prediction_lines(samplers: Samplers, ranks: int, target_error: float) -> Ite
     goal = f"for an error of {target_error:g} on Q^2"
 
     if config.trains:
-        seconds, _ = _trial(training_stage(simulation, {}), simulation.measurer)
+        seconds, _ = _trial(training_stage(simulation), simulation.measurer)
         total += seconds
         yield f"train: {seconds:.0f} s" + ", or less if it converges" * (
             config.network.kind == "bias"

@@ -3,6 +3,7 @@
 import logging
 import secrets
 from collections import defaultdict
+from collections.abc import Sequence
 from dataclasses import asdict, dataclass, field
 from functools import cached_property
 from typing import Any
@@ -51,9 +52,11 @@ class RunProgress:
         self.unsaved = False  # a stage ended on an error, so memory is ahead of the checkpoint
         self._revision: str | None = None  # of the checkpoint that memory reflects
 
-    def _set_stages(self, stored: dict[str, Any]) -> None:
+    def _set_stages(self, stored: dict[str, Any], observables: Sequence[Any] = ()) -> None:
         """A stage that made no step starts afresh, so its sampler's settings may still change."""
         begun = {name: StageProgress(**stage) for name, stage in stored.items() if stage["step"]}
+        for stage in begun.values():  # until one was added, all stages had the config's
+            stage.notes.setdefault("observables", list(observables))
         empty = {name: StageProgress() for name in self._config.stage_names}
         self.stages = defaultdict(StageProgress, empty | begun)
 
@@ -74,7 +77,9 @@ class RunProgress:
         if checkpoint and (checkpoint.progress["revision"] != self._revision or self.unsaved):
             check_resumable(config, checkpoint, self.folder)
             self._simulation.resume(checkpoint)
-            self._set_stages(checkpoint.progress["stages"])
+            self._set_stages(
+                checkpoint.progress["stages"], checkpoint.config.get("observables", ())
+            )
             self.chains = {
                 name: {kind: a[self.ranks.share(len(a))].copy() for kind, a in arrays.items()}
                 for name, arrays in checkpoint.chains().items()
@@ -147,14 +152,25 @@ class RunProgress:
         """Moves aside the rows that were measured before the weights were trained further."""
         updates = self._simulation.updates
         for name, stage in self.stages.items():
-            if stage.notes.get("updates", updates) == updates:
-                continue
-            folder = self.folder.history(name).parent
-            if self.ranks.is_root and stage.rows and folder.exists():
-                kept = move_aside(folder)
-                _log.info("%s: the weights have changed; earlier results are now in %s", name, kept)
-            self.stages[name] = StageProgress()
-            self.chains.pop(name, None)
+            if stage.notes.get("updates", updates) != updates:
+                self._start_over(name, {}, "the weights have changed")
+
+    def take_up_observables(self, name: str) -> None:
+        """A sampler that lacks an observable repeats its draws, with the settings that it had."""
+        notes, wanted = self.stages[name].notes, list(self._config.observables)
+        if self.stages[name].step and any(a not in notes.get("observables", ()) for a in wanted):
+            notes = {
+                key: a for key, a in notes.items() if key not in ("setup_seconds", "callbacks")
+            }
+            self._start_over(name, notes, "an observable was added, so its draws are made again")
+        notes["observables"] = wanted
+
+    def _start_over(self, name: str, notes: dict[str, Any], reason: str) -> None:
+        folder = self.folder.history(name).parent
+        if self.ranks.is_root and self.stages[name].rows and folder.exists():
+            _log.info("%s: %s; earlier results are now in %s", name, reason, move_aside(folder))
+        self.stages[name] = StageProgress(notes=notes)
+        self.chains.pop(name, None)
 
     def write_results(self) -> dict[str, Any]:
         """Writes summary.json and the plots, and returns the summary."""

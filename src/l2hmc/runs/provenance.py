@@ -10,7 +10,7 @@ from functools import cache
 from importlib import metadata
 from typing import Any
 
-from l2hmc.configs.validate import shipped
+from l2hmc.configs.defaults import shipped
 from l2hmc.storage.folder import RunFolder, write_record
 
 _PACKAGES = (

@@ -1,11 +1,13 @@
 """The samplers that a run can measure. A new built-in one is an entry in `BUILT_IN`."""
 
 from collections.abc import Callable
+from copy import copy
 from functools import partial
 from typing import Any, NamedTuple
 
 from l2hmc.configs.keys import show
 from l2hmc.configs.schema import Config
+from l2hmc.configs.validate import replace
 from l2hmc.errors import ConfigError
 from l2hmc.runs.memory import most_replicas
 from l2hmc.runs.simulation import Simulation
@@ -103,13 +105,20 @@ def check_names(config: Config) -> None:
 class Samplers:
     """The samplers of one run by name: the built-in ones of its group, and the user's own."""
 
-    def __init__(self, simulation: Simulation) -> None:
+    def __init__(self, simulation: Simulation, build_networks: bool = True) -> None:
         self.simulation, config = simulation, simulation.config
         blocks = [entry for entry in config.samplers or () if isinstance(entry, dict)]
         self._own = {block["name"]: UserSampler(block, simulation) for block in blocks}
         self.names = [*_built_in_names(config), *self._own]
-        for name in set(config.measured()) - set(self._own):
+        for name in set(config.measured()) - {*self._own, *["eval"] * (not build_networks)}:
             BUILT_IN[name].build(simulation)  # refuses at once what it cannot sample
+
+    def with_hmc_settings(self, changes: dict[str, Any]) -> "Samplers":
+        """The same samplers, with these keys of HMC in place of the run's."""
+        changed = copy(self)
+        changed.simulation = copy(self.simulation)
+        changed.simulation.config = replace(self.simulation.config, changes)
+        return changed
 
     def label(self, name: str) -> str:
         return name if name in self._own else BUILT_IN[name].label

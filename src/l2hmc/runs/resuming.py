@@ -7,10 +7,14 @@ from itertools import count
 from pathlib import Path
 from typing import Any, NamedTuple
 
+from l2hmc.configs.defaults import shipped
 from l2hmc.configs.fields import ARCHITECTURE, OPERATIONAL, SHARING, keys_with
+from l2hmc.configs.idle import HMC_KEYS, LEARNED_KEYS
 from l2hmc.configs.keys import among, show
+from l2hmc.configs.parts import sampler_name
 from l2hmc.configs.schema import Config
-from l2hmc.configs.validate import flat_values, replace, shipped, validate
+from l2hmc.configs.scripts import OUTPUTS_DIR
+from l2hmc.configs.validate import BETAS, FIRST_BETA, flat_values, replace, validate
 from l2hmc.distributed.ranks import Ranks
 from l2hmc.errors import ConfigError, StorageError
 from l2hmc.storage.checkpoint import Checkpoint, read_checkpoint
@@ -19,8 +23,9 @@ from l2hmc.storage.folder import RunFolder
 # Folders that this process has named but perhaps not yet made.
 _claimed: set[Path] = set()
 _OWN_TO_A_RANK = ("outdir", "seed", "device", "threads")  # rank 0 decides the first two
-_ARCHITECTURE = keys_with(ARCHITECTURE, Config)
+ARCHITECTURE_KEYS = keys_with(ARCHITECTURE, Config)
 _MAY_CHANGE = keys_with(OPERATIONAL, Config) + keys_with(SHARING, Config)
+_BATCH = "ranks x dynamics.nchains x gradient_accumulation_steps"
 
 
 class Resolved(NamedTuple):
@@ -49,28 +54,51 @@ def resolve(config: Config, ranks: Ranks) -> Resolved:
     if not ranks.agree({k: a for k, a in flat_values(config).items() if k not in _OWN_TO_A_RANK}):
         raise ConfigError("the ranks were given different settings: start all with one command")
     folder = folder_for(config, ranks)
+    own = own_checkpoint(config, folder)
+    earlier = validate(own.config) if own else None
+    loaded = read_checkpoint(_find(config.load)) if config.load and not own else None
     changes: dict[str, object] = {"outdir": str(folder.path), "ranks": counted(ranks)}
-    source = loaded = None
-    if own := own_checkpoint(config, folder):
-        source = validate(own.config)
-    changes["seed"] = seed_for(config, source, ranks)
-    if config.load and not own:
-        loaded = read_checkpoint(_find(config.load))
-        source = validate(loaded.config)
-        _check_fit(config, source)
-    if source and config.load:
-        # A checkpoint is data: it never decides which code is imported.
-        if source.network.custom != config.network.custom:
-            raise ConfigError(
-                f"load={config.load} needs network.custom={show(source.network.custom)}"
-            )
-        changes |= {k: value for k, value in flat_values(source).items() if among(k, _ARCHITECTURE)}
-    if config.network.patch is None or config.load:  # its default depends on the length of the run
-        changes["network.patch"] = (source or config).patch
+    changes["seed"] = seed_for(config, earlier, ranks)
+    if loaded:
+        changes |= _loaded_architecture(config, loaded)
+    elif own and earlier and (own.has_weights or config.load):
+        changes |= _architecture(config, earlier)
+    elif config.network.patch is None:
+        changes["network.patch"] = config.patch
     config = replace(config, changes)
     if own:
         check_resumable(config, own, folder)
     return Resolved(config, folder, loaded)
+
+
+def with_loaded_architecture(config: Config) -> Config:
+    if not config.load:
+        return config
+    return replace(config, _loaded_architecture(config, read_checkpoint(_find(config.load))))
+
+
+def as_resumed(config: Config, earlier: Config) -> Config:
+    """The config with what it leaves open settled as in an earlier run."""
+    seed = earlier.seed if config.seed is None else config.seed
+    architecture = {} if earlier.stages else _architecture(config, earlier)
+    return replace(config, {"seed": seed, "ranks": earlier.ranks} | architecture)
+
+
+def _loaded_architecture(config: Config, loaded: Checkpoint) -> dict[str, Any]:
+    source = validate(loaded.config)
+    _check_fit(config, source)
+    return _architecture(config, source)
+
+
+def _architecture(config: Config, source: Config) -> dict[str, Any]:
+    """What the config takes over from the run that made its weights."""
+    patch = {"network.patch": source.patch}  # its default depends on the length of the run
+    if not config.load:
+        return patch if config.network.patch is None else {}
+    # A checkpoint is data: it never decides which code is imported.
+    if source.network.custom != config.network.custom:
+        raise ConfigError(f"load={config.load} needs network.custom={show(source.network.custom)}")
+    return {k: a for k, a in flat_values(source).items() if among(k, ARCHITECTURE_KEYS)} | patch
 
 
 def own_checkpoint(config: Config, folder: RunFolder) -> Checkpoint | None:
@@ -92,8 +120,25 @@ def own_checkpoint(config: Config, folder: RunFolder) -> Checkpoint | None:
 def lasting_values(config: Config) -> dict[str, Any]:
     """What a resumed run must keep."""
     values = {k: a for k, a in flat_values(config).items() if not among(k, _MAY_CHANGE)}
-    batch = "ranks x dynamics.nchains x gradient_accumulation_steps"
-    return values | {batch: config.global_batch, "nchains": config.eval_chains}
+    return values | {_BATCH: config.global_batch, "nchains": config.eval_chains}
+
+
+def changed_keys(earlier: Config, config: Config) -> list[str]:
+    """The lasting values that differ. Observables may be added."""
+    stored, wanted = lasting_values(earlier), lasting_values(config)
+    if all(entry in config.observables for entry in earlier.observables):
+        del wanted["observables"]
+    return [key for key, value in wanted.items() if value != stored[key]]
+
+
+def _not_yet_used(checkpoint: Checkpoint, config: Config) -> list[str]:
+    """The keys of samplers that have not begun. They may be added with settings of their own."""
+    begun = {name: s["notes"] for name, s in checkpoint.progress["stages"].items() if s["step"]}
+    if any("block" in notes for notes in begun.values()):  # a user's sampler may build on any
+        return []
+    learned = [*LEARNED_KEYS, _BATCH, FIRST_BETA, BETAS]
+    unused = [] if checkpoint.has_weights or config.load else learned
+    return unused + ([] if {"hmc", "winding"} & begun.keys() else [*HMC_KEYS])
 
 
 def _earlier_stage(config: Config) -> str | None:
@@ -105,25 +150,21 @@ def _earlier_stage(config: Config) -> str | None:
 def check_resumable(config: Config, checkpoint: Checkpoint, folder: RunFolder) -> None:
     earlier = validate(checkpoint.config)
     stored, wanted = lasting_values(earlier), lasting_values(config)
+    free = _not_yet_used(checkpoint, config)
     if (stage := _earlier_stage(config)) and stage == _earlier_stage(earlier):
-        del wanted["load"]  # a run with stages may have moved as a whole
-    blocks = {
-        name: s["notes"].get("block")
-        for name, s in checkpoint.progress["stages"].items()
-        if s["step"]
-    }
+        free.append("load")  # a run with stages may have moved as a whole
+    keys = [key for key in changed_keys(earlier, config) if not among(key, free)]
     for entry in config.samplers or ():
-        if isinstance(entry, dict) and blocks.get(entry["name"]):
-            key = f"the sampler {entry['name']}"
-            stored[key], wanted[key] = blocks[entry["name"]], entry
-    changed = [
-        f"{key}={show(value)} (it was {show(stored.get(key))})"
-        for key, value in wanted.items()
-        if value != stored.get(key)
-    ]
+        found = (
+            checkpoint.progress["stages"].get(entry["name"]) if isinstance(entry, dict) else None
+        )
+        if found and found["step"] and found["notes"].get("block", entry) != entry:
+            keys.append(f"the sampler {sampler_name(entry)}")
+            stored[keys[-1]], wanted[keys[-1]] = found["notes"]["block"], entry
+    changed = [f"{key}={show(wanted[key])} (it was {show(stored[key])})" for key in keys]
     if changed:
         raise ConfigError(
-            f"cannot resume {folder.path} with {', '.join(changed)}. Repeat its settings, "
+            f"cannot resume {folder.path} with {', '.join(changed)}. Keep its settings, "
             "or choose another outdir; load= carries the weights over"
         )
 
@@ -131,7 +172,7 @@ def check_resumable(config: Config, checkpoint: Checkpoint, folder: RunFolder) -
 def _default_outdir(config: Config) -> Path:
     digest = hashlib.sha256(config.model_dump_json().encode()).hexdigest()[:8]
     stem = f"{datetime.now():%Y%m%d-%H%M%S}-{digest}"
-    paths = (Path("outputs", stem + f"-{n}" * (n > 1)).absolute() for n in count(1))
+    paths = (Path(OUTPUTS_DIR, stem + f"-{n}" * (n > 1)).absolute() for n in count(1))
     path = next(path for path in paths if path not in _claimed and not path.exists())
     _claimed.add(path)
     return path

@@ -11,6 +11,7 @@ import numpy as np
 from l2hmc.analysis.estimate import chain_mean
 from l2hmc.configs.schema import Config
 from l2hmc.errors import ConfigError
+from l2hmc.runs.courses import Course
 from l2hmc.runs.gauge_files import save_configurations
 from l2hmc.runs.registry import Samplers
 from l2hmc.runs.simulation import Simulation
@@ -23,7 +24,7 @@ from l2hmc.storage.folder import RunFolder
 from l2hmc.training.bias.loop import FIT_COLUMNS, BiasLoop
 from l2hmc.training.bias.weights import LearnedBias
 from l2hmc.training.loop import STEP_COLUMNS, Curriculum, TrainingLoop
-from l2hmc.training.schedules import beta_of_rung, era_and_epoch
+from l2hmc.training.schedules import era_and_epoch
 
 _log = logging.getLogger(__name__)
 
@@ -37,6 +38,7 @@ class Stage(Protocol):
     first_timed: int  # the steps before this one are off the clock
     columns: Columns  # of its history
     attrs: dict[str, Any]
+    restarts_at: int = 0  # a later step at which the chains are replaced by those of `start`
 
     def start(self) -> State:
         """This rank's chains at step 0."""
@@ -57,21 +59,32 @@ def _history_attrs(config: Config) -> dict[str, Any]:
     return attrs if config.dynamics.group == "U1" else attrs | {"flow_every": config.flow.every}
 
 
-class Training(Stage):
+class _TrainingStage(Stage):
+    """What the two kinds of training share. It runs one course."""
+
     name = "train"
     first_timed = 0
 
-    def __init__(self, simulation: Simulation, notes: dict[str, Any]) -> None:
-        config, trained, ranks = simulation.config, simulation.trained, simulation.ranks
-        self._simulation, self.nchains, self.total = (
-            simulation,
-            config.global_batch,
-            config.steps.training,
-        )
-        self._noise, self._own = simulation.noise.at(self.name).shared(ranks.share(self.nchains))
+    def __init__(self, simulation: Simulation, course: Course) -> None:
+        self._simulation, self._course, config = simulation, course, course.config
+        self.nchains, self.attrs = config.global_batch, _history_attrs(config)
+        self.total = course.first + config.steps.training
+        self.restarts_at = 0 if course.x is None else course.first
+        self._share = simulation.ranks.share(self.nchains)
+        self._noise, self._own = simulation.noise.at(self.name).shared(self._share)
+
+    def _first_links(self, start: Callable[[float, int, Noise], Any], beta: float) -> Any:
+        if self._course.x is None:
+            return start(beta, self._own, self._noise)
+        return self._simulation.lattice.links_from_numpy(self._course.x[self._share])
+
+
+class Training(_TrainingStage):
+    def __init__(self, simulation: Simulation, course: Course) -> None:
+        super().__init__(simulation, course)
+        config, trained, ranks = course.config, simulation.trained, simulation.ranks
         self.columns = simulation.measurer.columns | trained.map.columns
         self.columns |= trained.loss.columns | STEP_COLUMNS
-        self.attrs = _history_attrs(config)
         curriculum = Curriculum(
             config.steps,
             config.annealing_schedule,
@@ -80,43 +93,38 @@ class Training(Stage):
             config.loss.aim_weight,
             config.flow.every,
         )
-        self._loop = TrainingLoop(trained, simulation.measurer, curriculum, ranks, notes)
+        self._loop = TrainingLoop(trained, simulation.measurer, curriculum, ranks, course.notes)
 
     def start(self) -> State:
-        return State(
-            self._simulation.starts.settled(self._loop.beta(0), self._own, self._noise), {}
-        )
+        return State(self._first_links(self._simulation.starts.settled, self._loop.beta(0)), {})
 
     def warm_up(self, chains: Chains) -> None:
         self._simulation.trained.gradients(chains.state.x, self._loop.beta(0), self._noise)
 
     def step(self, chains: Chains, index: int) -> tuple[Chains, Row | None]:
-        chains, row = self._loop.step(chains, index, self._noise.at(index))
-        return chains, row and self._simulation.ranks.gather(row, self.nchains)
+        chains, row = self._loop.step(chains, index - self._course.first, self._noise.at(index))
+        return chains, row and self._simulation.ranks.gather(row | {"step": index}, self.nchains)
 
 
-class BiasTraining(Stage):
+class BiasTraining(_TrainingStage):
     """It ends as soon as the potential has converged at the last beta."""
 
-    name = "train"
-    first_timed = 0
-
-    def __init__(self, simulation: Simulation, learned: LearnedBias, notes: dict[str, Any]) -> None:
-        config, ranks = simulation.config, simulation.ranks
-        self._simulation, self._config, self._learned = simulation, config, learned
-        self._loop = BiasLoop(simulation.pairing, learned, config.bias, ranks, notes)
-        converged = self._loop.has_converged(config.beta)
-        self.total = learned.updates if converged else config.steps.training
-        self.nchains, self.attrs = config.global_batch, _history_attrs(config)
-        self._noise, self._own = simulation.noise.at(self.name).shared(ranks.share(self.nchains))
+    def __init__(self, simulation: Simulation, learned: LearnedBias, course: Course) -> None:
+        super().__init__(simulation, course)
+        config = self._config = course.config
+        self._loop = BiasLoop(
+            simulation.pairing, learned, config.bias, simulation.ranks, course.notes
+        )
+        if self._loop.has_converged(config.beta):
+            self.total = learned.updates
         counts = {name: STEP_COLUMNS[name] for name in ("beta", "era", "epoch", "step")}
         self.columns = {**simulation.measurer.columns, **paired.COLUMNS, **FIT_COLUMNS, **counts}
 
     def _beta(self, era: int) -> float:
-        return beta_of_rung(self._config.annealing_schedule, self._config.steps.nera, era)
+        return self._config.annealing_schedule.beta_of_rung(self._config.steps.nera, era)
 
     def start(self) -> State:
-        x = self._simulation.starts.links(self._beta(0), self._own, self._noise)
+        x = self._first_links(self._simulation.starts.links, self._beta(0))
         return self._simulation.pairing.paired(State(x, {}), self._beta(0), self._noise.at("start"))
 
     def warm_up(self, chains: Chains) -> None:
@@ -124,7 +132,7 @@ class BiasTraining(Stage):
 
     def step(self, chains: Chains, index: int) -> tuple[Chains, Row | None]:
         simulation, config = self._simulation, self._config
-        era, epoch = era_and_epoch(config.steps, index)
+        era, epoch = era_and_epoch(config.steps, index - self._course.first)
         state, statistics = self._loop.step(chains.state, self._beta(era), self._noise.at(index))
         if self._loop.has_converged(config.beta):
             self.total = index + 1
@@ -142,10 +150,12 @@ class BiasTraining(Stage):
         return chains, simulation.ranks.gather(row | statistics | counts, self.nchains)
 
 
-def training_stage(simulation: Simulation, notes: dict[str, Any]) -> Stage:
+def training_stage(simulation: Simulation, course: Course | None = None) -> Stage:
+    """Without a `course`, it is the one of the config, from its first step."""
+    course = course or Course(simulation.config, {})
     if isinstance(learned := simulation.learned, LearnedBias):
-        return BiasTraining(simulation, learned, notes)
-    return Training(simulation, notes)
+        return BiasTraining(simulation, learned, course)
+    return Training(simulation, course)
 
 
 class Sampling(Stage):

@@ -8,7 +8,7 @@ from l2hmc.samplers.noise import Noise
 from l2hmc.samplers.protocol import State, Statistics, Transition
 from l2hmc.storage.columns import Column
 
-_COLUMNS = {"winding_acc": Column("hops accepted")}
+COLUMNS = {"winding_acc": Column("hops accepted")}
 
 
 def winding_field(shape: tuple[int, ...]) -> np.ndarray:
@@ -23,7 +23,7 @@ class WindingHop(Transition):
     """Adds the winding field with a random sign, and accepts on the change of the action."""
 
     name = "winding hop"
-    statistics = _COLUMNS
+    statistics = COLUMNS
     reversible = True
 
     def __init__(self, metropolis: Metropolis) -> None:

@@ -10,6 +10,7 @@ import yaml
 from filelock import FileLock, Timeout
 
 from l2hmc.errors import StorageError
+from l2hmc.storage.config_text import config_text, unescaped
 from l2hmc.storage.files import explained, write_text
 
 RECORD_FORMAT = 1  # of progress.json and provenance.json
@@ -59,11 +60,11 @@ class RunFolder:
             lock.release()
 
     def write_config(self, config: Mapping[str, Any]) -> None:
-        write_text(self.config, yaml.safe_dump(dict(config), sort_keys=False, allow_unicode=True))
+        write_text(self.config, config_text(config))
 
     def read_config(self) -> dict[str, Any]:
         try:
-            return dict(yaml.safe_load(read_small_file(self.config)))
+            return unescaped(dict(yaml.safe_load(read_small_file(self.config))))
         except (yaml.YAMLError, TypeError, ValueError, RecursionError):
             raise StorageError(f"{self.config} is damaged") from None
 

@@ -78,7 +78,10 @@ def open_history(path: Path) -> "xr.Dataset":
 
 
 class HistoryWriter:
-    """Appends to the first `rows` rows of `path`. Any later ones are written again, so they go."""
+    """Appends to the first `rows` rows of `path`. Any later ones are written again, so they go.
+
+    It records the `columns` of each row. A file that has begun keeps those that it has.
+    """
 
     def __init__(self, path: Path, rows: int, columns: Columns, attrs: Mapping[str, Any]) -> None:
         self.rows = rows  # in the visible file
@@ -93,13 +96,14 @@ class HistoryWriter:
             return
         with open_history(path) as stored:
             found = stored.sizes.get("draw", 0)
+            self._columns = {name: column for name, column in columns.items() if name in stored}
         if found < rows:
             raise StorageError(f"{path} has {found} rows, but the checkpoint counts {rows}")
         if found > rows:
             self._publish()
 
     def append(self, row: Row) -> None:
-        self._buffer.append(row)
+        self._buffer.append({name: a for name, a in row.items() if name in self._columns})
 
     @property
     def full(self) -> bool:

@@ -25,15 +25,11 @@ class Client(Tracker):
             setup["resume"] = "allow"
         self._events = folder.with_name("tensorboard") if setup.pop("sync_tensorboard") else None
         # Left alone, it would collect the command line, the machine's details and the terminal.
-        settings = wandb.Settings(
-            x_disable_meta=True,
-            x_disable_stats=True,
-            x_disable_machine_info=True,
-            x_save_requirements=False,
-            disable_git=True,
-            console="off",
-            silent=True,
-        )
+        quiet = dict.fromkeys(("x_disable_meta", "x_disable_stats", "x_disable_machine_info"), True)
+        quiet |= {"x_save_requirements": False, "disable_git": True, "silent": True}
+        own = dict(setup.pop("settings") or {})
+        own.pop("start_method", None)  # wandb has dropped it, and this is a process of its own
+        settings = wandb.Settings(**{**quiet, "console": "off", **own})
         self._run = wandb.init(
             dir=folder, name=config["name"], config=dict(config), settings=settings, **setup
         )

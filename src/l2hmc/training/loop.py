@@ -5,15 +5,16 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from l2hmc.configs.training import Annealing, LearningRate, Steps
+from l2hmc.configs.annealing import Annealing, Ladder
+from l2hmc.configs.training import LearningRate, Steps
 from l2hmc.distributed.ranks import Ranks
 from l2hmc.observables.measurer import Measurer
 from l2hmc.ops import to_host
 from l2hmc.samplers.chains import Chains
 from l2hmc.samplers.noise import Noise
 from l2hmc.storage.columns import Column
-from l2hmc.training.schedules import beta_of_rung, era_and_epoch, learning_rate
-from l2hmc.training.steering import CollapseGuard, Ladder, Mean, Plateau
+from l2hmc.training.schedules import era_and_epoch, learning_rate
+from l2hmc.training.steering import CollapseGuard, Mean, Plateau
 from l2hmc.training.weights import TrainedWeights
 
 Metrics = dict[str, Any]
@@ -98,7 +99,7 @@ class TrainingLoop:
     def beta(self, era: int) -> float:
         annealing = self._plan.annealing
         rung = self._ladder.rung if annealing.dynamic else era
-        return beta_of_rung(annealing, self._plan.steps.nera, rung)
+        return annealing.beta_of_rung(self._plan.steps.nera, rung)
 
     def _rate(self, index: int) -> float:
         config = self._plan.learning_rate

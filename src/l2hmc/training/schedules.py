@@ -1,8 +1,8 @@
-"""Beta and the learning rate at each optimizer step, where they are fixed in advance."""
+"""The era and the learning rate at each optimizer step, where they are fixed in advance."""
 
 import math
 
-from l2hmc.configs.training import Annealing, LearningRate, Steps
+from l2hmc.configs.training import LearningRate, Steps
 
 _EXPONENTIAL_FALL = 0.01  # where no lr_final is given
 
@@ -10,15 +10,6 @@ _EXPONENTIAL_FALL = 0.01  # where no lr_final is given
 def era_and_epoch(steps: Steps, step: int) -> tuple[int, int]:
     era = min(step // steps.nepoch, steps.nera - 1)
     return era, step - era * steps.nepoch
-
-
-def beta_of_rung(annealing: Annealing, nera: int, rung: int) -> float:
-    """The ladder has a rung for each era. The last, and so a single one, is `beta_final`."""
-    if rung >= nera - 1:
-        return annealing.beta_final
-    if annealing.betas:
-        return annealing.betas[rung]
-    return annealing.beta_init + (annealing.beta_final - annealing.beta_init) * rung / (nera - 1)
 
 
 def learning_rate(config: LearningRate, step: int, total: float) -> float:

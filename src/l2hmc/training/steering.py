@@ -65,27 +65,6 @@ class Plateau:
             state.update(lr=lowered, waited=0, cooling=config.cooldown)
 
 
-class Ladder:
-    """Climbs after an era in which the loss fell, holds while patience lasts, then retreats."""
-
-    def __init__(self, rungs: int, patience: int, state: State) -> None:
-        self._rungs, self._patience, self._state = rungs, patience, state
-        state.setdefault("rung", 0)
-        state.setdefault("waited", 0)
-
-    @property
-    def rung(self) -> int:
-        return self._state["rung"]
-
-    def record(self, first_half: float, second_half: float) -> None:
-        """Compares the losses of an era's two halves. Losses at different betas do not compare."""
-        state, improved = self._state, second_half < first_half
-        state["waited"] += 1
-        if improved or state["waited"] > self._patience:
-            rung = state["rung"] + (1 if improved else -1)
-            state.update(rung=min(max(rung, 0), self._rungs - 1), waited=0)
-
-
 class CollapseGuard:
     """Says which weights are the best so far, and when to return to them."""
 

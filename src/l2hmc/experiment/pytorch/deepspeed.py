@@ -3,12 +3,11 @@
 import logging
 import os
 from collections.abc import Callable
-from pathlib import Path
 from typing import Any
 
 import torch
 
-from l2hmc.configs.compose import read_settings
+from l2hmc.configs.deepspeed import TRANSLATED_BLOCKS
 from l2hmc.configs.keys import show
 from l2hmc.configs.schema import Config
 from l2hmc.distributed.ranks import Ranks
@@ -24,9 +23,15 @@ _OURS = {
 }
 
 
+def _source(config: Config) -> str:
+    files = [f"ds_config_path={config.ds_config_path}"] if config.ds_config_path else []
+    return " and ".join(files + ["ds_config"] * bool(config.ds_config))
+
+
 def engine_settings(config: Config) -> dict[str, Any]:
-    path = config.ds_config_path
-    given = read_settings(Path(path).expanduser()) if path else {}
+    # The schema has checked that our own keys do the work of the translated blocks.
+    own = {name: a for name, a in (config.ds_config or {}).items() if name not in TRANSLATED_BLOCKS}
+    given, path = config.load_ds_config() | own, _source(config)
     derived = {
         "train_micro_batch_size_per_gpu": config.dynamics.nchains,
         "gradient_accumulation_steps": config.gradient_accumulation_steps,
@@ -43,6 +48,8 @@ def engine_settings(config: Config) -> dict[str, Any]:
         block = given.pop(section, None)
         if block and (not isinstance(block, dict) or block.get("enabled", True)):
             raise ConfigError(f"{path}: leave out {section}, and set {key}")
+    if isinstance(tuning := given.get("autotuning"), dict) and tuning.get("enabled"):
+        raise ConfigError(f"{path}: autotuning changes the batch size, which is dynamics.nchains")
     zero = given.get("zero_optimization") or {}
     if not isinstance(zero, dict) or zero.get("stage", 0) not in (0, 1, 2):
         raise ConfigError(f"{path}: zero_optimization.stage must be 0, 1 or 2")
@@ -65,7 +72,7 @@ class DeepSpeedLearner(TorchLearner):
 
     def __init__(self, config: Config, ranks: Ranks, *arguments: Any) -> None:
         self._settings, self._ranks = engine_settings(config), ranks
-        self._path = config.ds_config_path
+        self._source = _source(config)
         super().__init__(*arguments)
 
     def _start(self) -> None:
@@ -92,7 +99,7 @@ class DeepSpeedLearner(TorchLearner):
         except (ValueError, TypeError, AssertionError, AttributeError, RuntimeError) as error:
             cause = " ".join(str(error).split())[:300]
             raise ConfigError(
-                f"DeepSpeed refuses ds_config_path={show(self._path)}: {cause}"
+                f"DeepSpeed refuses {self._source or 'its settings'}: {cause}"
             ) from error
         self._sharded = self._engine.zero_optimization()
         # ZeRO finds the moments of its shards in its first step, but only those that exist by then.

@@ -17,7 +17,7 @@ from l2hmc.runs.builder import kernels_dominate, may_compile
 
 
 class Experiment(BaseExperiment):
-    _learner_class, _native_module = TorchLearner, TorchModule
+    _framework, _learner_class, _native_module = "pytorch", TorchLearner, TorchModule
 
     def _distributed_learner_class(self) -> LearnerClass:
         if self.config.backend != "deepspeed":

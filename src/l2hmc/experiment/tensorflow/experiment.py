@@ -26,7 +26,7 @@ _ENCLOSING = ("While", "StatelessWhile", "PartitionedCall", "StatefulPartitioned
 
 
 class Experiment(BaseExperiment):
-    _learner_class, _native_module = TensorFlowLearner, KerasModule
+    _framework, _learner_class, _native_module = "tensorflow", TensorFlowLearner, KerasModule
 
     def _start_framework(self, threads: int) -> Ops:
         sites = math.prod(self.config.dynamics.latvolume) * self.config.rank_eval_chains

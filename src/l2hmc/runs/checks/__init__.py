@@ -4,7 +4,8 @@ import math
 from collections.abc import Callable, Iterator
 from typing import Any
 
-from l2hmc.configs.schema import GROUPS, Config
+from l2hmc.configs.dynamics import GROUPS
+from l2hmc.configs.schema import Config
 from l2hmc.configs.validate import replace
 from l2hmc.runs.checks import bias, learned, theory, transitions
 from l2hmc.runs.checks.findings import Finding

@@ -8,7 +8,7 @@ import numpy as np
 from l2hmc.analysis.diagnostics import SIGMAS
 from l2hmc.analysis.estimate import show
 from l2hmc.analysis.gamma import gamma_method
-from l2hmc.configs.schema import GROUPS
+from l2hmc.configs.dynamics import GROUPS
 from l2hmc.ops import Array
 from l2hmc.runs.checks.findings import Finding, all_near_zero, standard_errors, within
 from l2hmc.runs.registry import Samplers, given_hmc_settings, given_sweeps

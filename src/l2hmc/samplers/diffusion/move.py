@@ -12,7 +12,7 @@ from l2hmc.samplers.protocol import State, Statistics, Transition
 from l2hmc.samplers.starts import Starts
 from l2hmc.storage.columns import Column
 
-_COLUMNS = {"diffusion_acc": Column("diffusion accepted")}
+COLUMNS = {"diffusion_acc": Column("diffusion accepted")}
 _FITTED_FIELDS, _RATE = 512, 0.02
 
 
@@ -23,7 +23,7 @@ class DiffusionMove(Transition):
     """
 
     name = "diffusion move"
-    statistics = _COLUMNS
+    statistics = COLUMNS
     reversible = True
 
     def __init__(

@@ -16,7 +16,7 @@ from l2hmc.samplers.metropolis import (
 from l2hmc.samplers.noise import Noise
 from l2hmc.storage.columns import Column
 
-_TRACE_COLUMNS = {
+TRACE_COLUMNS = {
     "energy": Column("Hamiltonian after each layer", ("leapfrog",), averaged=False),
     "logdet": Column("log-Jacobian after each layer", ("leapfrog",), averaged=False),
 }
@@ -93,7 +93,7 @@ class LearnedMap:
         self._merged = layout.merged
         runs = 1 if layout.merged else 2
         self.force_evals = 2 * layout.layers + runs * (1 + layers.extra_forces)
-        self.columns = TRAJECTORY_COLUMNS | (_TRACE_COLUMNS if layout.traced else {})
+        self.columns = TRAJECTORY_COLUMNS | (TRACE_COLUMNS if layout.traced else {})
 
     def plans(self, weights: Arrays) -> list[Arrays]:
         """The plan of each direction that a proposal may take."""

@@ -1,0 +1,147 @@
+"""The keys of the lattice, the trajectories and what is measured on them."""
+
+import math
+from typing import Annotated, NamedTuple, Self
+
+from pydantic import Field, model_validator
+
+from l2hmc.configs.fields import (
+    ARCHITECTURE,
+    PER_STAGE,
+    SHARING,
+    Count,
+    Nullable,
+    Positive,
+    PositiveCount,
+    Real,
+    Sizes,
+    StepCount,
+    Text,
+    one_of,
+)
+from l2hmc.configs.group import KeyGroup
+from l2hmc.configs.samplers import IntegratorName
+
+
+class GroupFacts(NamedTuple):
+    dimensions: int
+    link_reals: int  # the real numbers that hold one link
+    link_shape: tuple[int, ...]
+    momentum_shape: tuple[int, ...]
+    precision: str  # the default
+    starts: tuple[str, ...]  # the first is the default
+    gauge_formats: tuple[str, ...]  # the first is the default
+    patch: int  # the default
+
+
+GROUPS = {
+    "U1": GroupFacts(2, 1, (), (), "float32", ("exact", "hot", "cold"), ("h5",), 16),
+    "SU3": GroupFacts(4, 18, (3, 3), (8,), "float64", ("cold", "hot"), ("nersc", "ildg", "h5"), 0),
+}
+
+
+class Dynamics(KeyGroup):
+    """The lattice, and the trajectory of the learned leapfrog."""
+
+    _key = "dynamics"
+    _positional = (
+        *("nchains", "group", "latvolume", "nleapfrog", "eps", "eps_hmc", "use_ncp", "verbose"),
+        *("eps_fixed", "use_split_xnets", "use_separate_networks", "merge_directions"),
+    )
+
+    group: Annotated[Text, one_of(*GROUPS)]
+    """The gauge group. SU3 brings its own defaults, which are those of `experiment=su3`."""
+    latvolume: Annotated[Sizes, PER_STAGE]
+    """The extents, each at least 2: `[T,X]` for U1, and `[T,X,Y,Z]` for SU3."""
+    nchains: Annotated[PositiveCount, SHARING, PER_STAGE]
+    """The chains in training, of one rank and micro-batch. If nothing is trained and `nchains` is
+    not given, these are the measured chains."""
+    integrator: Annotated[IntegratorName, ARCHITECTURE]
+    """Equivariant network: the scheme that training starts from. A step has 1, 2 or 5 layers, each
+    with its own learned step sizes. A large SU(3) lattice needs `omf4`."""
+    nleapfrog: Annotated[StepCount, ARCHITECTURE]
+    """The steps of a learned trajectory. Those of HMC are `hmc.nleapfrog`."""
+    eps: Positive
+    """Their size before training."""
+    eps_fixed: Annotated[bool, ARCHITECTURE]
+    """Do not train the step sizes."""
+    eps_hmc: Annotated[Positive | None, Nullable, PER_STAGE]
+    """The step size of HMC. null: tuned."""
+    merge_directions: Annotated[bool, ARCHITECTURE]
+    """Run the layers there and back. false: each chain draws a direction."""
+    use_separate_networks: Annotated[bool, ARCHITECTURE]
+    """Each layer has its own weights."""
+    use_split_xnets: Annotated[bool, ARCHITECTURE]
+    """Dense network: one network for each of a layer's two link updates."""
+    use_ncp: Annotated[bool, ARCHITECTURE]
+    """Dense network in U(1): scale the links by the non-compact projection. false: only shift
+    them."""
+    verbose: bool
+    """Record `energy` and `logdet` after each layer."""
+
+    @model_validator(mode="after")
+    def _check_volume(self) -> Self:
+        if len(self.latvolume) != self.dim or min(self.latvolume) < 2:
+            raise ValueError(
+                f"dynamics.latvolume={list(self.latvolume)}: "
+                f"{self.group} needs {self.dim} extents of at least 2, such as {[8] * self.dim}"
+            )
+        return self
+
+    @property
+    def dim(self) -> int:
+        return GROUPS[self.group].dimensions
+
+    @property
+    def nt(self) -> int:
+        return self.latvolume[0]
+
+    @property
+    def nx(self) -> int:
+        return self.latvolume[1]
+
+    @property
+    def ny(self) -> int | None:
+        return self.latvolume[2] if self.dim > 2 else None
+
+    @property
+    def nz(self) -> int | None:
+        return self.latvolume[3] if self.dim > 3 else None
+
+    @property
+    def xshape(self) -> tuple[int, ...]:
+        """The shape of the links of all chains."""
+        return (self.nchains, self.dim, *self.latvolume, *GROUPS[self.group].link_shape)
+
+    @property
+    def vshape(self) -> tuple[int, ...]:
+        """The shape of their momenta."""
+        return (self.nchains, self.dim, *self.latvolume, *GROUPS[self.group].momentum_shape)
+
+    @property
+    def xdim(self) -> int:
+        return math.prod(self.xshape[1:])
+
+
+class Flow(KeyGroup):
+    """SU(3): the Wilson flow, after which the charge and the energy are measured."""
+
+    _key = "flow"
+
+    time: Annotated[Real, Field(ge=0, le=1000)]
+    """The flow time, in lattice units. 0 skips the flow."""
+    step: Annotated[Real, Field(ge=1e-3, le=0.15)]  # the integrator is unstable beyond
+    """Its step, which is shortened to divide the time."""
+    every: PositiveCount
+    """Flow only every Nth row."""
+
+
+class SaveGauge(KeyGroup):
+    """Gauge files of the measured draws, in `<sampler>/gauge`."""
+
+    _key = "save_gauge"
+
+    every: Count
+    """Save each chain at every Nth draw. 0: never."""
+    format: Annotated[Annotated[str, one_of("nersc", ildg="lime", h5="hdf5")] | None, Nullable]
+    """null: `nersc` for SU(3). U(1) has only `h5`."""

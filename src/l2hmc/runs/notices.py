@@ -1,0 +1,44 @@
+"""The warnings on what a user gave and the run does not use."""
+
+from collections.abc import Iterator
+
+from l2hmc.configs.idle import idle_keys, idle_warnings
+from l2hmc.configs.keys import among, show
+from l2hmc.configs.schema import Config
+from l2hmc.configs.stages import stage_configs
+from l2hmc.configs.validate import flat_values, replace
+from l2hmc.runs.resuming import ARCHITECTURE_KEYS
+
+
+def notices(asked: Config, settled: Config, backend: str | None) -> list[str]:
+    """`settled` is the config that runs: `asked`, with the architecture that `load` brings."""
+    values, used = flat_values(asked), flat_values(settled)
+    typed = {key: value for key, value in values.items() if key in asked._origin.typed}
+    reasons = idle_keys(settled, backend)
+    lines = list(asked._origin.readings)
+    if settled.stages:
+        reasons, of_stages = _idle_in_every_stage(settled, backend)
+        lines += of_stages
+    for key in typed if settled.load else ():
+        if among(key, ARCHITECTURE_KEYS) and typed[key] != used[key]:
+            reasons[key] = f", because load brings {key}={show(used[key])}"
+    return [*lines, *idle_warnings(typed, reasons)]
+
+
+def _idle_in_every_stage(config: Config, backend: str | None) -> tuple[dict[str, str], list[str]]:
+    """The top-level keys that no stage uses, and the warnings on each stage's own keys."""
+    unused, lines = [], []
+    for name, stage in _as_they_run(config):
+        reasons, values = idle_keys(stage, backend), flat_values(stage)
+        own = {key: value for key, value in values.items() if key in stage._origin.typed}
+        lines += [f"in stage {name}, {line}" for line in idle_warnings(own, reasons)]
+        unused.append(reasons | dict.fromkeys(own, ", because each stage sets or ignores it"))
+    return {key: why for key, why in unused[0].items() if all(key in u for u in unused)}, lines
+
+
+def _as_they_run(config: Config) -> Iterator[tuple[str, Config]]:
+    load, patch = config.load, None
+    for name, stage in stage_configs(config).items():
+        patch = stage.patch if patch is None else patch
+        yield name, replace(stage, {"load": load, "network.patch": patch})
+        load = name

@@ -1,0 +1,41 @@
+"""Which columns the histories record, under the keys `keep` and `skip`."""
+
+import re
+from collections.abc import Iterator
+
+from l2hmc.configs.schema import Config
+from l2hmc.samplers import winding
+from l2hmc.samplers.bias import paired
+from l2hmc.samplers.diffusion import move as diffusion
+from l2hmc.samplers.learned.leapfrog import TRACE_COLUMNS
+from l2hmc.samplers.metropolis import TRAJECTORY_COLUMNS
+from l2hmc.storage.columns import Columns
+from l2hmc.training.bias.loop import FIT_COLUMNS
+from l2hmc.training.loop import STEP_COLUMNS
+
+# The summary and the figures need these, so a history file always has them.
+_OF_A_SAMPLER = ("plaqs", "intQ", "E", "flow_E", *paired.COLUMNS.keys() - {"acc"})
+_OF_TRAINING = ("step", "beta", "loss", "acc", "dQint", *FIT_COLUMNS)
+_BUILT_IN = {
+    *(*TRAJECTORY_COLUMNS, *TRACE_COLUMNS, *STEP_COLUMNS, *FIT_COLUMNS),
+    *(*paired.COLUMNS, *winding.COLUMNS, *diffusion.COLUMNS),
+}
+
+
+def is_chosen(config: Config, column: str) -> bool:
+    return column not in config.skip and (column in config.keep or not config.keep)
+
+
+def recorded_columns(config: Config, stage: str, columns: Columns) -> Columns:
+    needed = _OF_TRAINING if stage == "train" else _OF_A_SAMPLER
+    return {name: c for name, c in columns.items() if name in needed or is_chosen(config, name)}
+
+
+def unknown_columns(config: Config, measured: Columns) -> Iterator[str]:
+    """Warns of a name in `keep` or `skip` that no history has. A user's sampler may have any."""
+    if any(isinstance(entry, dict) for entry in config.samplers or ()):
+        return
+    for key in config._origin.typed & {"keep", "skip"}:
+        for name in config[key]:
+            if name not in {*measured, *_BUILT_IN} and not re.match("loss|shift_dQ$", name):
+                yield f"{key} names {name}, but no history has such a column"
