@@ -31,7 +31,7 @@ def sweep(command):
     return run
 
 
-def test_more_values_run_only_the_new_jobs(sweep):
+def test_more_values_run_only_the_new_jobs(sweep, warned):
     first = sweep("beta=3,5")
     assert first.keys() == {"beta=3", "beta=5"}
     second = sweep("beta=2.5,3.0,5")
@@ -43,6 +43,7 @@ def test_more_values_run_only_the_new_jobs(sweep):
     assert [run.summary["beta"] for run in read_runs("a=b c")] == [2.5, 3, 3, 5, 10]
     sweep("beta=3,5", "steps.test=3")
     assert histories("a=b c/beta=5")["hmc"].sizes["draw"] == 3
+    assert "holds a sweep" in warned("outdir=a=b c")
 
 
 def test_any_value_gives_a_folder_of_its_own(sweep, make):

@@ -175,9 +175,9 @@ TESTED_ELSEWHERE = {
 }
 
 
-def fingerprint(overrides):
+def fingerprint(context, *changes):
     """The rows of every stage, stepped without a run folder."""
-    experiment = get_experiment(quick_config(*overrides, file=SMALL))
+    experiment = get_experiment(quick_config(*changes, file=[*SMALL, *context]))
     simulation, config, rows = experiment._simulation, experiment.config, []
     for name in ["train"] * config.trains + config.measured():
         if name == "train":
@@ -222,7 +222,7 @@ def test_the_fingerprint_is_repeatable():
 
 @pytest.mark.parametrize("change", CHANGES)
 def test_key_changes_the_histories(change):
-    assert fingerprint((*CHANGES[change], change)) != baseline(CHANGES[change])
+    assert fingerprint(CHANGES[change], change) != baseline(CHANGES[change])
 
 
 # Runs in which different keys are idle.
@@ -233,8 +233,8 @@ CONTEXTS = [
     ("steps.test=2", "steps.nera=1", "samplers=[eval]", SHIFT),
     ("steps.test=2", *HEATBATH),
     ("steps.test=2", "steps.nera=0", "load=u1-16x16-beta6", "samplers=[eval]"),
-    (*SU3, "steps.test=2", "steps.nera=1", "steps.nepoch=2", "nchains=1", "steps.therm=0"),
-    SHORT_BIAS,
+    (*SU3, "steps.test=2", "steps.nera=1", "dynamics.nchains=1", "nchains=1", "steps.therm=0"),
+    (*SHORT_BIAS, "steps.nepoch=2", "steps.test=2", "start=hot"),
 ]
 # These act only once the training stalls or collapses, or the tuner runs.
 REACTING = ("optimizer.collapse_acceptance", "steps.window", "annealing_schedule.dynamic")
@@ -264,7 +264,7 @@ def assert_has_an_effect_or_is_named(warned, context, change):
         kept = get_experiment(config).config
         assert named or key == "outdir" or kept[key] == config[key]
     elif config != quick_config(file=file) and key not in REACTING:
-        assert (fingerprint((*context, change)) == baseline(context)) == bool(named)
+        assert (fingerprint(context, change) == baseline(context)) == bool(named)
 
 
 def test_there_is_a_change_of_every_key():

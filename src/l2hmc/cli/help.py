@@ -80,6 +80,7 @@ def _allowed(field: FieldInfo) -> str:
         if getattr(p, name, None) is not None
     }
     kind = next((word for type_, word in _KINDS.items() if any(p is type_ for p in parts)), "")
+    kind = ", ".join(str(p) for p in parts if type(p) is int) or kind  # those of a Literal
     if choices:
         names = choices[0].aliases.items()
         kind = ", ".join(name + f" ({', '.join(others)})" * bool(others) for name, others in names)

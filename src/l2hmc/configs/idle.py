@@ -82,6 +82,8 @@ def _of_the_group(config: Config) -> Iterator[Condition]:
     yield ("flow", "kernels"), group == "SU3", mend
     of_u1 = ("dynamics.use_ncp", "net_weights.x.s", "compare_winding", "diffusion")
     yield of_u1, group == "U1", mend
+    compiles = group == "U1" or config.framework != "pytorch"
+    yield ("compile",), compiles or not config.compile, mend + " in PyTorch"
 
 
 def _of_the_stages(config: Config, measured: list[str]) -> Iterator[Condition]:
@@ -92,7 +94,7 @@ def _of_the_stages(config: Config, measured: list[str]) -> Iterator[Condition]:
     yield _OF_TRAINING, trains, untrained
     at_beta = f"{untrained}. The run measures at beta={config.beta:g}"
     yield (FIRST_BETA,), trains or annealing.beta_init == config.beta, at_beta
-    yield (BETAS,), trains or not annealing.betas or annealing.betas[-1] == config.beta, at_beta
+    yield (BETAS,), trains or not annealing.betas, at_beta
     on_chains = f"{untrained}. The run measures nchains={config.nchains} chains"
     yield ("dynamics.nchains",), trains or config.nchains in (None, chains), on_chains
     yield _OF_A_MEASUREMENT, measured, " with steps.test=0, which measures nothing"
@@ -120,8 +122,12 @@ def _of_the_learned_sampler(config: Config) -> Iterator[Condition]:
     yield ("loss.aim_weight",), config.patch, " without a learned shift: set network.patch"
     yield ("net_weights.x.t",), config.patch or kind != "equivariant", " without network.patch"
     yield ("dynamics.eps",), not config.load, " with load, whose weights hold the step sizes"
-    may_integrate = config.bias.move == "hmc" or (not config.bias.move and config.action_terms)
-    yield ("bias.step_size",), may_integrate, " without bias.move=hmc"
+    yield ("bias.step_size",), _bias_may_integrate(config), " without bias.move=hmc"
+
+
+def _bias_may_integrate(config: Config) -> bool:
+    """Whether the biased move is HMC, or could be because the heat bath may refuse the action."""
+    return config.bias.move == "hmc" or bool(not config.bias.move and config.action_terms)
 
 
 def _of_the_training(config: Config) -> Iterator[Condition]:
@@ -148,13 +154,13 @@ def _of_the_samplers(config: Config, measured: list[str]) -> Iterator[Condition]
     yield ("tempering",), "tempering" in measured, " without tempering in samplers"
     far = config.start in ("hot", "cold")
     yield ("heatbath.thermalise",), far, f" with start={config.start}: use hot or cold"
-    settles = far and not config.heatbath.thermalise
-    jitters = hmc or settles or config.diffusion.moves or biased
+    settles = far and not config.heatbath.thermalise and not biased
+    jitters = hmc or settles or config.diffusion.moves or (biased and _bias_may_integrate(config))
     yield ("hmc.jitter",), jitters, " without hmc in samplers"
     tuned = (
         (hmc and None in map(config.get, HMC_KEYS))
         or ("heatbath" in measured and config.heatbath.overrelax is None)
-        or ("eval" in measured and biased and config.bias.step_size is None)
+        or (biased and _bias_may_integrate(config) and config.bias.step_size is None)
     )
     yield ("hmc.tune_seconds",), tuned, ", because no setting is left to tune"
     trajectories = hmc or ("eval" in measured and not biased)

@@ -1,6 +1,7 @@
 """The warnings on what a user gave and the run does not use."""
 
 from collections.abc import Iterator
+from pathlib import Path
 
 from l2hmc.configs.idle import idle_keys, idle_warnings
 from l2hmc.configs.keys import among, show
@@ -16,6 +17,10 @@ def notices(asked: Config, settled: Config, backend: str | None) -> list[str]:
     typed = {key: value for key, value in values.items() if key in asked._origin.typed}
     reasons = idle_keys(settled, backend)
     lines = list(asked._origin.readings)
+    if settled.outdir and Path(settled.outdir, "multirun.yaml").is_file():
+        lines.append(
+            f"{settled.outdir} holds a sweep, and this is one run: a sweep goes on with -m"
+        )
     if settled.stages:
         reasons, of_stages = _idle_in_every_stage(settled, backend)
         lines += of_stages
