@@ -140,6 +140,13 @@ flow:
   step: 0.1
   every: 1
 
+wilson_loops:
+  max_r: null
+  max_t: null
+  smearing: null
+  steps: 20
+  weight: null
+
 diffusion:
   moves: 0
   nsteps: 20

@@ -11,14 +11,26 @@ from numpy.typing import ArrayLike
 from l2hmc.errors import ConfigError, StorageError
 from l2hmc.storage.container import read_container, write_container
 from l2hmc.storage.files import explained, replacing
-from l2hmc.storage.gauge import ildg, milc, nersc, openqcd
-from l2hmc.storage.gauge.field import GaugeField, Refusal, check_memory, typed_metadata, verify
+from l2hmc.storage.gauge import hirep, ildg, milc, nersc, openqcd
+from l2hmc.storage.gauge.field import (
+    GaugeField,
+    Refusal,
+    check_memory,
+    check_periodic,
+    typed_metadata,
+    verify,
+)
 
 __all__ = ["GaugeField", "read_gauge", "write_gauge"]
 
 _KIND, _FORMAT = "gauge field", 1
 _HDF5_MAGIC = b"\x89HDF\r\n\x1a\n"
-_WRITERS = {".nersc": nersc.write, ".ildg": ildg.write, ".h5": None}
+_WRITERS = {".nersc": nersc.write, ".ildg": ildg.write, ".scidac": ildg.write, ".h5": None}
+_KNOWN = "NERSC, ILDG, SciDAC, MILC, openQCD, HiRep or l2hmc"
+
+
+class UnknownFormat(StorageError):
+    """The file does not begin as any gauge file does."""
 
 
 def read_gauge(path: str | os.PathLike, latvolume: Sequence[int] | None = None) -> GaugeField:
@@ -36,11 +48,11 @@ def read_gauge(path: str | os.PathLike, latvolume: Sequence[int] | None = None) 
                 file.seek(0)
                 if start.startswith(_HDF5_MAGIC):
                     return verify(_read_own(source, size))
-                for reader in (nersc, ildg, milc, openqcd):
+                for reader in (nersc, ildg, milc, openqcd, hirep):
                     if reader.recognises(start):
                         hint = None if latvolume is None else tuple(latvolume)
                         return verify(reader.read(file, size, hint))
-        raise Refusal(f"its {size} bytes are no NERSC, ILDG, MILC, openQCD or l2hmc gauge file")
+        raise UnknownFormat(f"{source}: its {size} bytes are no {_KNOWN} gauge file")
     except Refusal as refusal:
         raise StorageError(f"{source}: {refusal}") from None
 
@@ -74,6 +86,7 @@ def write_gauge(
     metadata = typed_metadata({name: value for name, value in given.items() if value is not None})
     try:
         stored = verify(GaugeField(array, suffix[1:], metadata))
+        check_periodic(stored, "writing it")
     except Refusal as refusal:
         raise ConfigError(f"cannot write {target}: {refusal}") from None
 

@@ -78,7 +78,7 @@ DIFFUSION += ["dynamics.latvolume=[2,2]", "samplers=[hmc]"]
 
 
 def findings(*overrides):
-    config = quick_config(*SMALL, "dynamics.nleapfrog=1", *overrides)
+    config = quick_config("dynamics.nleapfrog=1", *overrides, file=SMALL)
     return {finding.name: finding.passed for finding in run_checks(config, samplers_alone)}
 
 
@@ -213,5 +213,5 @@ def test_an_su3_force_that_is_wrong_in_one_link_of_a_loop_fails(monkeypatch, ter
         return force(walk)._replace(function=function) if len(walk) == 6 else force(walk)
 
     monkeypatch.setattr(stencils, "force", planted)
-    checks = run_checks(quick_config(*SMALL, *SU3, *term), samplers_alone)
+    checks = run_checks(quick_config(*SU3, *term, file=SMALL), samplers_alone)
     assert next(checks)[:2] == ("action: force against finite differences", False)

@@ -33,6 +33,8 @@ TEMPERING = (
 )
 LADDER = (*TEMPERING, "tempering.ladder=[1,0.5,0]")
 SMALL_SU3 = (*SU3, "steps.nera=0", "nchains=1")
+LOOPS = ("observables=[wilson_loops]", "steps.nera=0")
+SMEARED = (*SMALL_SU3, *LOOPS, "wilson_loops.smearing=stout", "steps.test=1")
 SHORT_BIAS = (*BIAS, "steps.nera=1", "steps.nepoch=1", "steps.therm=0", "steps.test=1")
 # A changed key, and the settings under which it matters.
 CHANGES = {
@@ -133,6 +135,11 @@ CHANGES = {
     "flow.time=0.2": SMALL_SU3,
     "flow.step=0.05": SMALL_SU3,
     "flow.every=2": SMALL_SU3,
+    "wilson_loops.max_r=1": LOOPS,
+    "wilson_loops.max_t=1": LOOPS,
+    "wilson_loops.smearing=ape": SMEARED,
+    "wilson_loops.steps=2": SMEARED,
+    "wilson_loops.weight=0.2": SMEARED,
 }
 # The other keys, by the test that shows their effect.
 TESTED_ELSEWHERE = {

@@ -80,7 +80,7 @@ def test_which_stages_run(make, overrides, stages):
     summary = make("outdir=run", *overrides).run()
     assert list(histories("run")) == stages
     assert summary["gain"]["per_second"] is None
-    figures = 5 * ("hmc" in stages) + ("train" in stages)
+    figures = 6 * ("hmc" in stages) + ("train" in stages)
     assert len(list(Path("run/plots").glob("*.png"))) == figures
 
 

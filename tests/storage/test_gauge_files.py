@@ -55,7 +55,7 @@ def read(raw, **options):
 
 
 @pytest.mark.parametrize("dtype", [np.complex128, np.complex64])
-@pytest.mark.parametrize("suffix", [".nersc", ".ildg", ".h5"])
+@pytest.mark.parametrize("suffix", [".nersc", ".ildg", ".scidac", ".h5"])
 def test_round_trips_are_exact(suffix, dtype):
     stored = read(written(suffix, LINKS.astype(dtype)))
     assert stored.links.dtype == dtype and np.array_equal(stored.links, LINKS.astype(dtype))
@@ -125,6 +125,103 @@ def test_lime_records_in_any_order_and_alone():
     assert "2^4 in 32 bits" in cube.notices[0]
 
 
+def lime(**records):
+    """A LIME file made here. An underscore in a record's name stands for a hyphen."""
+    raw = b""
+    for name, payload in records.items():
+        payload = payload.encode() + b"\0" if isinstance(payload, str) else payload
+        raw += struct.pack(
+            ">IHHQ128s", 0x456789AB, 1, 0, len(payload), name.replace("_", "-").encode()
+        )
+        raw += payload + bytes(-len(payload) % 8)
+    return raw
+
+
+# It has as many sites as 4^4.
+OBLONG = su3_point(1, (8, 4, 4, 2))[0][0]
+PLAQUETTE = measure(OBLONG[None], 0).plaqs[0]
+DATA = nersc(OBLONG).split(b"END_HEADER\n")[1]
+FORMAT = "<precision>64</precision><lx>4</lx><ly>4</ly><lz>2</lz><lt>8</lt>"
+SCIDAC = {
+    "scidac_private_file_xml": "<dims>4 4 2 8 </dims><volfmt>0</volfmt>",
+    "scidac_private_record_xml": "<datatype>Lattice<ColorMatrix></datatype><precision>D</precision>"
+    "<colors>3</colors><typesize>144</typesize><datacount>4</datacount>",
+}
+XLF = f"plaquette = {PLAQUETTE:.12f}\n trajectory nr = 70\n beta = 5.800000, kappa = 0.1\n"
+
+
+def hirep(colours=3, plaquette=PLAQUETTE):
+    data = np.moveaxis(OBLONG, 0, 4).astype(">c16").tobytes()
+    return struct.pack(">5id", colours, 8, 4, 4, 2, plaquette) + data
+
+
+KINDS = {
+    "scidac": lambda: lime(**SCIDAC, scidac_binary_data=DATA),
+    "scidac around ildg": lambda: lime(**SCIDAC, ildg_binary_data=DATA),
+    "grid": lambda: lime(
+        grid_format=f"<dimension>{''.join(f' <elem>{n}</elem>' for n in (4, 4, 2, 8))}</dimension>",
+        ildg_binary_data=DATA,
+    ),
+    "no field": lambda: lime(ildg_format=FORMAT, ildg_binary_data=DATA),
+    "two rows": lambda: lime(
+        ildg_format=FORMAT + "<rows>2</rows>",
+        ildg_binary_data=nersc(OBLONG, rows=2).split(b"END_HEADER\n")[1],
+    ),
+    "tmlqcd": lambda: lime(xlf_info=XLF, ildg_format=FORMAT, ildg_binary_data=DATA),
+    "hirep": hirep,
+}
+
+
+@pytest.mark.parametrize("kind", KINDS)
+def test_the_files_of_other_codes(kind):
+    stored = read(KINDS[kind]())
+    assert_allclose(stored.links, OBLONG, atol=1e-14)
+    assert not stored.notices
+    assert stored.metadata == ({"beta": 5.8, "trajectory": 70} if kind == "tmlqcd" else {})
+
+
+def test_extents_are_never_guessed_against_a_record():
+    other = SCIDAC | {"scidac_private_file_xml": "<dims>4 4 4 4</dims>"}
+    for raw, said in [
+        (lime(xlf_info=XLF, ildg_binary_data=DATA), "its extents are other ones"),
+        (lime(**other, ildg_format=FORMAT, ildg_binary_data=DATA), "records disagree"),
+        (lime(scidac_private_file_xml="<dims>4 4</dims>", ildg_binary_data=DATA), "<dims>"),
+        (KINDS["scidac"]().replace(b"<volfmt>0", b"<volfmt>2"), "in several files"),
+        (
+            KINDS["scidac"]().replace(b"<datacount>4", b"<datacount>1"),
+            "another gauge group or field",
+        ),
+        (hirep(colours=2), "2 colours"),
+        (hirep(plaquette=0.5), "plaquette 0.5"),
+    ]:
+        with pytest.raises(StorageError, match=said):
+            read(raw)
+    assert read(lime(xlf_info=XLF, ildg_binary_data=DATA), latvolume=(8, 4, 4, 2)).plaqs
+    assert "states the extents" in read(KINDS["scidac"](), latvolume=(4, 4, 4, 4)).notices[0]
+
+
+def test_open_boundaries_are_named_and_start_no_run(make):
+    links = LINKS.copy()
+    links[0, -1] = 0
+    stored = read(nersc(links, PLAQUETTE=None))
+    assert stored.boundary == "open" and "open boundaries" in stored.notices[0]
+    with pytest.raises(ConfigError, match="open boundaries"):
+        make("dynamics.group=SU3", "dynamics.latvolume=[5,2,3,4]", "start=a [file].txt")
+    with pytest.raises(ConfigError, match="open boundaries"):
+        write_gauge("copy.nersc", stored.links)
+    links[0, -1, 0] = LINKS[0, -1, 0]
+    with pytest.raises(StorageError, match="not unitary"):
+        read(nersc(links, PLAQUETTE=None))
+
+
+@pytest.mark.parametrize("kind", ["scidac", "tmlqcd", "hirep"])
+@given(
+    st.lists(st.tuples(st.integers(0, 30) | st.integers(0, 800), st.integers(0, 255)), max_size=4)
+)
+def test_fuzzed_files_of_other_codes_are_read_or_cleanly_refused(kind, edits):
+    fuzz(KINDS[kind](), edits, 0)
+
+
 def flipped(raw, at, bit=0):
     return raw[:at] + bytes([raw[at] ^ 1 << bit]) + raw[at + 1 :]
 
@@ -172,7 +269,7 @@ edits = st.lists(
 cuts = st.just(0) | st.integers(0, 10**6)
 
 
-@pytest.mark.parametrize("suffix", [".nersc", ".ildg", ".h5"])
+@pytest.mark.parametrize("suffix", [".nersc", ".ildg", ".scidac", ".h5"])
 @settings(max_examples=150)
 @given(edits, cuts)
 def test_fuzzed_files_are_read_or_cleanly_refused(suffix, edits, cut):

@@ -1,1 +1,6 @@
-"""From histories to estimates, comparisons and plots. Nothing here imports a framework."""
+"""Statistics and plots of histories. docs/analysis.md describes the public names."""
+
+from l2hmc.analysis.derived import derive
+from l2hmc.analysis.gamma import gamma_method
+
+__all__ = ["derive", "gamma_method"]

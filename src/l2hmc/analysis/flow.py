@@ -1,16 +1,19 @@
-"""What the Wilson flow adds to a summary: the flowed energy, t0 and the susceptibility."""
+"""What the Wilson flow adds to a summary: the scales t0 and w0, and the susceptibility."""
 
 import math
 from typing import Any
 
 import numpy as np
 import xarray as xr
-from scipy.interpolate import CubicSpline
+from scipy.interpolate import CubicSpline, PPoly
 
+from l2hmc.analysis.derived import derive
 from l2hmc.analysis.estimate import Estimate, estimate, ratio
 from l2hmc.analysis.gamma import gamma_method
 
-T0_LEVEL = 0.3
+T0_LEVEL = (
+    0.3  # of t^2 <E> at t0 (arXiv:1006.4518), and of t d/dt of that at w0^2 (arXiv:1203.4469)
+)
 
 
 def flowed_draws(history: xr.Dataset) -> tuple[xr.Dataset, int]:
@@ -19,9 +22,9 @@ def flowed_draws(history: xr.Dataset) -> tuple[xr.Dataset, int]:
     return history.isel(draw=slice(None, None, every)), every
 
 
-def energy_curve(history: xr.Dataset) -> list[Estimate | None]:
+def energy_curve(history: xr.Dataset, column: str = "flow_E") -> list[Estimate | None]:
     """t^2 <E> at each flow time."""
-    times, energies = history["flow_time"].values, history["flow_E"]
+    times, energies = history["flow_time"].values, history[column]
     found = [gamma_method(energies.isel(flow_time=index)).mean for index in range(len(times))]
     return [
         e and estimate(t**2 * e["mean"], t**2 * e["error"])
@@ -29,24 +32,44 @@ def energy_curve(history: xr.Dataset) -> list[Estimate | None]:
     ]
 
 
-def reference_scale(history: xr.Dataset) -> Estimate | None:
-    """t0, where t^2 <E> first reaches 0.3 (arXiv:1006.4518). None if the flow stops short of it."""
-    times, curve = history["flow_time"].values, energy_curve(history)
-    known = [point for point in curve if point]
-    if len(times) < 3 or len(known) < len(times):
-        return None
-    spline = CubicSpline(times, [point["mean"] for point in known])
-    crossings = spline.solve(T0_LEVEL, extrapolate=False)
-    if not len(crossings):
-        return None
-    error = np.interp(crossings[0], times, [point["error"] for point in known])
-    return estimate(crossings[0], error / abs(spline(crossings[0], 1)))
+def _rise(curve: PPoly) -> float:
+    """Where the curve rises through the level and then stays above it, or NaN."""
+    crossings = curve.solve(T0_LEVEL, extrapolate=False)
+    rises = crossings[curve(crossings, 1) > 0]
+    return rises[-1] if len(rises) and curve(curve.x[-1]) >= T0_LEVEL else math.nan
+
+
+def scales(times: np.ndarray, energy: np.ndarray) -> tuple[float, float]:
+    """t0 and w0 from <E> at these flow times. Each is NaN if the flow stops short of it."""
+    if len(times) < 3 or not np.isfinite(energy).all():
+        return math.nan, math.nan
+    curve = CubicSpline(times, times**2 * energy)
+    return _rise(curve), math.sqrt(_rise(CubicSpline(times, times * curve(times, 1))))
 
 
 def flow_figures(history: xr.Dataset, squared_charge: Estimate | None) -> dict[str, Any]:
-    volume = math.prod(map(int, history.attrs["latvolume"]))
-    return {
+    """`squared_charge` is that of the rounded charge, and None if the charge is frozen."""
+    volume, times = math.prod(map(int, history.attrs["latvolume"])), history["flow_time"].values
+    found = {
         "E": gamma_method(history["E"]).mean,
-        "t0": reference_scale(history),
         "chi_top": ratio(squared_charge, estimate(volume, 0.0)),
+        "flow_time": float(times[-1]),
     }
+    for suffix in ("", "_plaq"):
+        if (energy := history.get(f"flow_E{suffix}")) is not None:
+            both = derive(lambda mean: scales(times, mean), energy)
+            found |= {f"t0{suffix}": both[0], f"w0{suffix}": both[1]}
+    for name, column in (("Q2_unrounded", "Q"), ("Q2_improved", "Q_improved")):
+        if column in history:
+            found[name] = squared_charge and gamma_method(history[column], np.square).mean
+
+    def at_t0(energy: np.ndarray, squares: np.ndarray) -> tuple[float, float]:
+        t0 = scales(times, energy)[0]
+        square = float(CubicSpline(times, squares)(t0))
+        return square, square * t0**2 / volume
+
+    found["Q2_at_t0"] = found["chi_top_t0_squared"] = None
+    if found["t0"] and squared_charge and "flow_Q" in history:
+        squares = np.square(history["flow_Q"].values)
+        found["Q2_at_t0"], found["chi_top_t0_squared"] = derive(at_t0, history["flow_E"], squares)
+    return found

@@ -54,7 +54,7 @@ def best_other(samplers: Mapping[str, Sampler], name: str, slow: str) -> str | N
 
     def most(other: str) -> float:
         bounds = samplers[other].get("bounds", {}) if slow == "Q" else {}
-        return _rate(samplers[other], slow) or bounds.get("ess_Q_per_second_below", 0.0)
+        return _rate(samplers[other], slow) or bounds.get("ess_Q_per_second_below") or 0.0
 
     return max((other for other in samplers if other != name), key=most, default=None)
 

@@ -11,6 +11,7 @@ import numpy as np
 from scipy import fft
 
 from l2hmc.analysis.estimate import Estimate, estimate
+from l2hmc.errors import ConfigError
 
 Transform = Callable[[np.ndarray], np.ndarray]
 
@@ -48,7 +49,11 @@ def chain_blocks(series: Any, transform: Transform | None = None) -> Iterator[np
 
 
 def gamma_method(series: Any, transform: Transform | None = None) -> Gamma:
-    """Of `transform(series)`, for anything that slices like an array [chain, draw]."""
+    """Of `transform(series)`, for anything that slices like an array [chain, draw], or [draw]."""
+    if getattr(series, "ndim", 0) < 2:
+        series = np.atleast_2d(series)
+    if len(series.shape) != 2:
+        raise ConfigError(f"a series is [chain, draw], not {list(series.shape)}")
     chains, draws = series.shape
     samples = chains * draws
     if not samples:

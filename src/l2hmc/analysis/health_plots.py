@@ -14,6 +14,7 @@ from l2hmc.analysis.style import GUIDE, Shown, band, grid, panels, points
 
 _TRAINING_BINS = 100
 _ENERGY_BINS = 30
+_MOST_LINEAR_RANGE = 10
 _MOST_VALUES = 2**20  # read for a figure that needs only a sample
 
 
@@ -29,11 +30,11 @@ def thermalisation(samplers: list[Shown], record: Mapping[str, Any]) -> Figure:
         mean, error = chain_mean(history["plaqs"][:, : max(2 * before.shape[1], 100)].values)
         curve = np.concatenate([before, [np.arange(len(mean)), mean, error]], axis=1)
         band(panel, curve[0], curve[1], curve[2], place, summary["label"])
-    panel.axvline(0, color="0.35", linestyle=":", label="first measured")
+    panel.axvline(0, color="0.35", linestyle=":")
     if "plaqs" in record["exact"]:
         panel.axhline(record["exact"]["plaqs"], label="exact", **GUIDE)
-    panel.set(xlabel="draw", ylabel="plaquette, mean of the chains")
-    figure.legend(frameon=False, loc="outside right center")
+    panel.set(xlabel="Monte Carlo time (draws)", ylabel="plaquette")
+    figure.legend(frameon=False, loc="outside lower center", ncols=4)
     return figure
 
 
@@ -71,6 +72,17 @@ def along_trajectory(history: xr.Dataset) -> Figure:
     return figure
 
 
+def _fit_the_scale(panel: Any, loss: np.ndarray) -> None:
+    """A loss that starts far above its later values gets a logarithmic scale beyond those."""
+    if not (late := loss[len(loss) // 2 :][np.isfinite(loss[len(loss) // 2 :])]).size:
+        return
+    usual = float(np.median(abs(late)))
+    if usual and np.nanmax(abs(loss)) > _MOST_LINEAR_RANGE * usual:
+        panel.set_yscale("symlog", linthresh=10 ** np.ceil(np.log10(usual)), linscale=2)
+        panel.set_ylim(bottom=np.nanmin(loss) - 0.3 * usual)
+        panel.yaxis.set_major_formatter("{x:g}")
+
+
 def training_curves(history: xr.Dataset) -> Figure:
     """Means over bins of steps, with their standard errors."""
     labels = {"loss": "loss", "acc": "acceptance", "dQint": r"$|\Delta Q|$", "beta": r"$\beta$"}
@@ -97,6 +109,8 @@ def training_curves(history: xr.Dataset) -> Figure:
         mean, error = binned(name)
         band(panel, steps, mean, error * (name != "beta"), 0)
         panel.set_ylabel(label)
+        if name == "loss":
+            _fit_the_scale(panel, mean)
     for panel in axes[2:]:
         panel.set_xlabel("training step" if "depth" in history else "optimizer step")
     return figure

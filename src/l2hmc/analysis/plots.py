@@ -1,4 +1,4 @@
-"""The figures of the charge and the flow, and the list of all that a run has."""
+"""The figures of the charge, and the list of all that a run has."""
 
 from collections.abc import Callable, Mapping
 from functools import partial
@@ -9,10 +9,11 @@ import xarray as xr
 from matplotlib.figure import Figure
 from matplotlib.ticker import MaxNLocator
 
-from l2hmc.analysis import bias_plots, health_plots, replica_plots
+from l2hmc.analysis import bias_plots, health_plots, physics_plots, replica_plots
 from l2hmc.analysis.estimate import show
-from l2hmc.analysis.flow import energy_curve, flowed_draws
+from l2hmc.analysis.flow import flowed_draws
 from l2hmc.analysis.gamma import chain_blocks, gamma_method
+from l2hmc.analysis.polyakov import has_polyakov_loop
 from l2hmc.analysis.replicas import by_replica, is_tempered
 from l2hmc.analysis.style import Shown, band, colour, grid, panels, points
 
@@ -27,27 +28,41 @@ def _is_biased(history: xr.Dataset) -> bool:
     return "bias_levels" in history.attrs and "biased_lump" in history
 
 
-def charge_traces(samplers: list[Shown], slow: str) -> Figure:
-    """One chain of each sampler, over the same stretch of wall time."""
+def _traces(samplers: list[Shown], slow: str, paces: list[float], span: float, axis: str) -> Figure:
+    """The first chain of each sampler up to `span`, where a draw takes that sampler's pace."""
     figure, axes = panels(len(samplers), 1, sharex=True, sharey=True)
-    paces = [s.summary["seconds"] / s.history.sizes["draw"] for s in samplers]
-    draws = [min(s.history.sizes["draw"], _TRACE_DRAWS) for s in samplers]
-    span = min(np.multiply(paces, draws))
     for panel, sampler, pace in zip(axes, samplers, paces, strict=True):
         charge = sampler.history[_SERIES[slow]][0, : max(round(span / pace), 1)].values
-        times, title = pace * np.arange(len(charge)), f"first chain, {len(charge)} draws"
+        times, style = (
+            pace * np.arange(len(charge)),
+            {"color": colour(sampler.place), "linewidth": 0.7},
+        )
         if _is_biased(sampler.history):  # joining the draws would show swaps as changes
             first = sampler.history["rung"][0, : len(charge), 0].values == 0
-            panel.step(times[first], charge[first], color=colour(sampler.place), linewidth=0.9)
-            panel.step(times[~first], charge[~first], color="0.2", linewidth=0.7, linestyle="--")
-            title += ", a line for each replica"
+            panel.step(times[first], charge[first], label="replica 0", **style)
+            style |= {"color": "0.2", "linestyle": "--"}
+            panel.step(times[~first], charge[~first], label="replica 1", **style)
+            panel.legend(frameon=False, ncols=2, loc="lower right", bbox_to_anchor=(1, 1))
         else:
-            panel.step(times, charge, color=colour(sampler.place), linewidth=0.7)
-        panel.set_title(f"{sampler.label}: {title}", loc="left")
-        panel.set_ylabel(f"${slow}$")
+            panel.step(times, charge, **style)
+        panel.set_title(sampler.label, loc="left", fontsize="medium")
+        panel.set_ylabel("$Q$" if slow == "Q" else "$a^4 E$")
         panel.yaxis.set_major_locator(MaxNLocator(6, integer=slow == "Q"))
-    axes[-1].set_xlabel("wall time (s)")
+    axes[-1].set_xlabel(axis)
     return figure
+
+
+def charge_traces(samplers: list[Shown], slow: str) -> Figure:
+    """One chain of each sampler, over the same stretch of wall time."""
+    paces = [s.summary["seconds"] / s.history.sizes["draw"] for s in samplers]
+    draws = [min(s.history.sizes["draw"], _TRACE_DRAWS) for s in samplers]
+    return _traces(samplers, slow, paces, min(np.multiply(paces, draws)), "wall time (s)")
+
+
+def charge_history(samplers: list[Shown], slow: str) -> Figure:
+    """The same over Monte Carlo time."""
+    paces = [float(s.history.attrs.get("flow_every", 1)) for s in samplers]
+    return _traces(samplers, slow, paces, _TRACE_DRAWS * paces[0], "Monte Carlo time (draws)")
 
 
 def charge_histogram(samplers: list[Shown], exact: Mapping[str, Any]) -> Figure:
@@ -68,7 +83,7 @@ def charge_histogram(samplers: list[Shown], exact: Mapping[str, Any]) -> Figure:
         label = sampler.label + " (frozen)" * sampler.summary["frozen"]
         at = at + min(0.25, 0.8 / len(samplers)) * (sampler.place - (len(samplers) - 1) / 2)
         panel.errorbar(at, share, error, label=label, **points(sampler.place))
-    panel.set(xlabel="$Q$", ylabel="probability", xlim=(-reach - 0.6, reach + 0.6))
+    panel.set(xlabel="$Q$", ylabel="$P(Q)$", xlim=(-reach - 0.6, reach + 0.6))
     panel.xaxis.set_major_locator(MaxNLocator(integer=True))
     panel.set_ylim(bottom=0)
     panel.legend(frameon=False)
@@ -88,23 +103,13 @@ def autocorrelations(samplers: list[Shown], slow: str) -> Figure:
             panel.axvline(every * found.window, color="0.3", linestyle=":")
             panel.text(every * found.window, 0.9, "window ", ha="right", color="0.3")
         tau = rf"$\tau_\mathrm{{int}}$ = {show(measured)}"
+        if below := sampler.summary.get("tau_int_below", {}).get(slow):
+            tau = rf"$\tau_\mathrm{{int}} < {below:.3g}$"
         frozen = sampler.summary["frozen"] and slow == "Q"
         panel.set_title(f"{sampler.label}: {'frozen' if frozen else tau}", fontsize="medium")
         panel.set_xlabel("lag (draws)")
         if panel.get_subplotspec().is_first_col():
-            panel.set_ylabel(f"autocorrelation of ${slow}$")
-    return figure
-
-
-def flow_curves(samplers: list[Shown]) -> Figure:
-    figure, (panel,) = panels(1, 1)
-    for sampler in samplers:
-        curve = zip(sampler.history["flow_time"].values, energy_curve(sampler.history), strict=True)
-        known = np.array([(t, e["mean"], e["error"]) for t, e in curve if e]).reshape(-1, 3).T
-        style = points(sampler.place, joined=True)
-        panel.errorbar(*known, label=sampler.label, fillstyle="none", **style)
-    panel.set(xlabel="flow time $t / a^2$", ylabel=r"$t^2 \langle E \rangle$")
-    panel.legend(frameon=False)
+            panel.set_ylabel(rf"$\rho_{slow}$")
     return figure
 
 
@@ -118,14 +123,24 @@ def run_figures(
     if whole:
         timed = [shown._replace(history=flowed_draws(shown.history)[0]) for shown in whole]
         flowed = [s._replace(history=flowed_draws(by_replica(s.history))[0]) for s in whole]
-        plots.append(partial(charge_traces, timed, slow))
-        plots.append(partial(charge_histogram, flowed, summary["exact"]))
-        plots.append(partial(autocorrelations, flowed, slow))
+        if all(shown.summary["seconds"] for shown in whole):
+            plots.append(partial(charge_traces, timed, slow))
+        plots.append(partial(charge_history, timed, slow))
+        working = [shown for shown in flowed if not shown.summary.get("failure")]
+        if working and all(shown.summary.get("flow_time", 1) for shown in whole):
+            plots.append(partial(charge_histogram, working, summary["exact"]))
+        if working:
+            plots.append(partial(autocorrelations, working, slow))
         plots.append(partial(health_plots.thermalisation, whole, record))
         if with_energy := [shown for shown in whole if "dH" in shown.history]:
             plots.append(partial(health_plots.energy_change, with_energy))
-        if all(shown.history.sizes.get("flow_time", 0) > 1 for shown in whole):
-            plots.append(partial(flow_curves, flowed))
+        if working and all(shown.history.sizes.get("flow_time", 0) > 1 for shown in whole):
+            plots.append(partial(physics_plots.flow_curves, working))
+        if looped := [shown for shown in whole if has_polyakov_loop(shown.history)]:
+            plots.append(partial(physics_plots.polyakov_loop, looped))
+        if static := [shown for shown in whole if shown.summary.get("potential")]:
+            plots.append(partial(physics_plots.effective_potential, static[0]))
+            plots.append(partial(physics_plots.static_potential, static, summary["exact"]))
     if biased := [shown for shown in whole if _is_biased(shown.history)]:
         plots.append(partial(bias_plots.bias, biased[0]))
     if tempered := [s for s in whole if is_tempered(s.history) and not _is_biased(s.history)]:

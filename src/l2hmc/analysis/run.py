@@ -19,10 +19,13 @@ if TYPE_CHECKING:
 
 
 def title(record: Mapping[str, Any]) -> str:
-    physics = (
-        f"{record['group']} {'x'.join(map(str, record['latvolume']))}, beta {record['beta']:g}"
-    )
-    return f"{record['name'] + ': ' if record['name'] else ''}{physics}, {record['framework']}"
+    beta = "" if record["beta"] is None else f"beta {record['beta']:g}"
+    parts = [
+        f"{record['group']} {'x'.join(map(str, record['latvolume']))}",
+        beta,
+        record["framework"],
+    ]
+    return (f"{record['name']}: " if record["name"] else "") + ", ".join(filter(None, parts))
 
 
 # A history up to this size is read once. A larger one is read in parts, whenever it is used.
@@ -30,10 +33,11 @@ _MOST_LOADED_BYTES = 2**26
 
 
 class Run:
-    """`summary`, `histories`, `table`, `figures` and `figure` are public."""
+    """`summary`, `histories`, `table`, `tables`, `figures` and `figure` are public."""
 
-    def __init__(self, path: Path, record: Mapping[str, Any]) -> None:
-        self.folder, self.record, self.title = RunFolder(path), record, title(record)
+    def __init__(self, path: Path, record: Mapping[str, Any], name: str | None = None) -> None:
+        self.folder, self.record, self.name = RunFolder(path), record, name or record["name"]
+        self.title = title({**record, "name": self.name})
         self._files = {
             name: open_history(self.folder.history(name))
             for name, stage in record["stages"].items()
@@ -91,3 +95,19 @@ class Run:
         if titled:
             figure.suptitle(self.title, parse_math=False, fontsize="medium")
         return figure
+
+    def tables(self) -> dict[str, "pd.DataFrame"]:
+        """The results as numbers, each with its error, by the names of their files."""
+        from l2hmc.analysis.export import result_tables
+
+        return result_tables(self.summary)
+
+    def save_results(self) -> None:
+        """Writes summary.json, the tables, and each figure with its data."""
+        from l2hmc.analysis.export import save_figure_and_data, save_table
+
+        self.folder.write_summary(self.summary)
+        for name, table in self.tables().items():
+            save_table(table, self.folder.tables / name)
+        for name in self.figures:
+            save_figure_and_data(self.figure(name, titled=False), self.folder.plots / name)

@@ -2,15 +2,17 @@
 
 import io
 import math
-from collections.abc import Mapping
+from collections.abc import Iterable, Mapping
 from typing import Any, NamedTuple
 
+import numpy as np
 import xarray as xr
 from matplotlib.figure import Figure
 
 # Okabe and Ito's palette, which colour-blind readers can tell apart. Markers differ too.
 PALETTE = ("#0072B2", "#D55E00", "#009E73", "#CC79A7", "#E69F00", "#56B4E9", "#000000")
 MARKERS = "os^Dv<>"
+_COLUMN_INCHES, _PAGE_INCHES = 5, 8
 GUIDE = {"color": "0.35", "linewidth": 0.8, "linestyle": "--"}
 
 
@@ -46,7 +48,8 @@ def grid(count: int, **shared: Any) -> tuple[Figure, list[Any]]:
 
 
 def panels(rows: int = 1, columns: int = 1, **shared: Any) -> tuple[Figure, list[Any]]:
-    figure = _NotebookFigure(figsize=(8, 1.8 + 1.6 * rows), layout="constrained")
+    width = _COLUMN_INCHES if rows == columns == 1 else _PAGE_INCHES
+    figure = _NotebookFigure(figsize=(width, 1.8 + 1.6 * rows), layout="constrained")
     axes = list(figure.subplots(rows, columns, squeeze=False, **shared).flat)
     for panel in axes:
         panel.spines[["top", "right"]].set_visible(False)
@@ -69,6 +72,13 @@ def points(place: int, joined: bool = False) -> dict[str, Any]:
     }
 
 
+def with_errors(panel: Any, at: Any, found: Iterable[Any], **style: Any) -> None:
+    """Draws estimates at these places, and leaves out those that are None."""
+    known = [(x, e["mean"], e["error"]) for x, e in zip(at, found, strict=True) if e]
+    panel.errorbar(*np.reshape(known, (-1, 3)).T, **style)
+
+
 def band(panel: Any, at: Any, mean: Any, error: Any, place: int, label: str | None = None) -> None:
-    panel.plot(at, mean, color=colour(place), linewidth=1, label=label)
+    (line,) = panel.plot(at, mean, color=colour(place), linewidth=1, label=label)
+    line.errors = error  # for the figure's data file
     panel.fill_between(at, mean - error, mean + error, color=colour(place), alpha=0.3, linewidth=0)

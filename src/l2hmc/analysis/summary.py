@@ -11,6 +11,8 @@ from l2hmc.analysis.diagnostics import motion
 from l2hmc.analysis.estimate import Estimate, estimate, ratio
 from l2hmc.analysis.flow import flow_figures, flowed_draws
 from l2hmc.analysis.gamma import chain_blocks, gamma_method
+from l2hmc.analysis.polyakov import has_polyakov_loop, polyakov_figures
+from l2hmc.analysis.potential import loop_figures
 from l2hmc.analysis.replicas import (
     by_replica,
     is_tempered,
@@ -18,7 +20,7 @@ from l2hmc.analysis.replicas import (
     replicas_are_frozen,
     without_swaps,
 )
-from l2hmc.analysis.warnings import correlated_files, warnings_for
+from l2hmc.analysis.warnings import correlated_files, failure, is_too_short, warnings_for
 
 FORMAT = 1
 
@@ -29,6 +31,10 @@ _FIGURES = {
     *("seconds", "update_seconds", "force_evals", "sweeps", "chains", "draws"),
     *("frozen", "acceptance", "Q_changes", "total_round_trips"),
     *("Q", "Q2", "Q_unrounded", "exp_minus_dH", "holds_topology", "E", "t0", "chi_top"),
+    *("failure", "too_short", "flow_time", "w0", "t0_plaq", "w0_plaq", "chi_top_t0_squared"),
+    *("Q2_unrounded", "Q2_improved", "Q2_at_t0", "polyakov_abs", "chi_polyakov"),
+    *("wilson_loops", "creutz_ratios", "effective_potential", "potential", "potential_fit"),
+    *("string_tension", "sqrt_string_tension", "r0"),
 }
 
 
@@ -45,12 +51,15 @@ def summarise_run(record: Mapping[str, Any], histories: Mapping[str, xr.Dataset]
         for name, history in histories.items()
         if name != "train"
     }
-    slow, warnings = gains.slow_observable(samplers), list[str]()
+    slow = gains.slow_observable(samplers)
+    warnings = [f"{s['label']}: {s['failure']}" for s in samplers.values() if s["failure"]]
+    warnings += record.get("notices", [])
     for name, sampler in samplers.items():
         others = {other: entry for other, entry in samplers.items() if other != name}
         sampler["gain_over"] = {
             n: gains.compare(sampler, entry, slow) for n, entry in others.items()
         }
+        sampler["too_short"] = is_too_short(sampler, slow)
         sampler["best_other"] = gains.best_other(samplers, name, slow)
         warnings += warnings_for(sampler["label"], histories[name], sampler, exact, slow)
         warnings += replica_warnings(histories[name], sampler)
@@ -86,17 +95,28 @@ def _sampler_entry(
     seconds, measuring = stage["seconds"], stage.get("measuring_seconds")
     entry = {"label": str(stage["label"]), "trained": "updates" in stage}
     entry |= summarise_sampler(history, seconds, stage["force_evals"], exact)
+    settings = stage.get("settings", {})
+    entry["failure"] = failure(history, settings, "updates" in stage) if seconds else None
+    if entry["failure"]:
+        entry = _without_estimates(entry)
     entry["update_seconds"] = None if measuring is None else seconds - measuring
     entry["tabled"] = {name: str(text) for name, text in stage["tabled"].items() if name in history}
     return entry | {key: stage[key] for key in ("settings", "sweeps") if key in stage}
 
 
+def _without_estimates(entry: dict[str, Any]) -> dict[str, Any]:
+    """Stuck chains have means too, but those say nothing of the theory."""
+    kept = {key: a for key, a in entry.items() if not isinstance(a, list) and key != "bounds"}
+    estimates = [key for key, a in kept.items() if isinstance(a, dict)]
+    return kept | dict.fromkeys(estimates) | {"frozen": True, "tau_int_below": {}}
+
+
 def summarise_sampler(
-    history: xr.Dataset, seconds: float, force_evals: int, exact: Mapping[str, Any]
+    history: xr.Dataset, seconds: float | None, force_evals: int, exact: Mapping[str, Any]
 ) -> dict[str, Any]:
     """The figures of one sampler that need no other. `seconds` is the time of its draws."""
     history = by_replica(history)
-    flowed, _ = flowed_draws(history)
+    flowed, every = flowed_draws(history)
     charge, (chains, draws) = flowed["intQ"], history["plaqs"].shape
     moved, columns = motion(without_swaps(charge)), column_estimates(history)
     if "Q" in columns:
@@ -104,7 +124,8 @@ def summarise_sampler(
     frozen = moved.frozen or replicas_are_frozen(history, int(moved.changes.sum()))
     if frozen:
         columns |= {name: None for name in ("intQ", "tau_int_intQ", "Q") if name in columns}
-    tau, rate = columns["tau_int_intQ"], estimate(chains * draws / (2 * seconds), 0.0)
+    tau = columns["tau_int_intQ"]
+    rate = estimate(chains * draws / (2 * seconds), 0.0) if seconds else None
     summary: dict[str, Any] = {
         "seconds": seconds,
         "force_evals": force_evals,
@@ -128,15 +149,30 @@ def summarise_sampler(
     if tau is None:
         variance = exact["Q2"] if "Q2" in exact else gamma_method(charge).variance
         bound = history.attrs.get("flow_every", 1) * moved.tau_int_lower_bound(variance)
-        most = chains * draws / (2 * seconds * bound)
-        summary["bounds"] = {"tau_int_Q_above": float(bound), "ess_Q_per_second_below": float(most)}
+        most = rate and float(rate["mean"] / bound)
+        summary["bounds"] = {"tau_int_Q_above": float(bound), "ess_Q_per_second_below": most}
     if "E" in history:
         summary |= flow_figures(flowed, summary["Q2"])
         summary["ess_E_per_second"] = ratio(rate, summary["tau_int_E"])
         # Without a flow the clover charge is noise, and in a small volume it is nearly always 0.
         squares = sum(np.sum(block**2) for block in chain_blocks(charge)) / charge.size
         summary["holds_topology"] = bool(history["flow_time"][-1] > 0 and squares >= _MIN_Q2)
+        summary["tau_int_below"] = _unresolved(summary, every)
+    if has_polyakov_loop(history):
+        summary |= polyakov_figures(history)
+    if "wilson_loops" in history:
+        summary |= loop_figures(history)
     return summary
+
+
+def _unresolved(summary: Mapping[str, Any], every: int) -> dict[str, float]:
+    """Upper bounds on each tau_int that lies at its floor, half the spacing of the flows."""
+    taus = {name: summary[f"tau_int_{name}"] for name in ("Q", "E")}
+    return {
+        name: tau["mean"] + 2 * tau["error"]
+        for name, tau in taus.items()
+        if every > 1 and tau and tau["mean"] - 2 * tau["error"] <= every / 2
+    }
 
 
 def column_estimates(history: xr.Dataset) -> dict[str, Estimate | None]:

@@ -1,26 +1,50 @@
 """A summary as rows of text."""
 
+import io
 from collections.abc import Mapping
 from typing import Any
 
+from rich import box
+from rich.console import Console
+from rich.table import Table
+from rich.text import Text
+
 from l2hmc.analysis.estimate import show
 
-_FLOW_ROWS = {
-    "flowed E": "E",
-    "tau_int(E)": "tau_int_E",
-    "samples of E a second": "ess_E_per_second",
+# The rows that appear only where a sampler has that estimate.
+_FURTHER_ROWS = {
+    "Q^2, improved": "Q2_improved",
     "t0": "t0",
+    "t0, from the plaquette": "t0_plaq",
+    "w0": "w0",
+    "w0, from the plaquette": "w0_plaq",
     "susceptibility": "chi_top",
+    "Q^2 at t0": "Q2_at_t0",
+    "susceptibility x t0^2": "chi_top_t0_squared",
+    "|Polyakov loop|": "polyakov_abs",
+    "its susceptibility": "chi_polyakov",
+    "string tension": "string_tension",
+    "its square root": "sqrt_string_tension",
+    "r0": "r0",
 }
-_CHARGE_ROWS = ("Q^2", "tau_int(Q)", "samples of Q a second", "susceptibility")
+_CHARGE_ROWS = ("Q^2", "tau_int(Q)", "samples of Q", "susceptibility")
 _UNITS = {"per_second": "second", "per_force_eval": "force", "per_trajectory": "trajectory"}
 
 
-def _bounded(sampler: Mapping[str, Any], name: str, bound: str, sign: str) -> str:
-    if sampler[name] or "bounds" not in sampler:
-        return show(sampler[name])
-    reason = "frozen" if sampler["frozen"] else "too short"
-    return f"{reason}: {sign} {sampler['bounds'][bound]:.3g}"
+def _tau_and_rate(sampler: Mapping[str, Any], name: str) -> list[tuple[str, str]]:
+    """The two rows of an observable's speed. Where they are only bounded, the cells say so."""
+    tau, rate = (sampler[key] for key in (f"tau_int_{name}", f"ess_{name}_per_second"))
+    cells = [show(tau), show(rate)]
+    if below := sampler.get("tau_int_below", {}).get(name):
+        cells = [f"unresolved: < {below:.3g}", f"at least {show(rate)}"]
+    elif name == "Q" and not tau and (bounds := sampler.get("bounds")):
+        reason, most = (
+            "frozen" if sampler["frozen"] else "too short",
+            bounds["ess_Q_per_second_below"],
+        )
+        cells = [f"{reason}: > {bounds['tau_int_Q_above']:.3g}", f"{reason}: < {most or 0:.3g}"]
+    timed = sampler["seconds"] is not None
+    return [(f"tau_int({name})", cells[0]), (f"samples of {name} a second", cells[1] * timed)]
 
 
 def _number(value: float | None, form: str) -> str:
@@ -29,19 +53,28 @@ def _number(value: float | None, form: str) -> str:
 
 def _column(sampler: Mapping[str, Any], tabled: Mapping[str, str]) -> list[tuple[str, str]]:
     """Each row's label and this sampler's cell, which is empty for what it does not record."""
-    acceptance = show(sampler["acc"]) if sampler["acc"] else _number(sampler["acceptance"], ".3f")
+    acceptance = _number(sampler["acceptance"], ".3f")
+    if sampler["acc"] and sampler["acc"]["mean"] >= 1e-3:
+        acceptance = show(sampler["acc"])
+    charges = [("Q^2", "Q2")]
+    energy = []
+    if "E" in sampler:
+        charges = [("Q^2, rounded", "Q2"), ("Q^2, unrounded", "Q2_unrounded")]
+        label = "flowed E" if sampler["flow_time"] else "E"
+        energy = [(label, show(sampler["E"])), *_tau_and_rate(sampler, "E")]
+    frozen = sampler["frozen"] and not sampler.get("failure")
     return [
         ("plaquette", show(sampler["plaqs"])),
-        ("Q^2", "frozen" if sampler["frozen"] else show(sampler["Q2"])),
+        *((label, "frozen" if frozen else show(sampler.get(key))) for label, key in charges),
         ("exp(-dH)", show(sampler["exp_minus_dH"]) if "dH" in sampler else ""),
         ("acceptance", acceptance),
-        ("tau_int(Q)", _bounded(sampler, "tau_int_Q", "tau_int_Q_above", ">")),
-        (
-            "samples of Q a second",
-            _bounded(sampler, "ess_Q_per_second", "ess_Q_per_second_below", "<"),
-        ),
+        *_tau_and_rate(sampler, "Q"),
         ("tau_int(plaquette)", show(sampler["tau_int_plaqs"])),
-        *((label, show(sampler[key])) for label, key in _FLOW_ROWS.items() if key in sampler),
+        *energy,
+        *(
+            (label, show(sampler[key]) if sampler.get(key) else "")
+            for label, key in _FURTHER_ROWS.items()
+        ),
         *((label, show(sampler[key]) if key in sampler else "") for key, label in tabled.items()),
         ("round trips", str(sampler.get("total_round_trips", ""))),
         ("forces a trajectory", str(sampler["force_evals"] or "")),
@@ -61,13 +94,34 @@ def comparison_rows(summary: Mapping[str, Any]) -> list[list[str]]:
     exact = {"exp(-dH)": "1"}
     if known := summary["exact"]:
         exact |= {"plaquette": f"{known['plaqs']:.7f}", "Q^2": f"{known['Q2']:.5f}"}
+        exact["string tension"] = _number(known.get("string_tension"), ".6f")
     hidden = _CHARGE_ROWS if summary["compared_on"] == "E" else ()
     rows = [["", *(sampler["label"] for sampler in samplers), "exact"]]
     for row in zip(*(_column(sampler, tabled) for sampler in samplers), strict=True):
         label, cells = row[0][0], [cell for _, cell in row]
-        if any(cells) and label not in hidden:
+        if any(cells) and not label.startswith(hidden):
             rows.append([label, *cells, exact.pop(label, "")])
     return rows
+
+
+def failure_lines(summary: Mapping[str, Any]) -> list[str]:
+    samplers = summary["samplers"].values()
+    return [f"{s['label']} FAILED: {s['failure']}" for s in samplers if s.get("failure")]
+
+
+def closing_text(title: str, summary: Mapping[str, Any], width: int | None = None) -> str:
+    """Any failure, then the table and the verdict."""
+    lines = [*failure_lines(summary), title]
+    if rows := comparison_rows(summary):
+        table = Table(*rows[0], box=box.HORIZONTALS)
+        for column in table.columns:
+            column.overflow = "fold"
+        for row in rows[1:]:
+            table.add_row(*map(Text, row))
+        page = io.StringIO()
+        Console(file=page, width=width, force_jupyter=False).print(table)
+        lines += [line.rstrip() for line in page.getvalue().splitlines()]
+    return "\n".join([*lines, *verdict_lines(summary)])
 
 
 def verdict_lines(summary: Mapping[str, Any]) -> list[str]:
@@ -78,11 +132,13 @@ def verdict_lines(summary: Mapping[str, Any]) -> list[str]:
         even = verdict and verdict["break_even_samples"]
         repaid = f"; it pays for itself after {show(even)} effective samples" if even else ""
         lines.append(f"Training: {summary['train_seconds']:.1f} s, not counted in the gain{repaid}")
-    if slow == "E":
+    if slow == "E" and any(sampler["flow_time"] for sampler in samplers.values()):
         lines.append(
-            "No topology is seen (the lattice is too small, the charge is frozen at 0, or there is "
-            "no flow), so the samplers are judged on the flowed energy E, not on Q."
+            "No topology is seen (the lattice is too small, or the charge is frozen at 0), so "
+            "autocorrelations are judged on the flowed energy E, not on Q."
         )
+    elif slow == "E":
+        lines.append("Without a flow Q is noise, so autocorrelations are judged on the energy E.")
     if len(samplers) > 1:
         lines.append(f"Verdict: {verdict_sentence(summary)}")
         for other, gain in samplers[verdict["sampler"]]["gain_over"].items():
@@ -93,16 +149,22 @@ def verdict_lines(summary: Mapping[str, Any]) -> list[str]:
 def verdict_sentence(summary: Mapping[str, Any]) -> str:
     """The gain of the verdict's sampler over the best other one. It needs two samplers."""
     verdict, samplers = summary["verdict"], summary["samplers"]
-    label, other = (samplers[verdict[key]]["label"] for key in ("sampler", "against"))
+    pair = [samplers[verdict[key]] for key in ("sampler", "against")]
+    label, other = (sampler["label"] for sampler in pair)
+    if failed := [sampler["label"] for sampler in pair if sampler.get("failure")]:
+        return f"there is no gain to quote, because {' and '.join(failed)} failed."
     if "above" in (gain := verdict["gain"]):
         factor = f"more than {gain['above']['per_second']:.3g}"
     elif gain["per_second"]:
         factor = show(gain["per_second"])
     else:
         return f"the run is too short, or its charge too frozen, to compare {label} with {other}."
+    short = [sampler["label"] for sampler in pair if sampler.get("too_short")]
+    doubt = f" The run is too short for the tau_int of {' and '.join(short)}, so this is rough."
+    doubt *= bool(short) and "above" not in gain
     return (
         f"{label} gives {factor} times the effective samples of {summary['compared_on']} "
-        f"per second of the best other sampler, {other}."
+        f"per second of the best other sampler, {other}.{doubt}"
     )
 
 

@@ -6,12 +6,48 @@ from typing import Any
 import numpy as np
 import xarray as xr
 
-from l2hmc.analysis.diagnostics import SIGMAS, early_drift
+from l2hmc.analysis.diagnostics import SIGMAS, early_drift, motion
 from l2hmc.analysis.estimate import Estimate, show
 from l2hmc.analysis.flow import flowed_draws
+from l2hmc.analysis.gamma import chain_blocks
+from l2hmc.analysis.replicas import is_tempered
 
 _MIN_LENGTH_IN_TAU = 10
 _MAX_TAU_ERROR = 0.25
+_LEAST_ACCEPTANCE, _FEWEST_DRAWS_TO_FAIL = 1e-3, 10
+# Charges that lie anywhere would be 0.29 from an integer.
+_MOST_DISTANCE_FROM_INTEGERS = 0.15
+
+
+def failure(history: xr.Dataset, settings: Mapping[str, Any], trained: bool) -> str | None:
+    """Why the draws are no sample of anything, if they are not, and what would mend it."""
+    if history["plaqs"].size < _FEWEST_DRAWS_TO_FAIL or is_tempered(history):
+        return None
+    if "acc" in history:
+        if (
+            sum(block.sum() for block in chain_blocks(history["acc"]))
+            >= _LEAST_ACCEPTANCE * history["acc"].size
+        ):
+            return None
+    elif history.sizes["draw"] < _FEWEST_DRAWS_TO_FAIL or motion(history["plaqs"]).changes.any():
+        return None
+    mend = "Make its steps smaller."
+    if "eps" in settings:
+        mend = (
+            f"Lower dynamics.eps_hmc from {settings['eps']:.3g}, or leave it out to have it tuned."
+        )
+    elif trained:
+        mend = "Train it for longer, from a smaller dynamics.eps, or at this beta and volume."
+    return f"it accepted next to nothing, so its chains are stuck and give no estimates. {mend}"
+
+
+def is_too_short(sampler: Mapping[str, Any], name: str) -> bool:
+    """Whether the run is too short for the tau_int of this observable to be trusted."""
+    tau = sampler[f"tau_int_{name}"]
+    return not tau or (
+        sampler["draws"] < _MIN_LENGTH_IN_TAU * tau["mean"]
+        or tau["error"] > _MAX_TAU_ERROR * tau["mean"]
+    )
 
 
 def warnings_for(
@@ -21,35 +57,60 @@ def warnings_for(
     exact: Mapping[str, Any],
     slow: str = "Q",
 ) -> Iterator[str]:
+    if sampler.get("failure"):
+        return
+    longer, later = "Raise steps.test.", "Raise steps.therm."
+    if sampler["seconds"] is None:
+        longer, later = "It needs more files.", "Leave out the first files of each chain."
+    for text in (
+        *_on_the_length(sampler, slow, longer),
+        *_on_the_equilibrium(history, sampler, exact, slow, later),
+        *_on_the_flow(history, sampler, slow),
+        *_on_the_potential(sampler),
+    ):
+        yield f"{label}: {text}"
+
+
+def _on_the_length(sampler: Mapping[str, Any], slow: str, longer: str) -> Iterator[str]:
     tau, draws = sampler[f"tau_int_{slow}"], sampler["draws"]
     if sampler["frozen"] and slow == "Q":
         yield (
-            f"{label}: the charge is frozen, or the run too short to see it move. "
+            "the charge is frozen, or the run too short to see it move. "
             "tau_int is only bounded, and Q^2 is not measured."
         )
     elif not tau:
-        yield f"{label}: the run is too short to measure tau_int({slow}). Raise steps.test."
-    elif draws < _MIN_LENGTH_IN_TAU * tau["mean"] or tau["error"] > _MAX_TAU_ERROR * tau["mean"]:
+        yield f"the run is too short to measure tau_int({slow}). {longer}"
+    elif is_too_short(sampler, slow):
         yield (
-            f"{label}: {draws} draws are too short a run for tau_int({slow}) = {show(tau)}, "
-            "so the errors may be too small. Raise steps.test."
+            f"{draws} draws are too short a run for tau_int({slow}) = {show(tau)}, "
+            f"so the errors may be too small. {longer}"
+        )
+    if bound := sampler.get("tau_int_below", {}).get(slow):
+        yield (
+            f"tau_int({slow}) is below {bound:.3g} and not resolved, because flow.every measures "
+            f"{slow} too seldom. Its samples per second are then a lower bound. Lower flow.every."
         )
 
+
+def _on_the_equilibrium(
+    history: xr.Dataset, sampler: Mapping[str, Any], exact: Mapping[str, Any], slow: str, later: str
+) -> Iterator[str]:
+    draws = sampler["draws"]
     drifts = [early_drift(history["plaqs"], head) for head in (1, draws // 10)]
-    if tau:
+    if sampler[f"tau_int_{slow}"]:
         flowed, every = flowed_draws(history)
         series, transform = (flowed["intQ"], np.square) if slow == "Q" else (flowed["E"], None)
         drifts.append(early_drift(series, draws // (10 * every), transform))
     if max(drifts) > SIGMAS:
         yield (
-            f"{label}: the chains look unthermalised: their first draws lie {max(drifts):.0f} "
-            "standard errors from their last. Raise steps.therm."
+            f"the chains look unthermalised: their first draws lie {max(drifts):.0f} "
+            f"standard errors from their last. {later}"
         )
 
     # Only an excess counts: the heavy tail often leaves the mean of a correct chain below 1.
     if (weight := sampler["exp_minus_dH"]) and weight["mean"] - 1 > SIGMAS * weight["error"]:
         yield (
-            f"{label}: the mean of exp(-dH) is {show(weight)}, not 1. The chains are "
+            f"the mean of exp(-dH) is {show(weight)}, not 1. The chains are "
             "unthermalised, or rounding biases them: raise steps.therm, or use precision=float64."
         )
 
@@ -57,9 +118,37 @@ def warnings_for(
         found: Estimate | None = sampler[name]
         if found and name in exact and abs(found["mean"] - exact[name]) > SIGMAS * found["error"]:
             yield (
-                f"{label}: {name} = {show(found)} misses the exact {exact[name]:.6f}. "
-                "The chains are unthermalised or stuck: raise steps.therm."
+                f"{name} = {show(found)} misses the exact {exact[name]:.6f}. "
+                f"The chains are unthermalised or stuck. {later}"
             )
+
+
+def _on_the_flow(history: xr.Dataset, sampler: Mapping[str, Any], slow: str) -> Iterator[str]:
+    if "Q" not in history or not (sampler["flow_time"] or slow == "Q"):
+        return
+    distance = np.sqrt(np.nanmean((history["Q"].values - history["intQ"].values) ** 2))
+    if distance > _MOST_DISTANCE_FROM_INTEGERS:
+        yield (
+            f"Q is not near integers at flow time {sampler['flow_time']:g}: it lies {distance:.2f} "
+            f"from one, in the mean. So Q^2 depends on the rounding: it is {show(sampler['Q2'])} "
+            f"with it, and {show(sampler['Q2_unrounded'])} without. A longer flow or a finer "
+            "lattice helps."
+        )
+
+
+def _on_the_potential(sampler: Mapping[str, Any]) -> Iterator[str]:
+    if "potential" not in sampler:
+        return
+    if not sampler["string_tension"]:
+        yield (
+            "the loops are too few or too noisy for a string tension. In SU(3) it needs V(R) up to "
+            "R = 4: smear the loops, and use more draws or a larger lattice."
+        )
+    elif unsure := [str(point["R"]) for point in sampler["potential"] if not point["confirmed"]]:
+        yield (
+            f"at R = {', '.join(unsure)} the signal ends before a plateau is confirmed, so V(R) "
+            "may be too high. More smearing or more draws would help."
+        )
 
 
 def correlated_files(sampler: Mapping[str, Any], every: int) -> Iterator[str]:

@@ -7,16 +7,18 @@ from importlib import import_module
 
 from l2hmc.errors import L2hmcError
 
-COMMANDS = ("check", "plan", "report", "measure", "convert")
+COMMANDS = ("check", "plan", "report", "analyse", "measure", "convert")
+_OTHER_SPELLINGS = {"analyze": "analyse"}
 
 
 def main() -> None:
     if isinstance(sys.stdout, io.TextIOWrapper):  # a run's name must print in any locale
         sys.stdout.reconfigure(errors="backslashreplace")
     try:
-        named = len(sys.argv) > 1 and sys.argv[1] in COMMANDS
+        word = "".join(sys.argv[1:2])
+        named = (word := _OTHER_SPELLINGS.get(word, word)) in COMMANDS
         # Imported only now, so that each command pays for its own libraries alone.
-        command = import_module(f"l2hmc.cli.{sys.argv[1] if named else 'run'}")
+        command = import_module(f"l2hmc.cli.{word if named else 'run'}")
         command.main(sys.argv[2 if named else 1 :])
     except L2hmcError as error:
         if error.show_traceback:
@@ -28,5 +30,5 @@ def main() -> None:
         abort(1)
         sys.exit(1)
     except KeyboardInterrupt as stop:
-        print("l2hmc: stopped. A run goes on when repeated with the same outdir=.", file=sys.stderr)
+        print("l2hmc: stopped. Repeat the command with the same folder to go on.", file=sys.stderr)
         sys.exit(128 + getattr(stop, "signal_number", signal.SIGINT))

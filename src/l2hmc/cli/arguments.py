@@ -14,6 +14,11 @@ def _extents(text: str) -> tuple[int, ...]:
     return tuple(map(int, parts))
 
 
+def names(text: str) -> list[str]:
+    """A list as people type it: `a,b`, `a b` or `[a, b]`."""
+    return re.findall(r"[^\s,\[\]]+", text)
+
+
 def file_parser(command: str, description: str | None) -> argparse.ArgumentParser:
     parser = argparse.ArgumentParser(prog=f"l2hmc {command}", description=description)
     parser.add_argument(

@@ -1,4 +1,4 @@
-"""Rewrite a gauge file in the format of OUT's suffix: .nersc, .ildg or .h5."""
+"""Rewrite a gauge file in the format of OUT's suffix: .nersc, .ildg, .scidac or .h5."""
 
 import os
 

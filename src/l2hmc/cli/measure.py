@@ -13,12 +13,11 @@ from rich.text import Text
 
 from l2hmc.cli.arguments import file_parser, read_with_notices
 from l2hmc.errors import L2hmcError, StorageError
-from l2hmc.observables.metrics import checked_flow, measure_all
-from l2hmc.storage.gauge.field import Refusal, check_memory
+from l2hmc.observables.metrics import BYTES_A_NUMBER, checked_flow, measure_all
+from l2hmc.storage.gauge.field import Refusal, check_memory, check_periodic
 from l2hmc.storage.memory import keep_freed_memory
 
 _COLUMNS = ("plaqs", "link_trace", "p4x4", "E", "Q")
-_BYTES_A_NUMBER = 8 * 16  # eight double-precision copies of the links
 
 
 def main(arguments: list[str]) -> None:
@@ -49,14 +48,21 @@ def main(arguments: list[str]) -> None:
 def _measure(path: str, options: argparse.Namespace) -> dict[str, Any]:
     stored = read_with_notices(path, options.latvolume)
     try:
-        check_memory(stored.links.size * _BYTES_A_NUMBER)
+        check_memory(stored.links.size * BYTES_A_NUMBER)
+        if options.flow_time:
+            check_periodic(stored, "the Wilson flow")
         if options.flow_time and len(stored.latvolume) == 2:
             raise Refusal("it holds U(1), which has no Wilson flow here: leave --flow-time out")
     except Refusal as refusal:
         raise StorageError(f"{path}: {refusal}") from None
     found = measure_all(stored.links[None], options.flow_time, options.flow_step)
     numbers = {name: float(value[0]) for name, value in found.items() if value.ndim == 1}
-    described = {"file": path, "format": stored.format, "latvolume": list(stored.latvolume)}
+    described = {
+        "file": path,
+        "format": stored.format,
+        "latvolume": list(stored.latvolume),
+        "boundary": stored.boundary,
+    }
     return (
         described
         | stored.metadata

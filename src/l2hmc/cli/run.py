@@ -1,12 +1,16 @@
 """`l2hmc [key=value ...]`: one run, or a sweep."""
 
 import sys
+from pathlib import Path
 from typing import TYPE_CHECKING, Any
+
+from hydra.core.hydra_config import HydraConfig
 
 from l2hmc.cli.settings import composed_config
 from l2hmc.configs import get_experiment
 from l2hmc.configs.schema import Config
 from l2hmc.configs.validate import replace
+from l2hmc.distributed.launch import detect
 from l2hmc.errors import L2hmcError
 from l2hmc.storage.memory import keep_freed_memory
 
@@ -15,8 +19,29 @@ if TYPE_CHECKING:
 
 
 def main(arguments: list[str]) -> None:
-    if config := composed_config(arguments, sweep=_sweep_job):
-        _run(config)
+    jobs: list[tuple[Config, dict[str, Any]]] = []
+
+    def sweep_job(config: Config) -> float:
+        summary = _run(config)
+        if (
+            "BasicSweeper" in HydraConfig.get().sweeper._target_
+        ):  # in a search, bad trials are usual
+            jobs.append((config, summary))
+        return _samples_a_second(summary)
+
+    if config := composed_config(arguments, sweep=sweep_job):
+        jobs.append((config, _run(config)))
+    elif len(jobs) > 1 and detect().rank == 0:
+        from l2hmc.report.scan import close_sweep
+
+        close_sweep([Path(str(config.outdir)) for config, _ in jobs])
+    if not jobs:
+        return
+    from l2hmc.analysis.table import failure_lines  # SciPy takes too long for a quick error
+
+    stages = [s for _, summary in jobs for s in summary.get("stages", {"": summary}).values()]
+    if failures := [line for summary in stages for line in failure_lines(summary)]:
+        raise L2hmcError(failures[0])
 
 
 def samplers_alone(config: Config) -> "Samplers":
@@ -36,9 +61,8 @@ def print_notices(config: Config) -> None:
         print(f"Warning: {line}", file=sys.stderr)
 
 
-def _sweep_job(config: Config) -> float:
-    """Returns the effective samples of Q a second, which is what a sweeper maximises."""
-    summary = _run(config)
+def _samples_a_second(summary: dict[str, Any]) -> float:
+    """Of Q. It is what a sweeper maximises."""
     summary = [summary, *summary.get("stages", {}).values()][-1]
     sampler = summary["samplers"][summary["verdict"]["sampler"]] if summary["verdict"] else {}
     rate = sampler.get(f"ess_{summary['compared_on']}_per_second")

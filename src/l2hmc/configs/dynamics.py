@@ -1,15 +1,17 @@
 """The keys of the lattice, the trajectories and what is measured on them."""
 
 import math
-from typing import Annotated, NamedTuple, Self
+from collections.abc import Callable
+from typing import Annotated, Any, Literal, NamedTuple, Self
 
-from pydantic import Field, model_validator
+from pydantic import Field, ValidationError, WrapValidator, model_validator
 
 from l2hmc.configs.fields import (
     ARCHITECTURE,
     PER_STAGE,
     SHARING,
     Count,
+    Integer,
     Nullable,
     Positive,
     PositiveCount,
@@ -36,7 +38,9 @@ class GroupFacts(NamedTuple):
 
 GROUPS = {
     "U1": GroupFacts(2, 1, (), (), "float32", ("exact", "hot", "cold"), ("h5",), 16),
-    "SU3": GroupFacts(4, 18, (3, 3), (8,), "float64", ("cold", "hot"), ("nersc", "ildg", "h5"), 0),
+    "SU3": GroupFacts(
+        4, 18, (3, 3), (8,), "float64", ("cold", "hot"), ("nersc", "ildg", "scidac", "h5"), 0
+    ),
 }
 
 
@@ -123,17 +127,57 @@ class Dynamics(KeyGroup):
         return math.prod(self.xshape[1:])
 
 
+def _time(value: Any, validate: Callable[[Any], Any]) -> Any:
+    try:
+        return validate(value.lower() if isinstance(value, str) else value)
+    except ValidationError:
+        raise ValueError("use a number from 0 to 1000, or scales") from None
+
+
 class Flow(KeyGroup):
     """SU(3): the Wilson flow, after which the charge and the energy are measured."""
 
     _key = "flow"
 
-    time: Annotated[Real, Field(ge=0, le=1000)]
-    """The flow time, in lattice units. 0 skips the flow."""
+    time: Annotated[Annotated[Real, Field(ge=0, le=1000)] | Literal["scales"], WrapValidator(_time)]
+    """The flow time, in lattice units. 0 skips the flow. `scales`: just beyond t0 and w0, as a
+    short chain of the heat bath finds them; that time is then recorded."""
     step: Annotated[Real, Field(ge=1e-3, le=0.15)]  # the integrator is unstable beyond
     """Its step, which is shortened to divide the time."""
     every: PositiveCount
     """Flow only every Nth row."""
+
+
+class WilsonLoops(KeyGroup):
+    """The planar loops of `observables=[wilson_loops]`. In SU(3) the potential needs smearing."""
+
+    _key = "wilson_loops"
+
+    max_r: Annotated[Annotated[Integer, Field(ge=1, le=64)] | None, Nullable]
+    """The longest side in space. null: half the shortest spatial extent, and at most 12."""
+    max_t: Annotated[Annotated[Integer, Field(ge=1, le=64)] | None, Nullable]
+    """The longest side in time. null: half the time extent, and at most 12."""
+    smearing: Annotated[Annotated[str, one_of("ape", "stout")] | None, Nullable]
+    """SU(3): the smearing of the spatial links. null: none."""
+    steps: Annotated[Integer, Field(ge=1, le=1000)]
+    """Its number of steps."""
+    weight: Annotated[Annotated[Real, Field(gt=0, le=0.9)] | None, Nullable]
+    """APE's alpha, or stout's rho of at most 0.25. null: 0.5 or 0.1."""
+
+    @model_validator(mode="after")
+    def _check_weight(self) -> Self:
+        if self.smearing == "stout" and (self.weight or 0) > 0.25:
+            raise ValueError(
+                f"stout smearing is unstable with the weight {self.weight}: use 0.25 or less"
+            )
+        return self
+
+    def misfit(self, latvolume: tuple[int, ...]) -> str | None:
+        """Why these loops do not fit into the lattice, if they do not."""
+        for key, extent in (("max_r", min(latvolume[1:])), ("max_t", latvolume[0])):
+            if (self[key] or 0) >= extent:
+                return f"wilson_loops.{key}={self[key]} does not fit: the extent is {extent}"
+        return None
 
 
 class SaveGauge(KeyGroup):
@@ -143,5 +187,7 @@ class SaveGauge(KeyGroup):
 
     every: Count
     """Save each chain at every Nth draw. 0: never."""
-    format: Annotated[Annotated[str, one_of("nersc", ildg="lime", h5="hdf5")] | None, Nullable]
+    format: Annotated[
+        Annotated[str, one_of("nersc", "scidac", ildg="lime", h5="hdf5")] | None, Nullable
+    ]
     """null: `nersc` for SU(3). U(1) has only `h5`."""

@@ -79,7 +79,8 @@ def idle_warnings(values: Mapping[str, Any], reasons: Mapping[str, str]) -> Iter
 def _of_the_group(config: Config) -> Iterator[Condition]:
     group = config.dynamics.group
     mend = f" on dynamics.group={group}"
-    yield ("flow", "kernels"), group == "SU3", mend
+    smearing = _within("wilson_loops", "smearing steps weight")
+    yield ("flow", "kernels", *smearing), group == "SU3", mend
     of_u1 = ("dynamics.use_ncp", "net_weights.x.s", "compare_winding", "diffusion")
     yield of_u1, group == "U1", mend
     compiles = group == "U1" or config.framework != "pytorch"
@@ -173,6 +174,10 @@ def _of_the_samplers(config: Config, measured: list[str]) -> Iterator[Condition]
     compares = not config.samplers and not config.winding and "eval" in measured
     mend = ": it needs a learned sampler, winding=0 and samplers=null"
     yield ("compare_winding",), compares or not config.compare_winding, mend
+    loops = "wilson_loops" in config.observables
+    yield ("wilson_loops",), loops, " without wilson_loops in observables"
+    of_smearing = _within("wilson_loops", "steps weight")
+    yield of_smearing, config.wilson_loops.smearing, " without wilson_loops.smearing"
     yield ("flow.step",), config.flow.time, " with flow.time=0"
     yield ("save_gauge.format",), config.save_gauge.every, " without save_gauge.every"
 

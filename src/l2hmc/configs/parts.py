@@ -5,11 +5,11 @@ from typing import Annotated, Any
 
 from pydantic import AfterValidator, BeforeValidator, Field
 
-from l2hmc.configs.fields import Nullable, Real, Section, Text, as_list
+from l2hmc.configs.fields import Choices, Nullable, Real, Section, Text, as_list
 from l2hmc.configs.keys import show
 
 # A sampler's name is that of its folder and a key of its random numbers, so these are taken.
-_RESERVED_NAMES = r"train|tune|diffusion|weights|plots|profile|trackers|.*-earlier-\d+"
+_RESERVED_NAMES = r"train|tune|diffusion|weights|plots|tables|files|profile|trackers|.*-earlier-\d+"
 
 
 def _has_target(block: dict[str, Any]) -> dict[str, Any]:
@@ -59,6 +59,27 @@ Samplers = Annotated[
     ]
     | None,
     Nullable,
+]
+
+
+# The groups in which each can be measured.
+NAMED_OBSERVABLES = {
+    "wilson_loops": ("U1", "SU3"),
+    "plaquette_energy": ("SU3",),
+    "improved_charge": ("SU3",),
+}
+_ObservableName = Choices({name: [] for name in NAMED_OBSERVABLES})
+
+
+def observable(entry: Any) -> str | dict[str, Any]:
+    """The name of a built-in observable, or a block."""
+    return _has_target(entry) if isinstance(entry, dict) else _ObservableName(entry)
+
+
+Observables = Annotated[
+    tuple[Annotated[Any, BeforeValidator(observable)], ...],
+    BeforeValidator(as_list),
+    Field(max_length=100),
 ]
 
 

@@ -13,7 +13,7 @@ from l2hmc.configs.annealing import Annealing
 from l2hmc.configs.base import PathLike, plain
 from l2hmc.configs.deepspeed import keys_set_by
 from l2hmc.configs.defaults import shipped
-from l2hmc.configs.dynamics import GROUPS, Dynamics, Flow, SaveGauge
+from l2hmc.configs.dynamics import GROUPS, Dynamics, Flow, SaveGauge, WilsonLoops
 from l2hmc.configs.environment import EnvConfig
 from l2hmc.configs.fields import (
     ARCHITECTURE,
@@ -35,7 +35,7 @@ from l2hmc.configs.fields import (
 )
 from l2hmc.configs.group import KeyGroup
 from l2hmc.configs.network import Conv, NetWeights, Network
-from l2hmc.configs.parts import ActionTerms, Blocks, Samplers, Stages, sampler_name
+from l2hmc.configs.parts import ActionTerms, Blocks, Observables, Samplers, Stages, sampler_name
 from l2hmc.configs.samplers import BiasKeys, Heatbath, Hmc, LatticeDiffusion, Tempering
 from l2hmc.configs.synonyms import PRECISIONS, SYNONYMS
 from l2hmc.configs.tracking import Wandb
@@ -125,8 +125,9 @@ class Config(KeyGroup):
     """What is measured, in order: `eval` (the learned sampler), `hmc`, `winding` (U(1)),
     `heatbath`, `tempering`, or a block with a `name` and a `_target_`. Without `eval`, nothing is
     trained. null: `hmc`; and with training or a `load`, also `eval` and in U(1) `winding`."""
-    observables: Annotated[Blocks, PER_STAGE]
-    """Observables of your own: blocks with a `_target_`."""
+    observables: Annotated[Observables, PER_STAGE]
+    """What is measured besides the usual: `wilson_loops`, in SU(3) `plaquette_energy` and
+    `improved_charge`, and blocks with a `_target_`."""
     action_terms: ActionTerms
     """Terms that are added to the action: each a `path` with a `coefficient`, or a block with a
     `_target_`."""
@@ -178,6 +179,7 @@ class Config(KeyGroup):
     tempering: Annotated[Tempering, PER_STAGE]
     bias: Annotated[BiasKeys, PER_STAGE]
     flow: Annotated[Flow, PER_STAGE]
+    wilson_loops: Annotated[WilsonLoops, PER_STAGE]
     diffusion: Annotated[LatticeDiffusion, PER_STAGE]
     save_gauge: Annotated[SaveGauge, PER_STAGE]
     network: Annotated[Network, ARCHITECTURE]
@@ -262,6 +264,10 @@ class Config(KeyGroup):
             return ["hmc"]
         reference = ["winding"] * (self.compare_winding and self.can_wind and not self.winding)
         return ["eval", "hmc", *reference]
+
+    @property
+    def named_observables(self) -> list[str]:
+        return [entry for entry in self.observables if isinstance(entry, str)]
 
     @property
     def stage_names(self) -> list[str]:

@@ -9,6 +9,7 @@ from l2hmc.configs.defaults import defaults
 from l2hmc.configs.fields import Beta, Nullable, Section
 from l2hmc.configs.group import Origin
 from l2hmc.configs.keys import among, flatten, overlaid, show, unflatten
+from l2hmc.configs.parts import NAMED_OBSERVABLES
 from l2hmc.configs.problems import validate_section
 from l2hmc.configs.schema import Config
 from l2hmc.errors import ConfigError
@@ -94,6 +95,11 @@ def _contradictions(config: Config) -> Iterator[str]:
     for key, owner in (("c1", "SU3"), ("winding", "U1"), ("diffusion.moves", "U1")):
         if config[key] and group != owner:
             yield f"{key}={config[key]} has no effect on dynamics.group={group}: it needs {owner}"
+    for name in config.named_observables:
+        if group not in NAMED_OBSERVABLES[name]:
+            yield f"the observable {name} needs dynamics.group={NAMED_OBSERVABLES[name][0]}"
+    if misfit := config.wilson_loops.misfit(config.dynamics.latvolume):
+        yield misfit
     if config.backend in ("DDP", "deepspeed") and config.framework != "pytorch":
         yield f"backend={config.backend} serves only PyTorch: with TensorFlow use mpi or horovod"
     if config.backend == "deepspeed" and config.dtype == "float64":

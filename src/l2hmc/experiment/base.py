@@ -33,6 +33,7 @@ from l2hmc.runs.builder import Framework
 from l2hmc.runs.courses import Course, Courses
 from l2hmc.runs.display import Display
 from l2hmc.runs.extensions import Extension
+from l2hmc.runs.flow_pilot import with_flow_time
 from l2hmc.runs.loop import Loop
 from l2hmc.runs.memory import check_memory
 from l2hmc.runs.notices import notices
@@ -71,10 +72,13 @@ class BaseExperiment(ABC):
         config = self._for_this_class(as_config(cfg, keep, skip))
         ranks = self._ranks = ranks or connect(config)
         self.config, self._folder, loaded = resolve(config, ranks)
-        self.config._mark_in_use()
         self.outdir = self._folder.path
         check_memory(self.config, ranks.launch.local_size)
         cores = cores_for(config, ranks.launch)
+        self._display = Display(self.config, quiet=not ranks.is_root)
+        with self._display.logging_to(None):
+            self.config = with_flow_time(self.config, cores, ranks)
+        self.config._mark_in_use()
         learners = (self._learner_class, self._distributed_learner_class())
         framework = Framework(self._start_framework(cores), cores, *learners, self._native_module)
         with self._placement():
@@ -90,7 +94,6 @@ class BaseExperiment(ABC):
                 simulation.noise.links(self.config.start, 0.0, 1)
             self._samplers = Samplers(simulation, build_networks)
         self.trainer = Trainer(simulation, self._placement)
-        self._display = Display(self.config, quiet=not ranks.is_root)
         self._display.announce(notices(config, self.config, ranks.backend))
         self._display.announce(list(unknown_columns(config, simulation.measurer.columns)))
         self._courses = Courses(self.config, self._progress)

@@ -4,9 +4,17 @@ from importlib import import_module
 from typing import TYPE_CHECKING, Any
 
 if TYPE_CHECKING:
-    from l2hmc.observables.metrics import Charges, LatticeMetrics, measure
+    from l2hmc.observables.metrics import (
+        Charges,
+        LatticeMetrics,
+        flow,
+        measure,
+        path_product,
+        smear,
+        wilson_loops,
+    )
 
-__all__ = ["Charges", "LatticeMetrics", "measure"]
+__all__ = ["Charges", "LatticeMetrics", "flow", "measure", "path_product", "smear", "wilson_loops"]
 
 
 def __getattr__(name: str) -> Any:

@@ -14,22 +14,27 @@ DIRECTIONS = "txyz"
 MAX_LINKS = 12
 
 
-def rectangle(mu: int, nu: int, length: int) -> Path:
-    """The loop of `length` links along mu and one link along nu."""
-    return ((mu, 1),) * length + ((nu, 1),) + ((mu, -1),) * length + ((nu, -1),)
+def rectangle(mu: int, nu: int, length: int, width: int = 1) -> Path:
+    """The loop of `length` links along mu and `width` links along nu."""
+    return ((mu, 1),) * length + ((nu, 1),) * width + ((mu, -1),) * length + ((nu, -1),) * width
 
 
 PLAQUETTES = tuple(rectangle(mu, nu, 1) for mu, nu in combinations(range(4), 2))
 RECTANGLES = tuple(rectangle(mu, nu, 2) for mu, nu in permutations(range(4), 2))
 
 
-def parse_path(text: str) -> Path:
-    """Reads a closed path such as "x y -x -y". Case, commas and plus signs do not matter."""
+def parse_steps(text: str) -> Path:
+    """Reads steps such as "x y -x". Case, commas and plus signs do not matter."""
     letters = re.sub(r"[\s,]", "", text.lower().replace("\N{MINUS SIGN}", "-"))
     if not re.fullmatch(rf"([+-]?[{DIRECTIONS}])+", letters):
         raise ConfigError(f"path={text}: write steps along t, x, y and z, such as x y -x -y")
     steps = re.findall(r"(-?)([a-z])", letters)
-    path = tuple((DIRECTIONS.index(letter), -1 if minus else 1) for minus, letter in steps)
+    return tuple((DIRECTIONS.index(letter), -1 if minus else 1) for minus, letter in steps)
+
+
+def parse_path(text: str) -> Path:
+    """Reads a closed path, such as "x y -x -y"."""
+    path = parse_steps(text)
     if len(path) > MAX_LINKS:
         raise ConfigError(f"path={text} has {len(path)} links, and the limit is {MAX_LINKS}")
     if any(end := corners(path)[-1]):

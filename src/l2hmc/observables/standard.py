@@ -1,6 +1,6 @@
-"""The observables that every run measures. A new one is a line in its group's list."""
+"""The built-in observables. A new one is a line in its group's list."""
 
-from collections.abc import Sequence
+from collections.abc import Collection, Sequence
 
 import numpy as np
 
@@ -11,6 +11,7 @@ from l2hmc.observables.plaquette import SU3Plaquette, U1Plaquette
 from l2hmc.observables.polyakov import PolyakovLoop
 from l2hmc.observables.protocol import Observable
 from l2hmc.observables.topology import CloverCharge, WindingNumber
+from l2hmc.observables.wilson_loops import LoopSettings, SU3WilsonLoops, U1WilsonLoops
 from l2hmc.ops import Array, Arrays
 
 
@@ -18,9 +19,25 @@ def u1_observables(lattice: U1Lattice) -> Observable:
     return Combined(lattice, [U1Plaquette(lattice), WindingNumber(lattice)])
 
 
-def su3_observables(lattice: SU3Lattice, flow_times: np.ndarray) -> Observable:
-    parts = [SU3Plaquette(lattice), CloverCharge(lattice, flow_times), PolyakovLoop(lattice)]
-    return Combined(lattice, parts)
+def su3_observables(
+    lattice: SU3Lattice, flow_times: np.ndarray, chosen: Collection[str] = ()
+) -> Observable:
+    """Those of every run, and the `chosen` ones that share their flow."""
+    flowed = CloverCharge(
+        lattice, flow_times, "plaquette_energy" in chosen, "improved_charge" in chosen
+    )
+    return Combined(lattice, [SU3Plaquette(lattice), flowed, PolyakovLoop(lattice)])
+
+
+def further_observables(
+    lattice: U1Lattice | SU3Lattice, chosen: Collection[str], loops: LoopSettings
+) -> list[Observable]:
+    """The `chosen` ones that need no flow."""
+    if "wilson_loops" not in chosen:
+        return []
+    if isinstance(lattice, U1Lattice):
+        return [U1WilsonLoops(lattice, loops)]
+    return [SU3WilsonLoops(lattice, loops)]
 
 
 class Combined(Observable):

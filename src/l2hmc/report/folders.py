@@ -2,6 +2,7 @@
 
 import os
 import re
+from contextlib import suppress
 from pathlib import Path
 
 from l2hmc.analysis.run import Run
@@ -21,11 +22,21 @@ def read_run(path: PathLike) -> Run:
     if not folder.progress.is_file():
         raise StorageError(f"{folder.path} is no run folder: it has no {folder.progress.name}")
     try:
-        run = Run(folder.path, read_record(folder.progress))
+        record = read_record(folder.progress)
+        run = Run(folder.path, record, _full_name(folder, record["name"]))
         run.summary  # noqa: B018  # a record that cannot be analysed should fail here
     except (KeyError, TypeError, ValueError, AttributeError, ArithmeticError) as error:
         raise StorageError(f"{folder.progress} does not fit its run ({error!r})") from None
     return run
+
+
+def _full_name(folder: RunFolder, name: str | None) -> str | None:
+    """A stage has the name of its whole run before its own."""
+    with suppress(StorageError):
+        whole = RunFolder(folder.path.absolute().parent).read_config()
+        if whole.get("stages") and whole.get("name"):
+            return f"{whole['name']}, {name}"
+    return name
 
 
 def read_runs(*paths: PathLike) -> list[Run]:
@@ -40,10 +51,15 @@ def read_runs(*paths: PathLike) -> list[Run]:
     return [read_run(folder) for folder in found.values()]
 
 
+def natural_order(name: str) -> str:
+    """A key by which numbers in names sort by their value, with the digits after a point."""
+    return re.sub(r"(\d+)(\.\d+)?", lambda number: number[1].zfill(20) + (number[2] or ""), name)
+
+
 def _run_folders(path: Path, depth: int) -> list[Path]:
     with explained("read", path):
         if RunFolder(path).progress.is_file():
             return [path]
         children = [child for child in path.iterdir() if child.is_dir()] if depth else []
-    children.sort(key=lambda child: re.sub(r"\d+", lambda n: n[0].zfill(20), child.name))
+    children.sort(key=lambda child: natural_order(child.name))
     return [folder for child in children for folder in _run_folders(child, depth - 1)]

@@ -4,23 +4,25 @@ import html
 import re
 import shutil
 import subprocess
-from collections.abc import Iterable
+from collections.abc import Iterable, Sequence
 from itertools import count
 from pathlib import Path
 from tempfile import TemporaryDirectory
 from typing import Any
 
+import pandas as pd
 import yaml
 from jinja2 import Environment, StrictUndefined
 from matplotlib.figure import Figure
 
-from l2hmc.analysis.comparison import compare_runs, plot_comparison, varied
 from l2hmc.analysis.estimate import estimate, show
 from l2hmc.analysis.run import Run
 from l2hmc.analysis.table import comparison_rows, verdict_lines
 from l2hmc.configs.defaults import shipped
+from l2hmc.configs.fields import as_list
 from l2hmc.errors import ConfigError, L2hmcError
 from l2hmc.report.folders import PathLike, read_runs
+from l2hmc.report.scan import Scan
 from l2hmc.report.verdict import verdict
 from l2hmc.storage.files import write_text
 from l2hmc.storage.folder import read_small_file
@@ -29,8 +31,16 @@ _MOST_RUNS_WITH_FIGURES = 12
 _RENDER_SECONDS = 600
 
 
-def write_report(*paths: PathLike, output: PathLike | None = None) -> Path:
-    """Of runs and sweeps. Without `output`, the page is report.html in the first folder."""
+def write_report(
+    *paths: PathLike,
+    output: PathLike | None = None,
+    observables: Sequence[str] = (),
+    against: Sequence[str] = (),
+) -> Path:
+    """Of runs and sweeps. Without `output`, the page is report.html in the first folder.
+
+    Several runs are compared in these `observables`, `against` these keys, if they are given.
+    """
     if not paths:
         raise ConfigError("write_report needs at least one run folder")
     if not (quarto := shutil.which("quarto")):
@@ -45,7 +55,8 @@ def write_report(*paths: PathLike, output: PathLike | None = None) -> Path:
         raise ConfigError(f"{target} exists and is no HTML file: choose another name")
     with TemporaryDirectory() as scratch:
         page = _Page(Path(scratch))
-        write_text(target, page.render(quarto, runs))
+        scan = Scan(runs, as_list(observables), as_list(against))
+        write_text(target, page.render(quarto, runs, _comparison(scan) if len(runs) > 1 else None))
     return target
 
 
@@ -74,13 +85,13 @@ class _Page:
             "</table></div>\n```"
         )
 
-    def render(self, quarto: str, runs: list[Run]) -> str:
+    def render(self, quarto: str, runs: list[Run], comparison: dict[str, Any] | None) -> str:
         environment = Environment(undefined=StrictUndefined)
         environment.filters.update(text=self._token, picture=self._picture, table=self._table)
         template = (shipped("qmd") / "_report.qmd").read_text(encoding="utf-8")
         source = environment.from_string(template).render(
             runs=[_section(run, len(runs) <= _MOST_RUNS_WITH_FIGURES) for run in runs],
-            comparison=_comparison(runs) if len(runs) > 1 else None,
+            comparison=comparison,
         )
         (self._folder / "report.qmd").write_text(source, encoding="utf-8")
         command = [quarto, "render", "report.qmd"]
@@ -102,7 +113,11 @@ class _Page:
 
 def _section(run: Run, with_figures: bool) -> dict[str, Any]:
     folder, stages = run.folder, run.record["stages"]
-    config = read_small_file(folder.config) if folder.config.exists() else b""
+    config = (
+        read_small_file(folder.config)
+        if folder.config.exists()
+        else yaml.safe_dump(run.record.get("keys", {})).encode()
+    )
     progress = [
         f"{name} at {s['step']} of {s['total']} steps"
         for name, s in stages.items()
@@ -123,16 +138,34 @@ def _section(run: Run, with_figures: bool) -> dict[str, Any]:
     }
 
 
-def _comparison(runs: list[Run]) -> dict[str, Any] | None:
-    if (frame := compare_runs(runs)).empty:
+def _comparison(scan: Scan) -> dict[str, Any] | None:
+    if (frame := scan.frame).empty:
         return None
-    rows = [["run", "lattice", "β", "framework", "sampler", "τ_int", "samples a second"]]
-    rows[0] += ["gain over the best other", "which is"]
-    for row in frame.to_dict("records"):
-        keys = ("tau_int", "ess_per_second", "gain_over_best")
-        figures = [show(estimate(row[key], row[f"{key}_error"])) for key in keys]
-        settings = [row["run"], row["volume"], f"{row['beta']:g}", row["framework"], row["sampler"]]
-        rows.append(
-            [*settings, *figures, row["best_other"] if isinstance(row["best_other"], str) else ""]
-        )
-    return {"rows": rows, "figures": [plot_comparison(frame, key) for key in varied(frame)]}
+    figures = [figure for _, figure in scan.figures()]  # this refuses unknown names
+    named = ["name"] * bool(frame["name"].count())
+    keys = list(
+        dict.fromkeys(["run", *named, "volume", "beta", "framework", *scan.against, "sampler"])
+    )
+    keys = [key for key in keys if key in frame]
+    speeds = {
+        "tau_int": "τ_int",
+        "ess_per_second": "samples a second",
+        "gain_over_best": "gain over the best other",
+    }
+    headers = {"volume": "lattice", "beta": "β", "best_other": "which is"} | speeds
+
+    def cell(row: dict[str, Any], key: str) -> str:
+        if f"{key}_error" in row:
+            return show(estimate(row[key], row[f"{key}_error"]))
+        value = "" if pd.isna(row[key]) else row[key]
+        return f"{value:g}" if isinstance(value, float) else str(value)
+
+    def table(columns: list[str]) -> list[list[str]]:
+        cells = [[cell(row, key) for key in columns] for row in frame.to_dict("records")]
+        return [[headers.get(key, key) for key in columns], *cells]
+
+    return {
+        "tables": [table([*keys, *speeds, "best_other"]), table([*keys, *scan.observables])],
+        "peaks": [f"{volume}: {peak}" for volume, peak in scan.peaks.items()],
+        "figures": figures,
+    }

@@ -7,14 +7,16 @@ from typing import Any
 
 from l2hmc.analysis.diagnostics import SIGMAS
 from l2hmc.analysis.estimate import show
-from l2hmc.analysis.table import verdict_sentence
+from l2hmc.analysis.table import failure_lines, verdict_sentence
 
 Summary = Mapping[str, Any]
 _NAMES = {"plaqs": "plaquette", "Q2": "Q²"}
+_LEAST_LIKELY = 0.01  # a largest deviation that chance gives less often than this is doubtful
 
 
 def verdict(summary: Summary) -> dict[str, str]:
-    return {
+    failures = " ".join(failure_lines(summary))
+    return ({"Did the run work?": f"No. {failures}"} if failures else {}) | {
         "Does it agree with the exact values?": _agreement(summary),
         "What is the gain?": _gain(summary),
         "When does training pay for itself?": _payback(summary),
@@ -36,10 +38,26 @@ def _agreement(summary: Summary) -> str:
     if not pulls:
         return "Nothing has been measured well enough to say."
     worst = max(pulls, key=pulls.__getitem__)
-    answer = "No" if pulls[worst] > SIGMAS else "Yes, as far as measured" if unmeasured else "Yes"
+    answer, doubt = _judged(list(pulls.values()), samplers)
+    answer += ", as far as measured" * (answer == "Yes" and bool(unmeasured))
     missing = f" Not measured: {', '.join(unmeasured)}." if unmeasured else ""
     largest = f"The largest deviation is {pulls[worst]:.1f} standard errors, in {worst}."
-    return f"{answer}. {largest}{missing}"
+    return f"{answer}. {largest}{doubt}{missing}"
+
+
+def _judged(pulls: list[float], samplers: Summary) -> tuple[str, str]:
+    """The answer for deviations of this many standard errors, and any reason to doubt it."""
+    short = [sampler["label"] for sampler in samplers.values() if sampler.get("too_short")]
+    doubt = f" The run is too short for the tau_int of {' and '.join(short)},"
+    doubt += " so the errors may be too small."
+    chance = len(pulls) * math.erfc(max(pulls) / math.sqrt(2))
+    if max(pulls) > SIGMAS:
+        answer = "No"
+    elif chance < _LEAST_LIKELY:
+        answer = "Doubtful"
+    else:
+        answer = "Probably" if short else "Yes"
+    return answer, doubt * bool(short)
 
 
 def _mutual_agreement(samplers: Summary) -> str:
@@ -51,10 +69,13 @@ def _mutual_agreement(samplers: Summary) -> str:
     if not pulls:
         return "There is no second sampler to check against."
     pair = max(pulls, key=pulls.__getitem__)
-    verb = "disagree" if pulls[pair] > SIGMAS else "agree"
+    answer, doubt = _judged(list(pulls.values()), samplers)
+    verb = {"No": "disagree", "Doubtful": "may disagree", "Probably": "seem to agree"}.get(
+        answer, "agree"
+    )
     return (
         f"The samplers' plaquettes {verb}: the largest difference is {pulls[pair]:.1f} "
-        f"standard errors, between {pair}."
+        f"standard errors, between {pair}.{doubt}"
     )
 
 

@@ -14,7 +14,7 @@ from l2hmc.lattice.su3.fields import SU3Lattice
 from l2hmc.lattice.su3.flow import flow_times
 from l2hmc.lattice.su3.view import SU3View
 from l2hmc.lattice.u1.action import U1Action
-from l2hmc.lattice.u1.exact import known_values
+from l2hmc.lattice.u1.exact import known_loops, known_values
 from l2hmc.lattice.u1.fields import U1Lattice, U1View
 from l2hmc.network.custom import NativeModule
 from l2hmc.network.dense import DenseDesign, DenseNetwork
@@ -22,7 +22,8 @@ from l2hmc.network.learner import LearnerClass
 from l2hmc.network.protocol import MakeNetwork
 from l2hmc.observables.differentiable import Differentiable, SU3Differentiable, U1Differentiable
 from l2hmc.observables.protocol import Observable
-from l2hmc.observables.standard import su3_observables, u1_observables
+from l2hmc.observables.standard import further_observables, su3_observables, u1_observables
+from l2hmc.observables.wilson_loops import LoopSettings
 from l2hmc.ops import Ops
 from l2hmc.runs.user_networks import user_network
 from l2hmc.runs.user_parts import UserAction
@@ -48,6 +49,7 @@ class Theory(NamedTuple):
     lattice: Lattice
     action: Action
     observables: Observable
+    further: list[Observable]  # the built-in ones that the config adds
     view: NetworkView
     differentiable: Differentiable
     exact: Callable[[float], dict[str, Any]]  # the values known at a beta; empty if none are
@@ -63,25 +65,47 @@ def _u1(config: Config, ops: Ops) -> Theory:
     for term in config.action_terms:
         action += UserAction(term, lattice)
 
+    loops, volume = LoopSettings(**config.wilson_loops.to_dict()), math.prod(lattice.shape)
+
     def exact(beta: float) -> dict[str, Any]:
-        return {} if config.action_terms else known_values(beta, math.prod(lattice.shape))
+        known = known_values(beta, volume)
+        if "wilson_loops" in config.observables:
+            known |= known_loops(beta, volume, loops.sizes(lattice.shape))
+        return {} if config.action_terms else known
 
+    observables = (
+        u1_observables(lattice),
+        further_observables(lattice, config.named_observables, loops),
+    )
     differentiable = U1Differentiable(lattice, action)
-    return Theory(lattice, action, u1_observables(lattice), U1View(lattice), differentiable, exact)
+    return Theory(lattice, action, *observables, U1View(lattice), differentiable, exact)
 
 
-def _su3(config: Config, ops: Ops, cores: int) -> Theory:
-    threads = cores if config.kernels and ops.on_cpu else None
-    lattice = SU3Lattice(ops, config.dynamics.latvolume, config.dtype, threads)
+def su3_action(config: Config, lattice: SU3Lattice) -> Action:
     action: Action = plaquette_action(lattice, config.c1)
     for term in config.action_terms:
         if "_target_" in term:
             action += UserAction(term, lattice)
         else:
             action += path_action(lattice, paths_of(term), term["coefficient"])
-    observables = su3_observables(lattice, flow_times(config.flow.time, config.flow.step))
+    return action
+
+
+def _su3(config: Config, ops: Ops, cores: int) -> Theory:
+    threads = cores if config.kernels and ops.on_cpu else None
+    lattice = SU3Lattice(ops, config.dynamics.latvolume, config.dtype, threads)
+    action, times = (
+        su3_action(config, lattice),
+        flow_times(float(config.flow.time), config.flow.step),
+    )
+    loops = LoopSettings(**config.wilson_loops.to_dict())
+    chosen = config.named_observables
+    observables = (
+        su3_observables(lattice, times, chosen),
+        further_observables(lattice, chosen, loops),
+    )
     differentiable = SU3Differentiable(lattice, action)
-    return Theory(lattice, action, observables, SU3View(lattice), differentiable, lambda beta: {})
+    return Theory(lattice, action, *observables, SU3View(lattice), differentiable, lambda beta: {})
 
 
 def paths_of(term: Mapping[str, Any]) -> Paths:

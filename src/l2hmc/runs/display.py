@@ -1,6 +1,5 @@
 """The terminal and run.log."""
 
-import io
 import logging
 import warnings
 from collections.abc import Callable, Iterator, Mapping
@@ -9,13 +8,11 @@ from pathlib import Path
 from typing import Any
 
 import numpy as np
-from rich import box
 from rich.console import Console
 from rich.progress import MofNCompleteColumn, Progress, TextColumn
-from rich.table import Table
 from rich.text import Text
 
-from l2hmc.analysis.table import comparison_rows, verdict_lines
+from l2hmc.analysis.table import closing_text
 from l2hmc.configs.schema import Config
 from l2hmc.storage.files import explained
 
@@ -110,17 +107,7 @@ class Display:
             yield report
 
     def closing_table(self, title: str, summary: Mapping[str, Any]) -> None:
-        lines = [title]
-        if rows := comparison_rows(summary):
-            table = Table(*rows[0], box=box.HORIZONTALS)
-            for column in table.columns:
-                column.overflow = "fold"
-            for row in rows[1:]:
-                table.add_row(*map(Text, row))
-            page = io.StringIO()
-            Console(file=page, width=self._console.width, force_jupyter=False).print(table)
-            lines += [line.rstrip() for line in page.getvalue().splitlines()]
-        text = "\n".join(["", *lines, *verdict_lines(summary)])
+        text = "\n" + closing_text(title, summary, self._console.width)
         _log.info("%s", text if self._console.encoding == "utf-8" else text.replace("─", "-"))
         for warning in summary["warnings"]:
             _log.warning("%s", warning)

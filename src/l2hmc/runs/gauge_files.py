@@ -26,6 +26,10 @@ def offer_start_file(lattice: Lattice, config: Config) -> None:
             names = ", ".join(GROUPS[config.dynamics.group].starts)
             raise ConfigError(f"start={config.start}: use {names} or a gauge file that exists")
         stored = read_gauge(config.start, lattice.shape)
+        if stored.boundary != "periodic":
+            raise ConfigError(
+                f"start={config.start} has open boundaries in time, and a run is periodic"
+            )
         for notice in stored.notices:
             _log.warning("%s: %s", config.start, notice)
         if stored.latvolume != lattice.shape:

@@ -16,7 +16,7 @@ from l2hmc.runs.provenance import record_start
 from l2hmc.runs.resuming import check_resumable, own_checkpoint
 from l2hmc.runs.simulation import Simulation
 from l2hmc.storage.checkpoint import Checkpoint, write_checkpoint
-from l2hmc.storage.files import move_aside, save_figure
+from l2hmc.storage.files import move_aside
 from l2hmc.storage.folder import RunFolder, write_record
 
 _log = logging.getLogger(__name__)
@@ -173,9 +173,7 @@ class RunProgress:
         self.chains.pop(name, None)
 
     def write_results(self) -> dict[str, Any]:
-        """Writes summary.json and the plots, and returns the summary."""
+        """Writes summary.json, the tables and the plots, and returns the summary."""
         with Run(self.folder.path, self.record()) as run:
-            self.folder.write_summary(run.summary)
-            for name in run.figures:
-                save_figure(run.figure(name), self.folder.plots / name)
+            run.save_results()
             return run.summary

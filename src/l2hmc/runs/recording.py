@@ -14,7 +14,7 @@ from l2hmc.training.bias.loop import FIT_COLUMNS
 from l2hmc.training.loop import STEP_COLUMNS
 
 # The summary and the figures need these, so a history file always has them.
-_OF_A_SAMPLER = ("plaqs", "intQ", "E", "flow_E", *paired.COLUMNS.keys() - {"acc"})
+_OF_A_SAMPLER = ("plaqs", "intQ", "E", "flow_E", "flow_Q", "Q", *paired.COLUMNS.keys() - {"acc"})
 _OF_TRAINING = ("step", "beta", "loss", "acc", "dQint", *FIT_COLUMNS)
 _BUILT_IN = {
     *(*TRAJECTORY_COLUMNS, *TRACE_COLUMNS, *STEP_COLUMNS, *FIT_COLUMNS),

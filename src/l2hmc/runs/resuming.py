@@ -59,6 +59,7 @@ def resolve(config: Config, ranks: Ranks) -> Resolved:
     loaded = read_checkpoint(_find(config.load)) if config.load and not own else None
     changes: dict[str, object] = {"outdir": str(folder.path), "ranks": counted(ranks)}
     changes["seed"] = seed_for(config, earlier, ranks)
+    changes |= _found_flow_time(config, earlier)
     if loaded:
         changes |= _loaded_architecture(config, loaded)
     elif own and earlier and (own.has_weights or config.load):
@@ -81,7 +82,14 @@ def as_resumed(config: Config, earlier: Config) -> Config:
     """The config with what it leaves open settled as in an earlier run."""
     seed = earlier.seed if config.seed is None else config.seed
     architecture = {} if earlier.stages else _architecture(config, earlier)
-    return replace(config, {"seed": seed, "ranks": earlier.ranks} | architecture)
+    return replace(
+        config,
+        {"seed": seed, "ranks": earlier.ranks} | architecture | _found_flow_time(config, earlier),
+    )
+
+
+def _found_flow_time(config: Config, earlier: Config | None) -> dict[str, Any]:
+    return {"flow.time": earlier.flow.time} if earlier and config.flow.time == "scales" else {}
 
 
 def _loaded_architecture(config: Config, loaded: Checkpoint) -> dict[str, Any]:
@@ -127,7 +135,8 @@ def changed_keys(earlier: Config, config: Config) -> list[str]:
     """The lasting values that differ. Observables may be added."""
     stored, wanted = lasting_values(earlier), lasting_values(config)
     if all(entry in config.observables for entry in earlier.observables):
-        del wanted["observables"]
+        free = ["observables", *["wilson_loops"] * ("wilson_loops" not in earlier.observables)]
+        wanted = {key: value for key, value in wanted.items() if not among(key, free)}
     return [key for key, value in wanted.items() if value != stored[key]]
 
 

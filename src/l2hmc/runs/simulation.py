@@ -43,8 +43,8 @@ class Simulation:
             thermalise = HeatBath(self.heat_bath, USUAL_OVERRELAX, config.heatbath.thermalise)
         self.starts = Starts(config.start, self.dynamics, thermalise)
 
-        observables = [self.theory.observables]
-        for block in config.observables:
+        observables = [self.theory.observables, *self.theory.further]
+        for block in (entry for entry in config.observables if isinstance(entry, dict)):
             observables.append(UserObservable(block, self.noise, Measurer(observables).columns))
         self.measurer = Measurer(observables)
 

@@ -61,8 +61,11 @@ def write_text(path: Path, text: str) -> None:
 
 
 def save_figure(figure: Any, stem: Path) -> None:
+    from matplotlib import rc_context
+
     for suffix in ("png", "pdf"):
-        with replacing(stem.with_suffix(f".{suffix}")) as scratch:
+        # Journals refuse the bitmap-like fonts of type 3.
+        with replacing(Path(f"{stem}.{suffix}")) as scratch, rc_context({"pdf.fonttype": 42}):
             figure.savefig(scratch, format=suffix, dpi=130)
         figure.set_layout_engine("none")  # solving the layout is half of the time
 

@@ -28,6 +28,7 @@ class RunFolder:
         self.progress = path / "progress.json"
         self.provenance = path / "provenance.json"
         self.plots = path / "plots"
+        self.tables = path / "tables"
         self.trackers = path / "trackers"
 
     def history(self, stage: str) -> Path:

@@ -32,8 +32,8 @@ def _loops(
     @cache
     def stretch(start: int, size: int) -> Scalars:
         if size == 1:
-            link = matrices[start][:18]
-            return link if walk[start] > 0 else su3.dagger(link)
+            matrix = matrices[start][:18]
+            return matrix if walk[start] > 0 else su3.dagger(matrix)
         head = 2 if start % 2 and size > 2 else 1
         return arithmetic.product(
             stretch(start, head), stretch((start + head) % length, size - head)
@@ -68,15 +68,21 @@ def _force(
         return [weight * part for part in su3.algebra_part(loop(corner))]
 
     return [
-        pull(link) if sign > 0 else [-part for part in pull((link + 1) % len(walk))]
-        for link, sign in enumerate(walk)
+        pull(index) if sign > 0 else [-part for part in pull((index + 1) % len(walk))]
+        for index, sign in enumerate(walk)
     ]
 
 
-def _leaves(arithmetic: Arithmetic, matrices: list[Scalars], _: Scalars) -> list[Scalars]:
-    """What a plaquette adds to the clover field at each of its four corners."""
-    loop = _loops(signs(PLAQUETTES[0]), arithmetic, matrices)
-    return [[0.25 * part for part in su3.algebra_part(loop(corner))] for corner in range(4)]
+def _leaves(
+    walk: Signs, at: tuple[int, ...], arithmetic: Arithmetic, matrices: list[Scalars], _: Scalars
+) -> list[Scalars]:
+    """What a rectangle adds to the clover field at each of its four corners, which are `at`."""
+    loop = _loops(walk, arithmetic, matrices)
+    return [[0.25 * part for part in su3.algebra_part(loop(corner))] for corner in at]
+
+
+def _turns(path: Path) -> tuple[int, ...]:
+    return tuple(index for index, step in enumerate(path) if step != path[index - 1])
 
 
 def _densities(_arithmetic: Arithmetic, field: list[Scalars], _: Scalars) -> list[Scalars]:
@@ -91,8 +97,8 @@ def _densities(_arithmetic: Arithmetic, field: list[Scalars], _: Scalars) -> lis
 
 
 def _drift(arithmetic: Arithmetic, inputs: list[Scalars], step: Scalars) -> list[Scalars]:
-    link, momentum = inputs
-    return [arithmetic.product(su3.exp(arithmetic, momentum, step[0]), link)]
+    matrix, momentum = inputs
+    return [arithmetic.product(su3.exp(arithmetic, momentum, step[0]), matrix)]
 
 
 def _product(arithmetic: Arithmetic, inputs: list[Scalars], _: Scalars) -> list[Scalars]:
@@ -113,14 +119,20 @@ def force(walk: Signs) -> Stencil:
     return Stencil(partial(_force, walk), (0,) * len(walk), (18,), 8)
 
 
-CLOVER = Stencil(_leaves, (0,) * 4, (18,), 8)
+@cache
+def clover(path: Path) -> Stencil:
+    """The clover field of rectangles that are shaped like this one."""
+    return Stencil(partial(_leaves, signs(path), _turns(path)), (0,) * len(path), (18,), 8)
+
+
+CLOVER = clover(PLAQUETTES[0])
 DENSITIES = Stencil(_densities, (0,) * 6, (8,), 2)
 DRIFT = Stencil(_drift, (0, 1), (18, 8), 18)
 PRODUCT = Stencil(_product, (0, 1), (18, 18), 18)
 REUNITARISE = Stencil(_reunitarise, (0,), (18,), 18)
 
 
-def _link(mu: int, along: int = 0, distance: int = 0) -> Place:
+def link(mu: int, along: int = 0, distance: int = 0) -> Place:
     """The link in direction mu, at the site `distance` steps away in the direction `along`."""
     return Place(tuple(distance * (axis == along) for axis in range(4)), mu, 4)
 
@@ -139,10 +151,10 @@ def force_pattern(geometry: Geometry, paths: Paths) -> Pattern:
     return geometry.pattern([2 * places(path) for path in paths], len(paths[0]))
 
 
-def clover_pattern(geometry: Geometry) -> Pattern:
+def clover_pattern(geometry: Geometry, paths: Paths = PLAQUETTES) -> Pattern:
     terms = [
-        places(path) + [Place(corner, plane, 6) for corner in corners(path)[:-1]]
-        for plane, path in enumerate(PLAQUETTES)
+        places(path) + [Place(corners(path)[turn], plane, 6) for turn in _turns(path)]
+        for plane, path in enumerate(paths)
     ]
     return geometry.pattern(terms, 4)
 
@@ -152,17 +164,17 @@ def density_pattern(geometry: Geometry) -> Pattern:
 
 
 def link_pattern(geometry: Geometry, inputs: int) -> Pattern:
-    return geometry.pattern([[_link(mu)] * (inputs + 1) for mu in range(4)], 1)
+    return geometry.pattern([[link(mu)] * (inputs + 1) for mu in range(4)], 1)
 
 
 def doubling_pattern(geometry: Geometry, length: int) -> Pattern:
     """Joins straight lines of `length` links end to end."""
-    terms = [[_link(mu), _link(mu, mu, length), _link(mu)] for mu in range(4)]
+    terms = [[link(mu), link(mu, mu, length), link(mu)] for mu in range(4)]
     return geometry.pattern(terms, 1)
 
 
 def polyakov_pattern(geometry: Geometry, time: int) -> Pattern:
     """Extends the lines that start in the first time slice by the link at `time`."""
     line = Place(_HERE, 0, 1)
-    term = [_link(0) if time == 1 else line, _link(0, 0, time), line]
+    term = [link(0) if time == 1 else line, link(0, 0, time), line]
     return geometry.pattern([term], 1, first_slice_only=True)

@@ -10,10 +10,21 @@ import numpy as np
 from scipy import fft, special
 
 
+def _bessel_ratios(beta: float) -> np.ndarray:
+    """I_n / I_0, for all n that matter."""
+    reach = 20 + int(10 * math.sqrt(beta))
+    return special.ive(np.arange(-reach - 1, reach + 2), beta) / special.ive(0, beta)
+
+
+def wilson_loop(beta: float, volume: int, area: int) -> float:
+    """The mean of a loop that encloses this many plaquettes."""
+    bessel = _bessel_ratios(beta)
+    return float(bessel[:-1] ** (volume - area) @ bessel[1:] ** area / np.sum(bessel**volume))
+
+
 def plaquette(beta: float, volume: int) -> float:
     """The mean of cos P, from Z = sum_n I_n(beta)^V."""
-    reach = 20 + int(10 * math.sqrt(beta))
-    bessel = special.ive(np.arange(-reach - 1, reach + 2), beta) / special.ive(0, beta)
+    bessel = _bessel_ratios(beta)
     slope = (bessel[:-2] + bessel[2:]) / 2
     weight = bessel[1:-1] ** (volume - 1)
     return float(weight @ slope / (weight @ bessel[1:-1]))
@@ -45,6 +56,14 @@ def known_values(beta: float, volume: int) -> dict:
         "Q2": float(weights @ charges**2),
         "Q_distribution": {"Q": charges[likely].tolist(), "p": weights[likely].tolist()},
     }
+
+
+def known_loops(beta: float, volume: int, sizes: tuple[int, int]) -> dict:
+    """The exact `wilson_loops` [R][T], and the `string_tension` of an infinite volume."""
+    lengths = [range(1, size + 1) for size in sizes]
+    loops = [[wilson_loop(beta, volume, r * t) for t in lengths[1]] for r in lengths[0]]
+    tension = -math.log(special.ive(1, beta) / special.ive(0, beta)) if beta else None
+    return {"wilson_loops": loops, "string_tension": tension}
 
 
 def draw(rng: np.random.Generator, beta: float, shape: tuple[int, ...]) -> np.ndarray:

@@ -31,13 +31,22 @@ class GaugeField:
     notices: list[str] = field(default_factory=list)
     plaqs: float = math.nan
     link_trace: float = math.nan
+    boundary: str = "periodic"  # or "open": the time links that leave the last slice are zero
     # What the header says of `plaqs` and `link_trace`, each with a tolerance.
     _claims: dict[str, tuple[float, float]] = field(default_factory=dict, repr=False)
     _checksummed: bool = field(default=True, repr=False)
+    _mend: str = field(default="", repr=False)  # what to do if a claim is wrong
 
     @property
     def latvolume(self) -> tuple[int, ...]:
         return self.links.shape[1 : 1 + len(self.links)]
+
+
+def check_periodic(stored: GaugeField, work: str) -> None:
+    if stored.boundary != "periodic":
+        raise Refusal(
+            f"it has {stored.boundary} boundaries in time, and {work} needs periodic ones"
+        )
 
 
 def typed_metadata(entries: dict[str, Any]) -> dict[str, Any]:
@@ -90,7 +99,12 @@ def verify(stored: GaugeField) -> GaugeField:
         stored.plaqs = float(np.cos(x0 + np.roll(x1, -1, 0) - np.roll(x0, -1, 1) - x1).mean())
         stored.link_trace = float(np.cos([x0, x1]).mean())
     elif links.shape[:1] + links.shape[5:] == (4, 3, 3) and links.dtype.kind == "c" and links.size:
-        _check_unitary(links, stored._checksummed)
+        if not links[0, -1].any():
+            stored.boundary = "open"
+            stored.notices.append(
+                "it has open boundaries in time, whose missing plaquettes count as 0"
+            )
+        _check_unitary(links, stored._checksummed, stored.boundary)
         stored.plaqs = float(np.mean([_slice_plaquette(links, t) for t in range(links.shape[1])]))
         stored.link_trace = float(np.einsum("...ii->...i", links).real.mean(dtype=np.float64))
     else:
@@ -103,13 +117,16 @@ def verify(stored: GaugeField) -> GaugeField:
             label = {"plaqs": "plaquette", "link_trace": "link trace"}[name]
             raise Refusal(
                 f"its header gives the {label} {claimed:.12g}, and its links {found:.12g}"
+                + stored._mend
             )
     return stored
 
 
-def _check_unitary(links: np.ndarray, checksummed: bool) -> None:
+def _check_unitary(links: np.ndarray, checksummed: bool, boundary: str) -> None:
     worst, place, slice_worsts = 0.0, (0, 0), []
     for mu, t in np.ndindex(links.shape[:2]):
+        if boundary == "open" and (mu, t) == (0, links.shape[1] - 1):
+            continue
         slice_worsts.append(float(unitarity_defect(links[mu, t]).max()))
         if slice_worsts[-1] > worst:
             worst, place = slice_worsts[-1], (mu, t)

@@ -1,0 +1,78 @@
+"""Measure an ensemble of gauge files into a run folder. Repeat it to add new files."""
+
+import sys
+from pathlib import Path
+
+from l2hmc.cli.arguments import file_parser, names
+from l2hmc.errors import ConfigError
+
+_LOOP_OPTIONS = {
+    "smearing": "wilson_loops.smearing",
+    "smearing_steps": "wilson_loops.steps",
+    "smearing_weight": "wilson_loops.weight",
+    "max_r": "wilson_loops.max_r",
+    "max_t": "wilson_loops.max_t",
+}
+
+
+def main(arguments: list[str]) -> None:
+    parser = file_parser("analyse", __doc__)
+    add = parser.add_argument
+    add("paths", nargs="+", metavar="PATH", help="a gauge file, or a folder with such files")
+    add("-o", "--output", required=True, metavar="FOLDER")
+    add("--flow-time", metavar="T", help="default: scales, which is just beyond t0 and w0")
+    add("--flow-step", metavar="H", help="default: 0.1")
+    add("--observables", type=names, metavar="A,B", help="besides the usual, such as wilson_loops")
+    add("--name", help="a label for the table and the report")
+    add("--workers", type=int, metavar="N", help="default: all cores, as far as memory allows")
+    add = parser.add_argument_group("Wilson loops; see l2hmc --help wilson_loops").add_argument
+    add("--smearing", metavar="ape|stout")
+    add("--smearing-steps", metavar="N")
+    add("--smearing-weight", metavar="W")
+    add("--max-r", metavar="R")
+    add("--max-t", metavar="T")
+    options = parser.parse_intermixed_args(arguments)
+    if options.workers is not None and options.workers < 1:
+        parser.error("--workers must be at least 1")
+
+    from l2hmc.analysis.table import closing_text
+    from l2hmc.ensemble.analysis import analyse
+    from l2hmc.kernels.cpu.runner import available_cores
+    from l2hmc.storage.memory import keep_freed_memory
+
+    keep_freed_memory()
+    paths, output = (
+        [Path(path).expanduser() for path in options.paths],
+        Path(options.output).expanduser(),
+    )
+    cores = options.workers or available_cores()
+    run, left_out = analyse(paths, output, _given_keys(vars(options)), cores)
+    with run:
+        print(closing_text(run.title, run.summary))
+        for warning in run.summary["warnings"]:
+            print(f"Warning: {warning}", file=sys.stderr)
+    print(f"The results are in {output}.")
+    if left_out:
+        sys.exit(1)
+
+
+def _given_keys(options: dict) -> dict:
+    """The keys that the options stand for, validated by the schema."""
+    from l2hmc.configs.dynamics import Flow, WilsonLoops
+    from l2hmc.configs.parts import observable
+
+    flow = {key: options[f"flow_{key}"] for key in ("time", "step") if options[f"flow_{key}"]}
+    loops = {
+        key.partition(".")[2]: options[name] for name, key in _LOOP_OPTIONS.items() if options[name]
+    }
+    given = {f"flow.{key}": Flow(**flow)[key] for key in flow}
+    given |= {f"wilson_loops.{key}": WilsonLoops(**loops)[key] for key in loops}
+    try:
+        chosen = list(map(observable, options["observables"] or ())) + ["wilson_loops"] * bool(
+            loops
+        )
+    except ValueError as error:
+        raise ConfigError(f"--observables {','.join(options['observables'])}: {error}") from None
+    latvolume = {"latvolume": list(options["latvolume"])} if options["latvolume"] else {}
+    given |= {"name": options["name"]} if options["name"] else {}
+    return given | latvolume | ({"observables": chosen} if chosen else {})

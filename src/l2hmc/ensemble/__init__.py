@@ -1,0 +1,1 @@
+"""`l2hmc analyse`: from gauge files to a run folder."""

@@ -1,0 +1,164 @@
+"""Measures gauge files in parallel, and keeps each result so that no file is measured twice."""
+
+import json
+import threading
+from collections.abc import Callable, Iterable, Iterator, Sequence
+from concurrent.futures import ThreadPoolExecutor
+from contextlib import contextmanager, suppress
+from pathlib import Path
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from l2hmc.configs.dynamics import WilsonLoops
+from l2hmc.configs.parts import NAMED_OBSERVABLES
+from l2hmc.errors import StorageError
+from l2hmc.gauge import GaugeField, read_gauge
+from l2hmc.lattice.su3.fields import SU3Lattice
+from l2hmc.observables.flow_scales import time_of_both_scales
+from l2hmc.observables.measurer import Measurer
+from l2hmc.observables.metrics import BYTES_A_NUMBER, lattice_of, measurer_for
+from l2hmc.observables.wilson_loops import LoopSettings
+from l2hmc.storage.files import explained
+from l2hmc.storage.gauge.field import Refusal, check_memory, check_periodic
+
+FORMAT = 1  # of measured.jsonl
+_SAMPLE_NUMBERS = 16
+
+Keys = dict[str, Any]  # flow.time, flow.step, observables, latvolume and wilson_loops.*
+Entry = dict[str, Any]  # one file's line in measured.jsonl
+
+
+class Failure(NamedTuple):
+    path: Path
+    error: StorageError
+
+
+def group_of(latvolume: Sequence[int]) -> str:
+    return "U1" if len(latvolume) == 2 else "SU3"
+
+
+def loop_keys(keys: Keys) -> WilsonLoops:
+    prefix = "wilson_loops."
+    return WilsonLoops(
+        **{k.removeprefix(prefix): a for k, a in keys.items() if k.startswith(prefix)}
+    )
+
+
+def identity(path: Path) -> list[Any]:
+    """What tells that a file is still the one that was measured."""
+    with explained("read", path):
+        status = path.stat()
+        return [str(path.resolve()), status.st_size, status.st_mtime_ns]
+
+
+class Workers:
+    """Threads that each hold one configuration. The kernels run outside Python's lock."""
+
+    def __init__(self, keys: Keys, count: int) -> None:
+        self._keys, self._count, self._own = keys, count, threading.local()
+        self.flow_step = keys["flow.step"]
+
+    def each(self, work: Callable[[Path], Any], paths: Sequence[Path]) -> Iterator[Any]:
+        """The results in order, with a `Failure` for each file that cannot be used."""
+
+        def attempt(path: Path) -> Any:
+            try:
+                return work(path)
+            except Refusal as refusal:
+                return Failure(path, StorageError(f"{path}: {refusal}"))
+            except StorageError as error:
+                return Failure(path, error)
+
+        pool = ThreadPoolExecutor(self._count)
+        try:
+            yield from pool.map(attempt, paths)
+        finally:
+            pool.shutdown(cancel_futures=True)
+
+    def read(self, path: Path) -> GaugeField:
+        stored = read_gauge(path, self._keys["latvolume"])
+        check_periodic(stored, "the analysis")
+        check_memory(stored.links.size * BYTES_A_NUMBER)
+        if min(stored.latvolume) < 2:
+            raise Refusal(f"its extents {list(stored.latvolume)} are not all at least 2")
+        if misfit := loop_keys(self._keys).misfit(stored.latvolume):
+            raise Refusal(misfit)
+        return stored
+
+    def tools(self, links: np.ndarray) -> tuple[Any, Measurer]:
+        """This thread's lattice and observables for links [chain, ...] like these."""
+        if getattr(self._own, "shape", None) != links.shape:
+            keys, lattice = self._keys, lattice_of(links, threads=1)
+            chosen = [
+                n for n in keys["observables"] if group_of(lattice.shape) in NAMED_OBSERVABLES[n]
+            ]
+            flow = (0.0 if keys["flow.time"] == "scales" else keys["flow.time"], keys["flow.step"])
+            loops = LoopSettings(**loop_keys(keys).to_dict())
+            self._own.tools = lattice, measurer_for(lattice, flow, chosen, loops)
+            self._own.shape = links.shape
+        return self._own.tools
+
+    def time_of_scales(self, path: Path) -> tuple[tuple[int, ...], float]:
+        links = self.read(path).links[None]
+        lattice, _ = self.tools(links)
+        if not isinstance(lattice, SU3Lattice):
+            return lattice.shape, 0.0
+        x = lattice.links_from_numpy(links)
+        return lattice.shape, time_of_both_scales(lattice, x, self.flow_step)
+
+    def measure(self, path: Path) -> Entry:
+        entry: Entry = {"file": identity(path), "keys": self._keys}
+        stored = self.read(path)
+        lattice, measurer = self.tools(stored.links[None])
+        # A few of its numbers tell a copy of this configuration, also in another format.
+        sample = stored.links.flat[:: max(stored.links.size // _SAMPLE_NUMBERS - 1, 1)].real
+        entry |= {"latvolume": list(stored.latvolume), "metadata": stored.metadata}
+        entry |= {"notices": stored.notices, "sample": sample.tolist()}
+        x = lattice.links_from_numpy(stored.links[None])
+        del stored
+        values = measurer.measure(x)
+        return entry | {"values": {name: a[..., 0].tolist() for name, a in values.items()}}
+
+
+class Measured:
+    """measured.jsonl: a line for each measured file. A kill can only cut off the last one."""
+
+    def __init__(self, path: Path, keys: Keys) -> None:
+        self._path, self._entries = path, dict[str, Entry]()
+        for entry in self._stored():
+            if entry.get("format") != FORMAT:
+                raise StorageError(f"{path} has format {entry.get('format')}: upgrade l2hmc")
+            if entry["keys"] == keys:
+                self._entries[repr(entry["file"])] = entry
+
+    def _stored(self) -> Iterable[Entry]:
+        with (
+            explained("read", self._path),
+            suppress(FileNotFoundError),
+            self._path.open("rb") as file,
+        ):
+            for line in file:
+                with suppress(ValueError, KeyError, TypeError):  # that file is measured again
+                    entry = json.loads(line)
+                    if entry["file"] and entry["keys"] and entry["values"]:
+                        yield entry
+
+    def get(self, path: Path) -> Entry | None:
+        with suppress(StorageError):
+            return self._entries.get(repr(identity(path)))
+        return None
+
+    @contextmanager
+    def appending(self) -> Iterator[Callable[[Entry], None]]:
+        with explained("write", self._path):
+            self._path.parent.mkdir(exist_ok=True)
+            file = self._path.open("a", encoding="ascii")
+
+        def add(entry: Entry) -> None:
+            self._entries[repr(entry["file"])] = entry
+            with explained("write", self._path):
+                print("\n" + json.dumps({"format": FORMAT, **entry}), end="", file=file, flush=True)
+
+        with file:
+            yield add

@@ -1,0 +1,110 @@
+"""Derived quantities, on series whose true values are known."""
+
+import numpy as np
+import pyerrors
+import pytest
+import xarray as xr
+from scipy import signal, special
+
+from l2hmc.analysis import derive, gamma_method
+from l2hmc.analysis.flow import flow_figures
+from l2hmc.analysis.polyakov import polyakov_figures
+from l2hmc.analysis.potential import lattice_coulomb, loop_figures
+from l2hmc.errors import ConfigError
+
+
+def noise(seed, shape=(2, 1500), memory=0.7):
+    """Of variance 1, with tau_int = (1 + memory) / 2 (1 - memory)."""
+    white = np.random.default_rng(seed).normal(size=shape)
+    return signal.lfilter([np.sqrt(1 - memory**2)], [1, -memory], white, axis=1)
+
+
+def scatter(estimates, truth):
+    """The root mean square of their pulls, which is 1 for right means and errors."""
+    return np.sqrt(np.mean([((e["mean"] - truth) / e["error"]) ** 2 for e in estimates]))
+
+
+def test_errors_carry_correlations_and_agree_with_pyerrors():
+    a = 2 + 0.3 * noise(0, (1, 5000))
+    b = a / 2 + 0.02 * noise(1, (1, 5000))
+    found = derive(lambda x, y: np.log(x) / y**0.5, a, b)
+    other = np.log(pyerrors.Obs([a[0]], ["e"])) / pyerrors.Obs([b[0]], ["e"]) ** 0.5
+    other.gamma_method(S=2)
+    assert found == pytest.approx({"mean": other.value, "error": other.dvalue}, rel=2e-3)
+    assert derive(np.divide, a, b)["error"] < gamma_method(a[0].tolist()).mean["error"] / 3
+    assert derive(lambda x: [np.log(-x), 1.0], a) == [None, None]
+    with pytest.raises(ConfigError, match="same chains and draws"):
+        derive(np.add, a, b[:, 1:])
+
+
+def test_the_scales_and_the_susceptibility_have_right_errors():
+    times, found = np.linspace(0, 3, 31), []
+    for seed in range(40):
+        # In the mean t^2 E = 0.1 + 0.125 t away from t = 0, so t0 = 1.6 and w0^2 = 2.4.
+        size = 1 + 0.1 * noise(seed)[..., None]
+        energy = (0.1 * np.tanh(9 * times) + 0.125 * times * size) / np.maximum(times, 0.01) ** 2
+        charge = (size * noise(seed + 99)[..., None]) * np.sqrt(1 + times)
+        along = ("chain", "draw", "flow_time")
+        history = xr.Dataset(
+            {"flow_E": (along, energy), "flow_Q": (along, charge)}, {"flow_time": times}
+        )
+        history = history.assign(E=history["flow_E"][..., -1]).assign_attrs(latvolume=[2, 5])
+        found.append(flow_figures(history, {"mean": 1.0, "error": 0.1}))
+    truths = {"t0": 1.6, "w0": 2.4**0.5, "chi_top_t0_squared": 1.01 * 2.6 * 1.6**2 / 10}
+    for name, truth in truths.items():
+        assert 0.7 < scatter([figures[name] for figures in found], truth) < 1.3, name
+    short = flow_figures(history.isel(flow_time=slice(20)), None)
+    assert short["t0"] and short["w0"] is short["chi_top_t0_squared"] is None
+
+
+def test_the_polyakov_loop_of_a_confined_phase():
+    found = []
+    for seed in range(40):
+        parts = {
+            f"polyakov_{p}": (("chain", "draw"), noise(2 * seed + n))
+            for n, p in enumerate(["re", "im"])
+        }
+        found.append(polyakov_figures(xr.Dataset(parts, attrs={"latvolume": [9, 2, 2, 2]})))
+    for name, truth in {
+        "polyakov_abs": np.sqrt(np.pi / 2),
+        "chi_polyakov": 8 * (2 - np.pi / 2),
+    }.items():
+        assert 0.7 < scatter([figures[name] for figures in found], truth) < 1.3
+
+
+def test_the_lattice_coulomb_potential():
+    # Watson's integral gives the Green function of the cubic lattice at the origin.
+    assert lattice_coulomb(1) == pytest.approx(4 * np.pi * (1.516386059 - 1) / 6, rel=1e-6)
+    assert lattice_coulomb(20) == pytest.approx(1 / 20, rel=1e-3)
+
+
+def test_the_potential_is_found_behind_excited_states():
+    r, t = np.arange(1, 8)[:, None], np.arange(1, 10)
+    potential = 0.6 + 0.05 * r - 0.27 * np.array([[lattice_coulomb(n)] for n in r[:, 0]])
+    loops, found = np.exp(-potential * t) * (1 + 0.1 * r * np.exp(-2.5 * t)), []
+    for seed in range(25):
+        shape = (1, 400, 7, 9)
+        series = loops * (1 + 0.02 * noise(seed, shape[:2])[..., None, None] * r * t / 10)
+        series += 2e-4 * noise(seed + 99, shape, memory=0.2)
+        history = xr.Dataset(
+            {"wilson_loops": (("chain", "draw", "R", "T"), series)}, attrs={"group": "SU3"}
+        )
+        found.append(loop_figures(history))
+    assert all(figures["potential"][3]["plateau"][0] > 2 for figures in found)
+    for name, truth in {"string_tension": 0.05, "r0": np.sqrt(1.38 / 0.05)}.items():
+        assert 0.6 < scatter([figures[name] for figures in found], truth) < 1.5, name
+    creutz = -np.log(loops[2, 2] * loops[1, 1] / loops[2, 1] / loops[1, 2])
+    assert scatter([figures["creutz_ratios"][2][2] for figures in found], creutz) < 1.4
+
+
+def test_u1_has_its_exact_loops_and_string_tension(make):
+    settings = ["samplers=[heatbath]", "heatbath.overrelax=0", "heatbath.updates=1", "beta=3"]
+    settings += ["observables=[wilson_loops]", "dynamics.latvolume=[8,10]", "nchains=64"]
+    summary = make(*settings, "steps.test=300").run()
+    found, exact = summary["samplers"]["heatbath"], summary["exact"]
+    assert exact["string_tension"] == pytest.approx(-np.log(special.i1(3) / special.i0(3)))
+    assert exact["wilson_loops"][0][0] == pytest.approx(exact["plaqs"])
+    assert scatter([found["string_tension"]], exact["string_tension"]) < 3
+    assert found["string_tension"]["error"] < 0.002 and np.shape(exact["wilson_loops"]) == (5, 4)
+    for row, exact_row in zip(found["wilson_loops"], exact["wilson_loops"], strict=True):
+        assert all(scatter([w], known) < 3.5 for w, known in zip(row, exact_row, strict=True))
