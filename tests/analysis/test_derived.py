@@ -38,7 +38,7 @@ def test_errors_carry_correlations_and_agree_with_pyerrors():
 
 
 def test_the_scales_and_the_susceptibility_have_right_errors():
-    times, found = np.linspace(0, 3, 31), []
+    times, found = np.linspace(0, 3, 21), []
     for seed in range(40):
         # In the mean t^2 E = 0.1 + 0.125 t away from t = 0, so t0 = 1.6 and w0^2 = 2.4.
         size = 1 + 0.1 * noise(seed)[..., None]
@@ -53,7 +53,7 @@ def test_the_scales_and_the_susceptibility_have_right_errors():
     truths = {"t0": 1.6, "w0": 2.4**0.5, "chi_top_t0_squared": 1.01 * 2.6 * 1.6**2 / 10}
     for name, truth in truths.items():
         assert 0.7 < scatter([figures[name] for figures in found], truth) < 1.3, name
-    short = flow_figures(history.isel(flow_time=slice(20)), None)
+    short = flow_figures(history.isel(flow_time=slice(14)), None)
     assert short["t0"] and short["w0"] is short["chi_top_t0_squared"] is None
 
 

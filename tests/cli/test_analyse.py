@@ -23,7 +23,7 @@ def analyse(capsys):
     """Returns the exit status, what was said, and the history."""
 
     def run(*arguments, output="out"):
-        status = 0
+        status, _ = 0, capsys.readouterr()
         try:
             command.main([*map(str, arguments), "-o", output])
         except SystemExit as stop:

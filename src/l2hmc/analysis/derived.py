@@ -14,8 +14,9 @@ from l2hmc.analysis.estimate import Estimate, estimate
 from l2hmc.analysis.gamma import gamma_method
 from l2hmc.errors import ConfigError
 
-# The derivatives are taken over this fraction of each mean's naive error.
-_STEP = 0.1
+# The derivatives are taken over this fraction of each mean's naive error. It is small because a
+# function may cancel the errors of correlated means, and so be far from linear in each alone.
+_STEP = 1e-3
 
 
 def derive(function: Callable[..., ArrayLike], *series: ArrayLike) -> Any:

@@ -11,9 +11,8 @@ from l2hmc.analysis.derived import derive
 from l2hmc.analysis.estimate import Estimate, estimate, ratio
 from l2hmc.analysis.gamma import gamma_method
 
-T0_LEVEL = (
-    0.3  # of t^2 <E> at t0 (arXiv:1006.4518), and of t d/dt of that at w0^2 (arXiv:1203.4469)
-)
+# The value of t^2 <E> at t0 (arXiv:1006.4518), and of t d/dt of that at w0^2 (arXiv:1203.4469).
+T0_LEVEL = 0.3
 
 
 def flowed_draws(history: xr.Dataset) -> tuple[xr.Dataset, int]:

@@ -91,7 +91,7 @@ def _cornell_terms(r: int) -> list[float]:
 def _cornell_fit(
     series: np.ndarray, plateaus: list[Plateau], errors: list[float]
 ) -> dict[str, Any]:
-    """V = sigma R + V0 - e / R from R = 2, or from a later R if that changes sigma significantly."""
+    """V = sigma R + V0 - e / R from R = 2, or from a later R if sigma then changes clearly."""
     fits = [
         _fit(plateaus[skip:], errors[skip:], _cornell_terms) for skip in range(1, len(plateaus) - 2)
     ]
