@@ -5,7 +5,14 @@ website:
   title: l2hmc
   search: false
   navbar:
-    left: [u1.qmd, su3.qmd, frameworks.qmd, method.qmd, scaling.qmd, diffusion.qmd]
+    left:
+      - u1.qmd
+      - su3.qmd
+      - {text: Recipes, menu: [scale.qmd, deconfinement.qmd, potential.qmd]}
+      - frameworks.qmd
+      - method.qmd
+      - scaling.qmd
+      - diffusion.qmd
 
 format:
   html:
