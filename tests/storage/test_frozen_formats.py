@@ -1,6 +1,7 @@
 """What users stored with format 1 must open, whole, in every release."""
 
 import json
+import os
 import shutil
 from pathlib import Path
 
@@ -8,9 +9,11 @@ import numpy as np
 import pytest
 import xarray as xr
 
+from l2hmc.cli import analyse
 from l2hmc.configs import get_experiment
 from l2hmc.configs.overrides import read_overrides
 from l2hmc.gauge import read_gauge
+from l2hmc.report import read_run
 from support import FIXTURES, histories
 
 
@@ -34,3 +37,31 @@ def test_a_stored_run_opens_and_goes_on(name):
         np.testing.assert_allclose(now[stage]["dH"][:, 10:], expected[stage], atol=1e-8)
     stored = read_gauge(frozen / "hmc/gauge/chain0000-00000000.h5")
     assert stored.plaqs == pytest.approx(then["hmc"]["plaqs"][0, 0].item())
+
+
+def test_a_stored_analysis_opens_and_measures_only_new_files(capsys):
+    frozen = FIXTURES / "format-1-analysis"
+    shutil.copytree(frozen, ".", dirs_exist_ok=True)
+    stored = json.loads((frozen / "out/summary.json").read_text())["samplers"]["files"]
+    with read_run("out") as run:
+        assert run.summary["samplers"]["files"].keys() >= stored.keys()
+        assert run.summary["samplers"]["files"]["plaqs"] == pytest.approx(stored["plaqs"])
+
+    # A measurement belongs to a file's path and time, which the copy has changed.
+    cache = Path("out/files/measured.jsonl")
+    entries = [json.loads(line) for line in cache.read_text().strip().splitlines()]
+    for entry in entries:
+        path = Path("in", Path(entry["file"][0]).name).resolve()
+        os.utime(path, ns=(entry["file"][2],) * 2)
+        entry["file"][0] = str(path)
+    cache.write_text("\n".join(map(json.dumps, entries)))
+    shutil.copy(FIXTURES / "format-1/su3/eval/gauge/chain0001-00000000.h5", "in/cfg.4.h5")
+    analyse.main(["in", "-o", "out"])
+    assert "1 files to measure, 3 measured before" in capsys.readouterr().err
+    then = histories(frozen / "out")["files"]
+    xr.testing.assert_identical(histories("out")["files"].isel(draw=slice(3)), then)
+
+    # Old and new values stand in one history, so each column must still mean the same.
+    cache.unlink()
+    analyse.main(["in", "-o", "out"])
+    xr.testing.assert_allclose(histories("out")["files"].isel(draw=slice(3)), then, atol=1e-10)
