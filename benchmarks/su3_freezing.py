@@ -41,7 +41,6 @@ COMMON = [
     "threads=1",
     "flow.time=2",
     "flow.step=0.15",
-    "hmc.tune_seconds=10",
     "checkpoint_seconds=120",
 ]
 # Long draws waste less time on measuring, where Q changes only after hundreds of them.
@@ -79,6 +78,7 @@ def overrides(beta: float, sampler: str, first: bool = False) -> list[str]:
         return [
             *COMMON,
             *case,
+            *["hmc.tune_seconds=10"] * (sampler not in ("eval", "flat")),
             *LONG_DRAWS[sampler] * (beta == 1.1),
             *TRAINING * (sampler == "eval"),
         ]

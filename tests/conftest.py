@@ -1,5 +1,6 @@
 import gc
 import os
+import signal
 import sys
 from pathlib import Path
 
@@ -11,6 +12,9 @@ from support import FRAMEWORKS, SMALL, quick_config, randomise, write_examples
 # The test workers already fill the cores.
 os.environ.setdefault("OMP_NUM_THREADS", "1")
 os.environ.setdefault("OPENBLAS_NUM_THREADS", "1")
+
+# A shell starts its background jobs with Ctrl-C ignored.
+signal.signal(signal.SIGINT, signal.default_int_handler)
 
 # Each full collection walks the millions of objects of both frameworks.
 gc.set_threshold(100_000, 50, 1000)
