@@ -1,4 +1,7 @@
-"""Trains the samplers of checkpoints/ afresh (all, or those named), and prints their figures."""
+"""Measures the samplers of checkpoints/ (all, or those named). It first trains one that is missing.
+
+Weights that were released never change.
+"""
 
 import sys
 import tempfile
@@ -8,14 +11,15 @@ from l2hmc.analysis.estimate import show
 from runs import run, write_weights
 
 COMMANDS = {
-    "u1-16x16-beta6": "seed=1 steps.nepoch=600",
-    "u1-16x16-beta7": "seed=1 steps.nepoch=600 steps.test=16000 annealing_schedule.beta_final=7",
+    "u1-tiled-beta6": "seed=1 steps.nepoch=600",
+    "u1-tiled-beta7": "seed=1 steps.nepoch=600 beta=7",
+    "u1-16x16-beta6": "seed=1 steps.nepoch=600 network.sweeps=0",
+    "u1-16x16-beta7": "seed=1 steps.nepoch=600 network.sweeps=0 beta=7",
     "su3-4x4x4x4-beta6": "seed=1 experiment=su3",
     "su3-dbw2-8x8x8x8-beta0.95": "seed=1 experiment=su3_topology",
 }
 COLUMNS = [
     "name",
-    "training (s)",
     "plaquette",
     "Q²",
     "forces",
@@ -28,12 +32,15 @@ COLUMNS = [
 print("|", " | ".join(COLUMNS), "|\n" + "| --- " * len(COLUMNS) + "|")
 for name in sys.argv[1:] or COMMANDS:
     with tempfile.TemporaryDirectory() as folder:
-        summary = run(*COMMANDS[name].split(), keep_in=folder)
-        write_weights(folder, Path(__file__).parents[1] / "checkpoints" / f"{name}.h5")
+        target = Path(__file__).parents[1] / "checkpoints" / f"{name}.h5"
+        if not target.exists():
+            run(*COMMANDS[name].split(), "steps.test=0", keep_in=folder)
+            write_weights(folder, target)
+    summary = run(*COMMANDS[name].split(), f"load={name}", "steps.nera=0")
 
     learned, hmc = summary["samplers"]["eval"], summary["samplers"]["hmc"]
     tau, winding = f"tau_int_{summary['compared_on']}", summary["winding"]
-    cells = [name, f"{summary['train_seconds']:.0f}", show(learned["plaqs"]), show(learned["Q2"])]
+    cells = [name, show(learned["plaqs"]), show(learned["Q2"])]
     cells += [str(learned["force_evals"]), show(learned[tau]), show(hmc[tau])]
     cells += [show(summary["gain"]["per_second"]), show(winding and winding["gain"]["per_second"])]
     print("|", " | ".join(cells), "|", *summary["warnings"], flush=True)

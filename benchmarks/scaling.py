@@ -2,7 +2,6 @@
 
 import subprocess
 import sys
-import tempfile
 from pathlib import Path
 
 import pandas as pd
@@ -11,11 +10,11 @@ from l2hmc.report import compare_runs, read_runs
 
 
 def sweep(*settings: str) -> pd.DataFrame:
-    with tempfile.TemporaryDirectory() as folder:
-        subprocess.run(
-            [sys.executable, "-m", "l2hmc", "-m", *settings, f"outdir={folder}"], check=True
-        )
-        return compare_runs(read_runs(folder))
+    """Its runs are kept, so a stopped study goes on."""
+    folder = Path("outputs", settings[0].removeprefix("sweep="))
+    command = [sys.executable, "-m", "l2hmc", "-m", *settings, "threads=1", f"outdir={folder}"]
+    subprocess.run(command, check=True)
+    return compare_runs(read_runs(folder))
 
 
 frames = [

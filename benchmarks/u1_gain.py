@@ -1,23 +1,44 @@
-"""The default run and some variants, each with an empty compilation cache."""
+"""The default run with 8 seeds and some variants, each with empty caches.
+
+Give the settings of some runs, or none for all.
+"""
 
 import os
+import sys
 import tempfile
 
-from l2hmc.analysis.estimate import show
+import numpy as np
+
+from l2hmc.analysis.estimate import estimate, show
 from runs import run
 
-COLUMNS = ["run", "plaquette", "Q²", "τ learned", "τ HMC", "gain", "winding hop's gain"]
-COLUMNS += ["training (s)", "in all (s)", "GB"]
-RUNS = ["seed=1", "seed=2", "seed=3", "seed=1 framework=tensorflow", "seed=1 experiment=force_only"]
+COLUMNS = ["run", "plaquette", "Q²", "τ learned", "τ HMC", "gain over HMC", "hops"]
+COLUMNS += ["gain over HMC + winding", "training (s)", "in all (s)", "GB"]
+SEEDS = [f"seed={seed}" for seed in range(1, 9)]
+VARIANTS = ["framework=tensorflow", "beta=3"]
+VARIANTS += [
+    "load=u1-tiled-beta6 steps.nera=0 dynamics.latvolume=[64,64] nchains=32 steps.test=2500"
+]
 
+gains = {"hmc": [], "winding": []}
 print("|", " | ".join(COLUMNS), "|\n" + "| --- " * len(COLUMNS) + "|")
-for settings in RUNS:
+for settings in sys.argv[1:] or SEEDS + [f"seed=1 {variant}" for variant in VARIANTS]:
     with tempfile.TemporaryDirectory() as cache:
-        os.environ["TORCHINDUCTOR_CACHE_DIR"] = cache
+        os.environ["TORCHINDUCTOR_CACHE_DIR"] = os.environ["L2HMC_CACHE"] = cache
         summary = run(*settings.split())
-    learned, hmc = summary["samplers"]["eval"], summary["samplers"]["hmc"]
+    learned, hmc, winding = (summary["samplers"][name] for name in ("eval", "hmc", "winding"))
+    over = {name: learned["gain_over"][name]["per_second"] for name in gains}
     estimates = [learned["plaqs"], learned["Q2"], learned["tau_int_Q"], hmc["tau_int_Q"]]
-    estimates += [summary["gain"]["per_second"], summary["winding"]["gain"]["per_second"]]
-    cells = [f"`{settings}`", *map(show, estimates)]
+    cells = [f"`{settings}`", *map(show, [*estimates, over["hmc"]])]
+    cells += [str(winding["settings"]["hops"]), show(over["winding"])]
     cells += [f"{summary[key]:.0f}" for key in ("train_seconds", "wall_seconds")]
     print("|", " | ".join(cells), f"| {summary['peak_gb']:.1f} |", *summary["warnings"], flush=True)
+    for name in gains if settings in SEEDS else ():
+        gains[name].append([over[name]["mean"], over[name]["error"]])
+
+for name, found in gains.items():
+    if len(found) > 1:
+        means, errors = np.transpose(found)
+        scatter, stated = means.std(ddof=1), np.sqrt(np.mean(errors**2))
+        mean = show(estimate(means.mean(), scatter / np.sqrt(len(means))))
+        print(f"\nOver {name}: {mean}. The seeds scatter by {scatter:.2g}, and state {stated:.2g}.")

@@ -78,10 +78,11 @@ wandb:
 
 steps:
   nera: 3
-  nepoch: 300
+  nepoch: 150
   extend_last_era: 2
   therm: 100
   test: 4000
+  adaptive: null
   log: 1
   print: 500
   window: null
@@ -160,6 +161,7 @@ network:
   kind: equivariant
   custom: null
   patch: null
+  sweeps: null
   basis_size: 8
   units: [16, 16]
   activation_fn: relu

@@ -3,7 +3,7 @@
 seed: 1
 annealing_schedule: {beta_init: 3.0}
 hmc: {tune_seconds: 3}
-steps: {test: 2000}
+steps: {test: 1000, adaptive: true}
 stages:
   - {name: 16x16}
   - {name: 32x32, nchains: 32, dynamics: {latvolume: [32, 32]}, steps: {nera: 0}}

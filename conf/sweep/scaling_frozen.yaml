@@ -4,7 +4,7 @@ defaults:
   - scaling
   - _self_
 
-steps: {test: 12000}
+steps: {test: 1500}
 
 hydra:
   sweeper:

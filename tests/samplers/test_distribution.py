@@ -5,7 +5,6 @@ import pytest
 
 from l2hmc.samplers import State, metropolis
 from l2hmc.samplers.learned.dense_layers import DenseLayers
-from l2hmc.samplers.learned.leapfrog import LearnedLeapfrog
 from support import SWITCHES, fastest, needs_tensorflow, phase_point, pull
 
 LONG = ["start=hot", "steps.therm=60", "annealing_schedule.beta_final=1.5"]
@@ -67,7 +66,7 @@ def test_these_checks_catch_a_lenient_metropolis_step(make, monkeypatch):
 def test_a_proposal_that_is_not_finite_is_rejected(make, framework, poison):
     simulation = make(f"framework={framework}", spread=0.1)._simulation
     lattice, x = simulation.lattice, phase_point()[0]
-    leapfrog = LearnedLeapfrog(simulation.trained.map, simulation.trained.weights())
+    leapfrog = simulation.learned_moves()
     learned = leapfrog.propose
     stain = np.zeros_like(x)
     stain[1, 0, 0, 0] = poison

@@ -1,8 +1,10 @@
 """Compares samplers by their summaries. `slow` is the observable that they are compared on."""
 
 import math
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from typing import Any
+
+import numpy as np
 
 from l2hmc.analysis.estimate import Estimate, estimate, ratio
 
@@ -15,6 +17,15 @@ def slow_observable(samplers: Mapping[str, Sampler]) -> str:
     """ "Q", or "E" if none of the samplers sees any topology."""
     sees_topology = any(s.get("holds_topology", True) for s in samplers.values())
     return "Q" if sees_topology or not samplers else "E"
+
+
+def clock_error(turns: Sequence[float], others: Sequence[float]) -> float:
+    """The relative error of the ratio of two mean times, from their scatter over the same rounds.
+
+    A drift that both share cancels.
+    """
+    differences = np.divide(turns, np.mean(turns)) - np.divide(others, np.mean(others))
+    return float(differences.std(ddof=1) / math.sqrt(len(turns)))
 
 
 def compare(sampler: Sampler, other: Sampler, slow: str = "Q") -> dict[str, Any]:
@@ -31,6 +42,9 @@ def compare(sampler: Sampler, other: Sampler, slow: str = "Q") -> dict[str, Any]
         costs["per_force_eval"] = other["force_evals"] / sampler["force_evals"]
     tau, other_tau = sampler[f"tau_int_{slow}"], other[f"tau_int_{slow}"]
     gain = NO_GAIN | {name: ratio(other_tau, tau, cost) for name, cost in costs.items()}
+    if (found := gain["per_second"]) and "turns" in sampler and "turns" in other:
+        of_clock = found["mean"] * clock_error(sampler["turns"], other["turns"])
+        gain["per_second"] = estimate(found["mean"], math.hypot(found["error"], of_clock))
     if tau and slow == "Q" and "bounds" in other:
         least = other["bounds"]["tau_int_Q_above"] / (tau["mean"] + 2 * tau["error"])
         gain["above"] = NO_GAIN | {name: least * cost for name, cost in costs.items()}

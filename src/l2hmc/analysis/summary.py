@@ -1,5 +1,6 @@
 """The figures of summary.json."""
 
+import math
 from collections.abc import Mapping
 from typing import Any
 
@@ -28,7 +29,7 @@ _MIN_Q2 = 0.05
 # The keys of a sampler's entry that are not estimates of a column.
 _FIGURES = {
     *("label", "trained", "tabled", "settings", "gain", "gain_over", "best_other", "bounds"),
-    *("seconds", "update_seconds", "force_evals", "sweeps", "chains", "draws"),
+    *("seconds", "update_seconds", "force_evals", "sweeps", "chains", "draws", "turns"),
     *("frozen", "acceptance", "Q_changes", "total_round_trips"),
     *("Q", "Q2", "Q_unrounded", "exp_minus_dH", "holds_topology", "E", "t0", "chi_top"),
     *("failure", "too_short", "flow_time", "w0", "t0_plaq", "w0_plaq", "chi_top_t0_squared"),
@@ -94,14 +95,18 @@ def _sampler_entry(
 ) -> dict[str, Any]:
     seconds, measuring = stage["seconds"], stage.get("measuring_seconds")
     entry = {"label": str(stage["label"]), "trained": "updates" in stage}
-    entry |= summarise_sampler(history, seconds, stage["force_evals"], exact)
+    if turns := stage.get("turns"):
+        seconds = history.sizes["draw"] * float(np.mean(turns))
+        measuring = measuring and measuring * seconds / stage["seconds"]
+    clock_error = gains.clock_error(turns, [1.0] * len(turns)) if turns else 0.0
+    entry |= summarise_sampler(history, seconds, stage["force_evals"], exact, clock_error)
     settings = stage.get("settings", {})
     entry["failure"] = failure(history, settings, "updates" in stage) if seconds else None
     if entry["failure"]:
         entry = _without_estimates(entry)
     entry["update_seconds"] = None if measuring is None else seconds - measuring
     entry["tabled"] = {name: str(text) for name, text in stage["tabled"].items() if name in history}
-    return entry | {key: stage[key] for key in ("settings", "sweeps") if key in stage}
+    return entry | {key: stage[key] for key in ("settings", "sweeps", "turns") if key in stage}
 
 
 def _without_estimates(entry: dict[str, Any]) -> dict[str, Any]:
@@ -112,9 +117,16 @@ def _without_estimates(entry: dict[str, Any]) -> dict[str, Any]:
 
 
 def summarise_sampler(
-    history: xr.Dataset, seconds: float | None, force_evals: int, exact: Mapping[str, Any]
+    history: xr.Dataset,
+    seconds: float | None,
+    force_evals: int,
+    exact: Mapping[str, Any],
+    clock_error: float = 0.0,
 ) -> dict[str, Any]:
-    """The figures of one sampler that need no other. `seconds` is the time of its draws."""
+    """The figures of one sampler that need no other.
+
+    `seconds` is the time of its draws, and `clock_error` the relative error of that.
+    """
     history = by_replica(history)
     flowed, every = flowed_draws(history)
     charge, (chains, draws) = flowed["intQ"], history["plaqs"].shape
@@ -125,7 +137,8 @@ def summarise_sampler(
     if frozen:
         columns |= {name: None for name in ("intQ", "tau_int_intQ", "Q") if name in columns}
     tau = columns["tau_int_intQ"]
-    rate = estimate(chains * draws / (2 * seconds), 0.0) if seconds else None
+    half_pace = chains * draws / (2 * seconds) if seconds else math.nan
+    rate = estimate(half_pace, half_pace * clock_error)
     summary: dict[str, Any] = {
         "seconds": seconds,
         "force_evals": force_evals,

@@ -33,13 +33,12 @@ class GroupFacts(NamedTuple):
     precision: str  # the default
     starts: tuple[str, ...]  # the first is the default
     gauge_formats: tuple[str, ...]  # the first is the default
-    patch: int  # the default
 
 
 GROUPS = {
-    "U1": GroupFacts(2, 1, (), (), "float32", ("exact", "hot", "cold"), ("h5",), 16),
+    "U1": GroupFacts(2, 1, (), (), "float32", ("exact", "hot", "cold"), ("h5",)),
     "SU3": GroupFacts(
-        4, 18, (3, 3), (8,), "float64", ("cold", "hot"), ("nersc", "ildg", "scidac", "h5"), 0
+        4, 18, (3, 3), (8,), "float64", ("cold", "hot"), ("nersc", "ildg", "scidac", "h5")
     ),
 }
 

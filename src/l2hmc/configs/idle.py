@@ -7,7 +7,7 @@ from typing import Any
 from l2hmc.configs.defaults import defaults
 from l2hmc.configs.keys import among, show
 from l2hmc.configs.schema import Config
-from l2hmc.configs.validate import BETAS, FIRST_BETA
+from l2hmc.configs.validate import ADAPTIVE, BETAS, FIRST_BETA
 
 # Keys, whether they have an effect here, and else the reason. The first reason of a key is given.
 Condition = tuple[Iterable[str], object, str]
@@ -37,7 +37,7 @@ _OF_A_LEAPFROG = (
 LEARNED_KEYS = (*_OF_TRAINING, *_OF_A_LEAPFROG, "network", "bias")
 _OF_A_MEASUREMENT = (
     *("steps.therm", "nchains", "samplers", "save_gauge", "compare_winding", "winding"),
-    *("diffusion", "hmc.tune_seconds", "bias.cycles"),
+    *("diffusion", "hmc.tune_seconds", "bias.cycles", ADAPTIVE),
 )
 _DENSE_ONLY = ("conv", *_within("network", "units activation_fn dropout_prob use_batch_norm"))
 _LAYERS_ONLY = (
@@ -80,9 +80,12 @@ def _of_the_group(config: Config) -> Iterator[Condition]:
     group = config.dynamics.group
     mend = f" on dynamics.group={group}"
     smearing = _within("wilson_loops", "smearing steps weight")
-    yield ("flow", "kernels", *smearing), group == "SU3", mend
+    yield ("flow", *smearing), group == "SU3", mend
     of_u1 = ("dynamics.use_ncp", "net_weights.x.s", "compare_winding", "diffusion")
-    yield of_u1, group == "U1", mend
+    yield (*of_u1, "network.sweeps"), group == "U1", mend
+    yield (ADAPTIVE,), group == "U1" or not config.steps.adaptive, mend
+    local = group == "SU3" or not config.action_terms
+    yield ("kernels", "network.sweeps"), local, " in U(1) with action_terms"
     compiles = group == "U1" or config.framework != "pytorch"
     yield ("compile",), compiles or not config.compile, mend + " in PyTorch"
 
@@ -120,7 +123,8 @@ def _of_the_learned_sampler(config: Config) -> Iterator[Condition]:
     yield _LAYERS_ONLY, kind in ("dense", "custom"), dense
     equivariant = ("network.basis_size", "network.patch", "dynamics.integrator")
     yield equivariant, kind == "equivariant", f" on network={kind}: set network=equivariant"
-    yield ("loss.aim_weight",), config.patch, " without a learned shift: set network.patch"
+    of_the_shift = ("loss.aim_weight", "network.sweeps")
+    yield of_the_shift, config.patch, " without a learned shift: set network.patch"
     yield ("net_weights.x.t",), config.patch or kind != "equivariant", " without network.patch"
     yield ("dynamics.eps",), not config.load, " with load, whose weights hold the step sizes"
     yield ("bias.step_size",), _bias_may_integrate(config), " without bias.move=hmc"

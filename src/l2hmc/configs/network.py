@@ -22,8 +22,11 @@ class Network(KeyGroup):
     custom: Block | None
     """A network of your own: a block with a `_target_`."""
     patch: Annotated[Annotated[Integer, Field(ge=0, le=1024)] | None, Nullable]
-    """Equivariant: the side of the learned shift, in plaquettes. 0: none. null: 16 for U(1) with at
-    least 64 sites and 200 optimizer steps, else 0."""
+    """Equivariant: the side of the learned shift, in plaquettes. 0: none. null: 8 for U(1) with at
+    least 64 sites and 200 optimizer steps (16 with `network.sweeps=0`), else 0."""
+    sweeps: Annotated[Annotated[Integer, Field(ge=0, le=1000)] | None, Nullable]
+    """U(1): after each measured trajectory, how often the shift is offered to patches all over the
+    lattice. null: that of `load`; 0 if `network.patch` is given; else 3."""
     basis_size: Annotated[Integer, Field(ge=1, le=12)]
     """Equivariant: the coefficients of the learned function."""
     units: Annotated[Sizes, Field(min_length=1)]

@@ -14,6 +14,7 @@ from l2hmc.configs.group import Origin
 from l2hmc.configs.keys import among, flatten, overlaid, show
 from l2hmc.configs.schema import Config
 from l2hmc.configs.validate import (
+    ADAPTIVE,
     BETAS,
     FIRST_BETA,
     LAST_BETA,
@@ -83,7 +84,11 @@ class Request:
     def over(self, base: Values, fixed: Values | None = None) -> Config:
         """The config whose other keys come from `base`, and else from conf/config.yaml."""
         values = self._over(base, fixed)
-        if implied := implied_values(values, self._priority):
+        implied = implied_values(values, self._priority)
+        if values.get(ADAPTIVE) is None:
+            has_length = self._priority("steps.test") or "steps.test" in base
+            implied[ADAPTIVE] = not (has_length or values.get("save_gauge.every"))
+        if implied:
             values = self._over(base, (fixed or {}) | implied)
         config = validate(values)
         config._origin = Origin(frozenset(self._typed()), tuple(self._overridden_presets(values)))
@@ -159,5 +164,5 @@ def _stored_values(folder: RunFolder) -> Values:
     if str(stored.get("device")).lower() != "cpu":  # the next machine may lack that GPU
         open_again.append("device")
     if stored.get("network.patch") == stored.get("steps.nera") == 0:  # it came from the length
-        open_again.append("network.patch")
+        open_again += ["network.patch", "network.sweeps"]
     return {key: value for key, value in stored.items() if key not in open_again}

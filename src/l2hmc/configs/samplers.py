@@ -38,8 +38,9 @@ class Hmc(KeyGroup):
     jitter: Fraction
     """Each trajectory's length varies uniformly by up to this fraction."""
     tune_seconds: Annotated[Positive, OPERATIONAL]
-    """The tuner's time for choosing the length; the step size takes about as long again. It is also
-    the time for choosing `heatbath.overrelax` and `bias.step_size`."""
+    """The tuner's most time for the length; the step size takes about as long again. HMC counts it
+    in usual costs, and not on the clock. It is also the time for choosing `heatbath.overrelax` and
+    `bias.step_size`."""
 
 
 class Heatbath(KeyGroup):

@@ -48,6 +48,8 @@ _Engine = Annotated[str, one_of_spellings(*(SYNONYMS[name] for name in _ENGINES)
 
 # A half-learned shift is worse than none, and so is one with no room for a unit of charge.
 _FEWEST_SHIFT_STEPS, _FEWEST_SHIFT_SITES = 200, 64
+# A small patch accepts less often, but more of them fit side by side.
+_LONE_PATCH, _TILED_PATCH, _USUAL_SWEEPS = 16, 8, 3
 
 
 class Config(KeyGroup):
@@ -82,9 +84,9 @@ class Config(KeyGroup):
     """null: float32 for U(1), float64 for SU(3). Half precision serves only the networks."""
     compile: Annotated[bool, OPERATIONAL]
     """Use `torch.compile` or `tf.function`. Without a C++ compiler PyTorch warns and runs eagerly.
-    PyTorch does not compile SU(3)."""
+    PyTorch does not compile SU(3), the work of the kernels, or a short training of U(1)."""
     kernels: Annotated[bool, OPERATIONAL]
-    """SU(3) on a CPU: use the fused kernels. false: the portable path."""
+    """On a CPU: use the fused kernels. false: compute in the framework."""
     threads: Annotated[Annotated[Integer, Field(ge=1, le=4096)] | None, Nullable, OPERATIONAL]
     """The threads of each rank. null: up to all cores."""
     device: Annotated[Text | None, Nullable, OPERATIONAL]
@@ -117,7 +119,8 @@ class Config(KeyGroup):
     nchains: Annotated[PositiveCount | None, Nullable, SHARING, PER_STAGE]
     """The measured chains, of all ranks together. null: `dynamics.nchains` on each rank."""
     winding: Annotated[Integer, Field(ge=0, le=10**4), PER_STAGE]
-    """U(1): the winding hops after each measured trajectory of `eval` and `hmc`."""
+    """U(1): the winding hops after each measured trajectory. With 0, only the sampler `winding`
+    hops: as often as is best if HMC is tuned, and else once."""
     compare_winding: Annotated[bool, OPERATIONAL, PER_STAGE]
     """U(1) with `winding=0` and `samplers=null`: beside a learned sampler, also measure
     `winding`."""
@@ -238,7 +241,18 @@ class Config(KeyGroup):
             return self.network.patch
         roomy = math.prod(self.dynamics.latvolume) >= _FEWEST_SHIFT_SITES
         learnable = roomy and self.steps.training >= _FEWEST_SHIFT_STEPS
-        return GROUPS[self.dynamics.group].patch if learnable else 0
+        if not (learnable and self.can_wind):
+            return 0
+        return _LONE_PATCH if self.network.sweeps == 0 or self.action_terms else _TILED_PATCH
+
+    @property
+    def sweeps(self) -> int:
+        """The sweeps of the tiled shift in a draw. They need an action made of plaquettes."""
+        if not (self.patch and self.can_wind) or self.action_terms:
+            return 0
+        if self.network.sweeps is not None:
+            return self.network.sweeps
+        return _USUAL_SWEEPS if self.network.patch is None else 0
 
     @property
     def aims(self) -> bool:

@@ -38,6 +38,9 @@ class Steps(KeyGroup):
     """The draws that each sampler discards."""
     test: Annotated[Count, OPERATIONAL]
     """The draws that each sampler then measures. 0: only train."""
+    adaptive: Annotated[bool | None, Nullable, OPERATIONAL]
+    """U(1): each sampler measures until τ_int(Q) is known to about 5%, with between an eighth of
+    `steps.test` and 8 times that. null: true unless `steps.test` or `save_gauge.every` is given."""
     log: Annotated[PositiveCount, Nullable]
     """The steps between two rows of the training history. null: a twentieth of an era."""
     print: Annotated[PositiveCount, Nullable, OPERATIONAL]

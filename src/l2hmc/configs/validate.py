@@ -17,6 +17,7 @@ from l2hmc.errors import ConfigError
 FIRST_BETA, LAST_BETA, BETAS = (
     f"annealing_schedule.{name}" for name in ("beta_init", "beta_final", "betas")
 )
+ADAPTIVE = "steps.adaptive"
 _MAX_DIFFUSION_SITES = 1024
 
 
@@ -57,7 +58,7 @@ class BetaKey(Section):
 
 
 def implied_values(values: Mapping[str, Any], priority: Callable[[str], int]) -> dict[str, Any]:
-    """What `betas`, `beta` and `ds_config` set: each of their keys that has a lower priority."""
+    """What `betas`, `beta`, `steps.test` and `ds_config` set, of the keys with a lower priority."""
     implied: dict[str, Any] = {}
 
     def imply(cause: str, consequences: dict[str, Any]) -> None:
@@ -65,6 +66,7 @@ def implied_values(values: Mapping[str, Any], priority: Callable[[str], int]) ->
 
     if isinstance(settings := values.get("ds_config"), dict):
         imply("ds_config", keys_set_by(settings))
+    imply("steps.test", {ADAPTIVE: False})
     if isinstance(betas := values.get(BETAS), list | tuple) and betas:
         eras = len(betas) if values.get("steps.nera") else 0
         imply(BETAS, {"steps.nera": eras, FIRST_BETA: betas[0], LAST_BETA: betas[-1]})

@@ -46,6 +46,7 @@ from l2hmc.runs.signals import deferred_signals
 from l2hmc.runs.simulation import Simulation
 from l2hmc.runs.stages import Sampling, training_stage
 from l2hmc.runs.tracking import tracking
+from l2hmc.runs.turns import take_turns
 from l2hmc.storage.history import as_dataset, open_history
 
 _log = logging.getLogger(__name__)
@@ -96,6 +97,7 @@ class BaseExperiment(ABC):
         self.trainer = Trainer(simulation, self._placement)
         self._display.announce(notices(config, self.config, ranks.backend))
         self._display.announce(list(unknown_columns(config, simulation.measurer.columns)))
+        self._measured: set[str] = set()
         self._courses = Courses(self.config, self._progress)
         self._callbacks = {
             f"{index} {block['_target_']}": Extension("callbacks", block, *_HOOKS)
@@ -150,6 +152,7 @@ class BaseExperiment(ABC):
                 self._train(loop, course)
             for name in config.measured(bool(self._simulation.updates)):
                 self._measure(loop, name)
+            self._take_turns(loop)
             summary = self._write_results()
             self._display.closing_table(heading, summary)
         return summary
@@ -209,6 +212,7 @@ class BaseExperiment(ABC):
         if all(a is None for a in (beta, nchains, eval_steps, x)) and samplers is self._samplers:
             with self._working() as loop:
                 self._measure(loop, job_type)
+                self._take_turns(loop)
                 self._write_results()
                 return self._history(job_type)
 
@@ -268,6 +272,12 @@ class BaseExperiment(ABC):
         notes = self._progress.stages[name].notes
         stage = Sampling(self._samplers, name, self.config, notes, loop.check_signals)
         loop.recorded(stage, self._callbacks, self._tracking)
+        self._measured.add(name)
+
+    def _take_turns(self, loop: Loop) -> None:
+        self._progress.retire_stale_stages()
+        names = {*self._measured, *self.config.measured(bool(self._simulation.updates))}
+        take_turns(self._samplers, self._progress, names, loop.check_signals)
 
     def _write_results(self) -> dict[str, Any]:
         self._progress.retire_stale_stages()

@@ -14,8 +14,7 @@ from l2hmc.errors import ConfigError
 from l2hmc.runs.simulation import Simulation
 from l2hmc.samplers import Noise, Sequence, State, Transition
 from l2hmc.samplers.chains import Chains
-from l2hmc.samplers.hmc.transition import Hmc, HmcSettings
-from l2hmc.samplers.learned.leapfrog import LearnedLeapfrog
+from l2hmc.samplers.hmc.transition import HmcSettings
 from l2hmc.training.loop import Metrics, learn
 from l2hmc.training.schedules import learning_rate
 
@@ -70,10 +69,9 @@ class Trainer:
             return simulation.lattice.links_to_numpy(chains.state.x), row
 
     def eval_step(self, state: LinksAndBeta) -> tuple[np.ndarray, Metrics]:
-        """One trajectory of the learned sampler."""
+        """One draw of the learned sampler."""
         with self._placement():
-            trained = self._simulation.trained
-            return self._sample(LearnedLeapfrog(trained.map, trained.weights()), state)
+            return self._sample(self._simulation.learned_moves(), state)
 
     def hmc_step(
         self, state: LinksAndBeta, eps: float | None = None, nleapfrog: int | None = None
@@ -86,7 +84,7 @@ class Trainer:
             config.hmc.nleapfrog or config.dynamics.nleapfrog,
         )
         with self._placement():
-            return self._sample(Hmc(self._simulation.dynamics, settings), state)
+            return self._sample(self._simulation.dynamics.hmc(settings), state)
 
     def _start(self, state: LinksAndBeta) -> tuple[Chains, float, Noise]:
         simulation = self._simulation

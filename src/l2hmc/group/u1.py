@@ -1,18 +1,27 @@
 """U(1). A link is its angle."""
 
 import math
+from collections.abc import Callable
+from typing import Protocol
 
 from l2hmc.ops import Array, Ops
 
 TWO_PI = 2 * math.pi
 
 
-def turns(ops: Ops, angle: Array) -> Array:
+class Rounding(Protocol):
+    """`Ops`, or the tape of a fused kernel."""
+
+    @property
+    def floor(self) -> Callable[[Array], Array]: ...
+
+
+def turns(ops: Rounding, angle: Array) -> Array:
     """The whole turns that, added to `angle`, bring it into (-pi, pi]."""
     return ops.floor(0.5 - angle * (1 / TWO_PI))
 
 
-def wrap(ops: Ops, angle: Array) -> Array:
+def wrap(ops: Rounding, angle: Array) -> Array:
     return angle + TWO_PI * turns(ops, angle)
 
 

@@ -71,6 +71,9 @@ class Tape:
     def sqrt(self, a: Scalar) -> Scalar:
         return Value(self, "sqrt", a)
 
+    def floor(self, a: Scalar) -> Scalar:
+        return Value(self, "floor", a)
+
     def if_less(self, a: Scalar, b: Scalar, then: Scalar, otherwise: Scalar) -> Scalar:
         return Value(self, "if_less", a, b, then, otherwise)
 
@@ -100,6 +103,18 @@ class Tape:
         cos = self._series(lambda n: (-1) ** n / math.factorial(2 * n), square, most)
         sin = self._series(lambda n: (-1) ** n / math.factorial(2 * n + 1), square, most)
         return cos, angle * sin
+
+    def sin(self, angle: Scalar) -> Scalar:
+        """Of an angle between -pi and pi."""
+        return angle * self._alternating(1, angle * angle)
+
+    def one_minus_cos(self, angle: Scalar) -> Scalar:
+        """Of an angle between -pi and pi."""
+        square = angle * angle
+        return square * self._alternating(2, square)
+
+    def _alternating(self, first: int, square: Scalar) -> Scalar:
+        return self._series(lambda n: (-1) ** n / math.factorial(2 * n + first), square, math.pi**2)
 
     def pull_back(self, outputs: Scalars, cotangents: Scalars, inputs: Sequence[Value]) -> Scalars:
         """The gradient of sum(outputs * cotangents) in each input."""

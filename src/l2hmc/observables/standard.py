@@ -1,12 +1,15 @@
 """The built-in observables. A new one is a line in its group's list."""
 
+import math
 from collections.abc import Collection, Sequence
 
 import numpy as np
 
+from l2hmc.group.u1 import TWO_PI
 from l2hmc.lattice.protocol import Lattice
 from l2hmc.lattice.su3.fields import SU3Lattice
 from l2hmc.lattice.u1.fields import U1Lattice
+from l2hmc.lattice.u1.kernels import KernelLattice
 from l2hmc.observables.plaquette import SU3Plaquette, U1Plaquette
 from l2hmc.observables.polyakov import PolyakovLoop
 from l2hmc.observables.protocol import Observable
@@ -17,6 +20,21 @@ from l2hmc.ops import Array, Arrays
 
 def u1_observables(lattice: U1Lattice) -> Observable:
     return Combined(lattice, [U1Plaquette(lattice), WindingNumber(lattice)])
+
+
+class FusedU1Observables(Observable):
+    """The same values from one kernel. It takes the links of the framework."""
+
+    columns = {**U1Plaquette.columns, **WindingNumber.columns}  # noqa: RUF012
+
+    def __init__(self, lattice: KernelLattice) -> None:
+        self._lattice, self._volume = lattice, math.prod(lattice.shape)
+
+    def measure(self, x: Array) -> Arrays:
+        x = self._lattice.ops.framework.to_numpy(x)
+        small, large, turns, sines = self._lattice.batch(self._lattice.nchains(x)).sums(x)
+        loops = {"plaqs": 1 - small / self._volume, "p4x4": 1 - large / self._volume}
+        return loops | {"intQ": turns, "sinQ": sines / TWO_PI}
 
 
 def su3_observables(

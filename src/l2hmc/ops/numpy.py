@@ -22,6 +22,9 @@ class NumpyOps(Ops):
     def to_numpy(self, a: Array) -> np.ndarray:
         return np.asarray(a)
 
+    def adopt(self, a: np.ndarray) -> Array:
+        return a
+
     def astype(self, a: Array, dtype: str) -> Array:
         return np.asarray(a).astype(dtype, copy=False)
 
@@ -68,3 +71,20 @@ class NumpyOps(Ops):
 
     def scan(self, body: Body, unroll: int = 1) -> Body:
         return python_scan(np.stack, body)
+
+
+class HostOps(NumpyOps):
+    """NumPy with the random numbers of a framework, whose arrays are on the CPU."""
+
+    def __init__(self, framework: Ops) -> None:
+        super().__init__()
+        self.framework = framework
+
+    def normal(self, key: int, shape: tuple[int, ...], dtype: str) -> Array:
+        return self.framework.to_numpy(self.framework.normal(key, shape, dtype))
+
+    def normal_ahead(self, key: int, next_key: int, shape: tuple[int, ...], dtype: str) -> Array:
+        return self.framework.to_numpy(self.framework.normal_ahead(key, next_key, shape, dtype))
+
+    def uniform(self, key: int, shape: tuple[int, ...]) -> Array:
+        return self.framework.to_numpy(self.framework.uniform(key, shape))

@@ -44,6 +44,9 @@ class Ops(Protocol):
 
     def to_numpy(self, a: Array) -> np.ndarray: ...
 
+    def adopt(self, a: np.ndarray) -> Array:
+        """An array on the CPU that may share the memory of `a`, which must then not change."""
+
     def astype(self, a: Array, dtype: str) -> Array: ...
 
     def maximum(self, a: Array, bound: float) -> Array: ...

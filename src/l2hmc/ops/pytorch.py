@@ -50,6 +50,9 @@ class TorchOps(Ops):
     def to_numpy(self, a: Array) -> np.ndarray:
         return a.numpy(force=True)
 
+    def adopt(self, a: np.ndarray) -> Array:
+        return torch.from_numpy(a)
+
     def astype(self, a: Array, dtype: str) -> Array:
         return a.to(getattr(torch, dtype))
 

@@ -37,7 +37,10 @@ class TensorFlowOps(Ops):
         return tf.constant(np.array(values, dtype=dtype, order="C"))
 
     def to_numpy(self, a: Array) -> np.ndarray:
-        return _view(tf.convert_to_tensor(a))
+        return _view(a if isinstance(a, tf.Tensor) else tf.convert_to_tensor(a))
+
+    def adopt(self, a: np.ndarray) -> Array:
+        return _adopt(a)
 
     def astype(self, a: Array, dtype: str) -> Array:
         return tf.cast(a, dtype)

@@ -16,13 +16,19 @@ from l2hmc.lattice.su3.view import SU3View
 from l2hmc.lattice.u1.action import U1Action
 from l2hmc.lattice.u1.exact import known_loops, known_values
 from l2hmc.lattice.u1.fields import U1Lattice, U1View
+from l2hmc.lattice.u1.kernels import KernelAction, KernelLattice, kernels_serve
 from l2hmc.network.custom import NativeModule
 from l2hmc.network.dense import DenseDesign, DenseNetwork
 from l2hmc.network.learner import LearnerClass
 from l2hmc.network.protocol import MakeNetwork
 from l2hmc.observables.differentiable import Differentiable, SU3Differentiable, U1Differentiable
 from l2hmc.observables.protocol import Observable
-from l2hmc.observables.standard import further_observables, su3_observables, u1_observables
+from l2hmc.observables.standard import (
+    FusedU1Observables,
+    further_observables,
+    su3_observables,
+    u1_observables,
+)
 from l2hmc.observables.wilson_loops import LoopSettings
 from l2hmc.ops import Ops
 from l2hmc.runs.user_networks import user_network
@@ -31,6 +37,8 @@ from l2hmc.samplers.learned.dense_layers import DenseLayers, DenseOptions
 from l2hmc.samplers.learned.equivariant_layers import EquivariantLayers, EquivariantOptions
 from l2hmc.samplers.learned.leapfrog import Layers, Layout, LearnedMap
 from l2hmc.samplers.metropolis import Metropolis
+
+_TRAINED_SITES_WORTH_COMPILING = 10**8
 
 
 class Framework(NamedTuple):
@@ -53,13 +61,14 @@ class Theory(NamedTuple):
     view: NetworkView
     differentiable: Differentiable
     exact: Callable[[float], dict[str, Any]]  # the values known at a beta; empty if none are
+    on_host: KernelAction | None = None  # U(1): the same action, for sampling with fused kernels
 
 
 def build_theory(config: Config, ops: Ops, cores: int) -> Theory:
-    return _u1(config, ops) if config.dynamics.group == "U1" else _su3(config, ops, cores)
+    return (_u1 if config.dynamics.group == "U1" else _su3)(config, ops, cores)
 
 
-def _u1(config: Config, ops: Ops) -> Theory:
+def _u1(config: Config, ops: Ops, cores: int) -> Theory:
     lattice = U1Lattice(ops, config.dynamics.latvolume, config.dtype)
     action: Action = U1Action(lattice)
     for term in config.action_terms:
@@ -73,12 +82,16 @@ def _u1(config: Config, ops: Ops) -> Theory:
             known |= known_loops(beta, volume, loops.sizes(lattice.shape))
         return {} if config.action_terms else known
 
+    on_host = None
+    fused = config.kernels and ops.on_cpu and not config.action_terms
+    if fused and kernels_serve(volume, config.rank_eval_chains, config.dtype):
+        on_host = KernelAction(KernelLattice(ops, lattice.shape, config.dtype, cores))
     observables = (
-        u1_observables(lattice),
+        FusedU1Observables(on_host.lattice) if on_host else u1_observables(lattice),
         further_observables(lattice, config.named_observables, loops),
     )
     differentiable = U1Differentiable(lattice, action)
-    return Theory(lattice, action, *observables, U1View(lattice), differentiable, exact)
+    return Theory(lattice, action, *observables, U1View(lattice), differentiable, exact, on_host)
 
 
 def su3_action(config: Config, lattice: SU3Lattice) -> Action:
@@ -128,13 +141,22 @@ def layout_of(config: Config) -> Layout:
 
 
 def build_learned_map(
-    config: Config, framework: Framework, metropolis: Metropolis, view: NetworkView
+    config: Config,
+    framework: Framework,
+    metropolis: Metropolis,
+    view: NetworkView,
+    only_trains: bool = False,
 ) -> LearnedMap:
+    """A map that `only_trains` is compiled only if the training is long enough to repay it."""
     layout, network, weights = layout_of(config), config.network, config.net_weights
     layers: Layers
     if network.kind == "equivariant":
+        sites = (
+            config.steps.training * config.dynamics.nchains * math.prod(config.dynamics.latvolume)
+        )
+        compiled = not only_trains or sites >= _TRAINED_SITES_WORTH_COMPILING
         equivariant = EquivariantOptions(
-            network.basis_size, weights.v.t, config.patch, weights.x.t, config.half
+            network.basis_size, weights.v.t, config.patch, weights.x.t, config.half, compiled
         )
         layers = EquivariantLayers(metropolis, view, layout, equivariant)
     else:
@@ -170,6 +192,14 @@ def _network_maker(config: Config, framework: Framework, lattice: Lattice) -> Ma
 def may_compile(config: Config) -> bool:
     """A user's action term runs in NumPy inside each trajectory, which no compiler can follow."""
     return config.compile and not any("_target_" in term for term in config.action_terms)
+
+
+def trains_small_arrays(config: Config) -> bool:
+    """Whether the framework's main work is a training of U(1) that is too small for threads."""
+    samples_on_kernels = config.dynamics.group == "U1" and config.kernels
+    small = math.prod(config.dynamics.latvolume) * config.dynamics.nchains < 2**16
+    others = config.network.tied_to_volume or {"heatbath", "tempering"} & set(config.measured())
+    return samples_on_kernels and small and not others
 
 
 def kernels_dominate(config: Config) -> bool:

@@ -83,8 +83,8 @@ class Display:
             yield
 
     @contextmanager
-    def progress(self, name: str, done: int, total: int) -> Iterator[Callable[[int, Any], None]]:
-        """Yields a function of the steps done and the row of the last, if it has one."""
+    def progress(self, name: str, done: int, total: int) -> Iterator[Callable[..., None]]:
+        """Yields a function of the steps done, their present total, and the last one's row."""
         columns = (*Progress.get_default_columns(), MofNCompleteColumn())
         status = TextColumn("{task.fields[status]}", markup=False)
         live = self._console.is_terminal or self._console.is_jupyter
@@ -94,13 +94,13 @@ class Display:
         task = bar.add_task(name, completed=done, total=total, status="")
         shown, latest = 0.0, None
 
-        def report(done: int, row: Mapping[str, Any] | None) -> None:
+        def report(done: int, total: int, row: Mapping[str, Any] | None) -> None:
             nonlocal shown, latest
             row = latest = row or latest  # with steps.log, most steps have none
             if done % self._config.steps.print == 0 or done == total:
                 _log.info("%s %d/%d %s", name, done, total, _status(row), extra={"progress": True})
             if live and (bar.get_time() > shown + 0.2 or done == total):
-                bar.update(task, completed=done, status=_status(row), refresh=True)
+                bar.update(task, completed=done, total=total, status=_status(row), refresh=True)
                 shown = bar.get_time()
 
         with bar if live else ExitStack():

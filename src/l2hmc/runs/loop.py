@@ -164,7 +164,7 @@ class Loop:
         )
         stop = None
         with self._display.progress(stage.name, done, stage.total) as report:
-            callbacks = [*callbacks, AfterStep(report)]
+            callbacks = [*callbacks, AfterStep(lambda step, row: report(step, info.total, row))]
             for callback in callbacks:
                 callback.on_start(info)
             while info.step < info.total:

@@ -8,7 +8,7 @@ from l2hmc.configs.keys import among, show
 from l2hmc.configs.schema import Config
 from l2hmc.configs.stages import stage_configs
 from l2hmc.configs.validate import flat_values, replace
-from l2hmc.runs.resuming import ARCHITECTURE_KEYS
+from l2hmc.runs.resuming import ARCHITECTURE_KEYS, shift_keys
 
 
 def notices(asked: Config, settled: Config, backend: str | None) -> list[str]:
@@ -42,8 +42,8 @@ def _idle_in_every_stage(config: Config, backend: str | None) -> tuple[dict[str,
 
 
 def _as_they_run(config: Config) -> Iterator[tuple[str, Config]]:
-    load, patch = config.load, None
+    load, shift = config.load, None
     for name, stage in stage_configs(config).items():
-        patch = stage.patch if patch is None else patch
-        yield name, replace(stage, {"load": load, "network.patch": patch})
+        shift = shift or shift_keys(stage)
+        yield name, replace(stage, {"load": load, **shift})
         load = name

@@ -24,8 +24,9 @@ _log = logging.getLogger(__name__)
 # The notes of a stage that progress.json repeats.
 _REPORTED_NOTES = (
     *("label", "tabled", "updates", "settings", "force_evals", "sweeps", "saved_every"),
-    *("setup_seconds", "measuring_seconds", "thermalisation"),
+    *("setup_seconds", "measuring_seconds", "thermalisation", "turns"),
 )
+_NOTES_OF_THE_DRAWS = ("setup_seconds", "callbacks", "turns", "turns_after", "wanted_draws")
 
 
 @dataclass
@@ -159,9 +160,7 @@ class RunProgress:
         """A sampler that lacks an observable repeats its draws, with the settings that it had."""
         notes, wanted = self.stages[name].notes, list(self._config.observables)
         if self.stages[name].step and any(a not in notes.get("observables", ()) for a in wanted):
-            notes = {
-                key: a for key, a in notes.items() if key not in ("setup_seconds", "callbacks")
-            }
+            notes = {key: a for key, a in notes.items() if key not in _NOTES_OF_THE_DRAWS}
             self._start_over(name, notes, "an observable was added, so its draws are made again")
         notes["observables"] = wanted
 

@@ -9,6 +9,7 @@ from l2hmc.configs.keys import show
 from l2hmc.configs.schema import Config
 from l2hmc.configs.validate import replace
 from l2hmc.errors import ConfigError
+from l2hmc.runs.costs import usual_costs
 from l2hmc.runs.memory import most_replicas
 from l2hmc.runs.simulation import Simulation
 from l2hmc.runs.user_samplers import UserSampler
@@ -46,14 +47,16 @@ def _tuning(run: Simulation) -> Tuning:
 
 def _learned(run: Simulation) -> Sampler:
     if not isinstance(learned := run.learned, LearnedBias):
-        return LearnedSampler(learned, run.moves)
+        return LearnedSampler(learned, run.learned_moves, run.moves)
     given = run.config.bias.model_dump(include={"proposals", "cycles", "step_size"})
     return BiasSampler(run.pairing, learned, given, _tuning(run))
 
 
-def _hmc(run: Simulation, least_hops: int = 0) -> Sampler:
-    moves = partial(run.moves, least_hops=least_hops)
-    return HmcSampler(run.dynamics, moves, given_hmc_settings(run.config), _tuning(run))
+def _hmc(run: Simulation, hopping: bool = False) -> Sampler:
+    config, costs = run.config, usual_costs(run.config, bool(run.theory.on_host))
+    hops = (run.hop, config.winding or None) if hopping or config.winding else (None, 0)
+    given = given_hmc_settings(config)
+    return HmcSampler(run.dynamics, run.moves, given, _tuning(run), costs, *hops)
 
 
 def given_sweeps(config: Config) -> dict[str, Any]:
@@ -79,7 +82,7 @@ def _tempering(run: Simulation) -> Sampler:
 BUILT_IN = {
     "eval": Entry("learned", _learned),
     "hmc": Entry("HMC", _hmc),
-    "winding": Entry("HMC + winding", partial(_hmc, least_hops=1), groups=("U1",)),
+    "winding": Entry("HMC + winding", partial(_hmc, hopping=True), groups=("U1",)),
     "heatbath": Entry("heat bath", _heat_bath),
     "tempering": Entry("tempering", _tempering),
 }

@@ -10,7 +10,7 @@ from typing import Any, NamedTuple
 from l2hmc.configs.defaults import shipped
 from l2hmc.configs.fields import ARCHITECTURE, OPERATIONAL, SHARING, keys_with
 from l2hmc.configs.idle import HMC_KEYS, LEARNED_KEYS
-from l2hmc.configs.keys import among, show
+from l2hmc.configs.keys import among, flatten, show
 from l2hmc.configs.parts import sampler_name
 from l2hmc.configs.schema import Config
 from l2hmc.configs.scripts import OUTPUTS_DIR
@@ -55,7 +55,7 @@ def resolve(config: Config, ranks: Ranks) -> Resolved:
         raise ConfigError("the ranks were given different settings: start all with one command")
     folder = folder_for(config, ranks)
     own = own_checkpoint(config, folder)
-    earlier = validate(own.config) if own else None
+    earlier = _config_of(own) if own else None
     loaded = read_checkpoint(_find(config.load)) if config.load and not own else None
     changes: dict[str, object] = {"outdir": str(folder.path), "ranks": counted(ranks)}
     changes["seed"] = seed_for(config, earlier, ranks)
@@ -64,12 +64,24 @@ def resolve(config: Config, ranks: Ranks) -> Resolved:
         changes |= _loaded_architecture(config, loaded)
     elif own and earlier and (own.has_weights or config.load):
         changes |= _architecture(config, earlier)
-    elif config.network.patch is None:
-        changes["network.patch"] = config.patch
+    else:
+        changes |= shift_keys(config)
     config = replace(config, changes)
     if own:
         check_resumable(config, own, folder)
     return Resolved(config, folder, loaded)
+
+
+def shift_keys(config: Config) -> dict[str, int]:
+    """The settled keys of the learned shift, whose defaults depend on the length of the run."""
+    given = {"network.patch": config.network.patch, "network.sweeps": config.network.sweeps}
+    used = {"network.patch": config.patch, "network.sweeps": config.sweeps}
+    return {key: used[key] if value is None else value for key, value in given.items()}
+
+
+def _config_of(checkpoint: Checkpoint) -> Config:
+    """A checkpoint without the key `network.sweeps` holds a shift that acts in one patch."""
+    return validate({"network.sweeps": 0} | flatten(checkpoint.config))
 
 
 def with_loaded_architecture(config: Config) -> Config:
@@ -93,20 +105,21 @@ def _found_flow_time(config: Config, earlier: Config | None) -> dict[str, Any]:
 
 
 def _loaded_architecture(config: Config, loaded: Checkpoint) -> dict[str, Any]:
-    source = validate(loaded.config)
+    source = _config_of(loaded)
     _check_fit(config, source)
     return _architecture(config, source)
 
 
 def _architecture(config: Config, source: Config) -> dict[str, Any]:
     """What the config takes over from the run that made its weights."""
-    patch = {"network.patch": source.patch}  # its default depends on the length of the run
+    patch, sweeps = config.network.patch, config.network.sweeps
+    shift = shift_keys(source) | ({} if sweeps is None else {"network.sweeps": sweeps})
     if not config.load:
-        return patch if config.network.patch is None else {}
+        return shift | ({} if patch is None else {"network.patch": patch})
     # A checkpoint is data: it never decides which code is imported.
     if source.network.custom != config.network.custom:
         raise ConfigError(f"load={config.load} needs network.custom={show(source.network.custom)}")
-    return {k: a for k, a in flat_values(source).items() if among(k, ARCHITECTURE_KEYS)} | patch
+    return {k: a for k, a in flat_values(source).items() if among(k, ARCHITECTURE_KEYS)} | shift
 
 
 def own_checkpoint(config: Config, folder: RunFolder) -> Checkpoint | None:
@@ -128,7 +141,8 @@ def own_checkpoint(config: Config, folder: RunFolder) -> Checkpoint | None:
 def lasting_values(config: Config) -> dict[str, Any]:
     """What a resumed run must keep."""
     values = {k: a for k, a in flat_values(config).items() if not among(k, _MAY_CHANGE)}
-    return values | {_BATCH: config.global_batch, "nchains": config.eval_chains}
+    counts = {"nchains": config.eval_chains, "network.sweeps": config.sweeps}
+    return values | {_BATCH: config.global_batch} | counts
 
 
 def changed_keys(earlier: Config, config: Config) -> list[str]:
@@ -157,7 +171,7 @@ def _earlier_stage(config: Config) -> str | None:
 
 
 def check_resumable(config: Config, checkpoint: Checkpoint, folder: RunFolder) -> None:
-    earlier = validate(checkpoint.config)
+    earlier = _config_of(checkpoint)
     stored, wanted = lasting_values(earlier), lasting_values(config)
     free = _not_yet_used(checkpoint, config)
     if (stage := _earlier_stage(config)) and stage == _earlier_stage(earlier):

@@ -2,11 +2,15 @@
 
 from collections.abc import Callable
 from functools import cached_property, lru_cache
+from typing import Any
 
 from l2hmc.configs.schema import Config
 from l2hmc.distributed.ranks import Ranks
 from l2hmc.errors import ConfigError
+from l2hmc.lattice.u1.action import U1Action
+from l2hmc.lattice.u1.fields import U1View
 from l2hmc.observables.measurer import Measurer
+from l2hmc.ops import Ops
 from l2hmc.runs.builder import Framework, build_learned_map, build_theory
 from l2hmc.runs.extensions import Extension
 from l2hmc.runs.gauge_files import offer_start_file
@@ -17,7 +21,10 @@ from l2hmc.samplers.bias.paired import Pairing
 from l2hmc.samplers.diffusion.move import DiffusionMove
 from l2hmc.samplers.heatbath.transitions import USUAL_OVERRELAX, HeatBath, Updates, updates_for
 from l2hmc.samplers.hmc.transition import MolecularDynamics
+from l2hmc.samplers.learned.leapfrog import LearnedLeapfrog
+from l2hmc.samplers.learned.tiles import TiledShift
 from l2hmc.samplers.metropolis import Metropolis
+from l2hmc.samplers.on_host import placed
 from l2hmc.samplers.starts import Starts, is_far_from_equilibrium
 from l2hmc.samplers.winding import WindingHop
 from l2hmc.storage.checkpoint import Checkpoint
@@ -37,7 +44,9 @@ class Simulation:
         offer_start_file(self.lattice, config)
         self.noise = Noise(self.lattice, config.rng == "portable", (config.seed,))
         self.metropolis = Metropolis(self.lattice, self.action)
-        self.dynamics = MolecularDynamics(self.metropolis, config.hmc.jitter)
+        host = self.theory.on_host
+        self._sampling = Metropolis(host.lattice, host) if host else self.metropolis
+        self.dynamics = MolecularDynamics(self._sampling, config.hmc.jitter)
         thermalise = None
         if config.heatbath.thermalise and is_far_from_equilibrium(config.start):
             thermalise = HeatBath(self.heat_bath, USUAL_OVERRELAX, config.heatbath.thermalise)
@@ -102,7 +111,8 @@ class Simulation:
         config, ranks = self.config, self.ranks
         if config.network.kind == "bias":
             return LearnedBias()
-        learned = build_learned_map(config, self._framework, self.metropolis, self.theory.view)
+        view, only_trains = self.theory.view, bool(self.theory.on_host)
+        learned = build_learned_map(config, self._framework, self.metropolis, view, only_trains)
         check_memory(config, ranks.launch.local_size, learned.layers.parameter_count())
         loss = BatchLoss(
             learned,
@@ -122,10 +132,28 @@ class Simulation:
         learner, rng = self._framework.distributed_learner_class, noise.generator("weights")
         return TrainedWeights(learned, loss, learner, config.optimizer, handling, rng, ranks)
 
-    def moves(self, beta: float, least_hops: int = 0) -> Transition:
+    def learned_moves(self) -> Transition:
+        """A learned trajectory and the sweeps of its shift, with the weights as they are now."""
+        config, host, trained = self.config, self.theory.on_host, self.trained
+        plans = trained.map.plans(trained.weights())
+        if host and config.network.kind == "equivariant":
+            learned = build_learned_map(
+                config, self._framework, self._sampling, U1View(host.lattice)
+            )
+            plans = [_in_numpy(self.lattice.ops, plan) for plan in plans]
+        else:
+            learned = trained.map
+        leapfrog = placed(LearnedLeapfrog(learned, plans), learned.lattice)
+        if not (config.sweeps and isinstance(action := host or self.action, U1Action)):
+            return leapfrog
+        shift = learned.lattice.ops.to_numpy(plans[0]["shift"]).reshape(self.lattice.link_shape)
+        tiles = placed(TiledShift(action, shift, config.patch), action.lattice)
+        return Sequence(leapfrog, Repeat(tiles, config.sweeps))
+
+    def moves(self, beta: float, hops: int = 0) -> Transition:
         """The winding hops and diffusion moves that follow each measured trajectory."""
-        hops, diffusions = self.config.winding or least_hops, self.config.diffusion.moves
-        moves = [Repeat(self._hop, hops)] if hops else []
+        hops, diffusions = self.config.winding or hops, self.config.diffusion.moves
+        moves = [Repeat(self.hop, hops)] if hops else []
         moves += [Repeat(self._diffusion(beta), diffusions)] if diffusions else []
         return Sequence(*moves)
 
@@ -134,10 +162,17 @@ class Simulation:
         return updates_for(self.action)
 
     @cached_property
-    def _hop(self) -> WindingHop:
-        return WindingHop(self.metropolis)
+    def hop(self) -> Transition:
+        return placed(WindingHop(self._sampling), self._sampling.lattice)
 
     def _fit_diffusion(self, beta: float) -> Transition:
         sizes, noise = self.config.diffusion, self.noise.at("diffusion")
         learner = self._framework.learner_class
-        return DiffusionMove(self.dynamics, learner, beta, sizes.nsteps, sizes.fit_steps, noise)
+        lengths = (sizes.nsteps, sizes.fit_steps)
+        return DiffusionMove(self.metropolis, self.dynamics, learner, beta, *lengths, noise)
+
+
+def _in_numpy(ops: Ops, nest: Any) -> Any:
+    if isinstance(nest, dict):
+        return {name: _in_numpy(ops, part) for name, part in nest.items()}
+    return ops.to_numpy(nest).copy()

@@ -12,6 +12,7 @@ from l2hmc.analysis.estimate import chain_mean
 from l2hmc.configs.schema import Config
 from l2hmc.errors import ConfigError
 from l2hmc.runs.courses import Course
+from l2hmc.runs.draws import AdaptiveDraws
 from l2hmc.runs.gauge_files import save_configurations
 from l2hmc.runs.registry import Samplers
 from l2hmc.runs.simulation import Simulation
@@ -29,11 +30,13 @@ from l2hmc.training.schedules import era_and_epoch
 _log = logging.getLogger(__name__)
 
 _THERMALISATION_POINTS = 100
+# The jumps of the charge tell their tau_int. In tempering, most jumps are swaps.
+_ADAPTIVE_SAMPLERS = ("eval", "hmc", "winding", "heatbath")
 
 
 class Stage(Protocol):
     name: str
-    total: int  # steps; a stage that is done early lowers it
+    total: int  # steps; a stage may change it as it goes
     nchains: int  # of all ranks
     first_timed: int  # the steps before this one are off the clock
     columns: Columns  # of its history
@@ -185,7 +188,10 @@ class Sampling(Stage):
         own = simulation.ranks.share(self.nchains)
         self._noise, self._own = (noise or simulation.noise.at(name)).shared(own)
         self.first_timed = config.steps.therm if x is None else 0
-        self.total = self.first_timed + config.steps.test
+        self._draws = None
+        if config.steps.adaptive and config.dynamics.group == "U1" and name in _ADAPTIVE_SAMPLERS:
+            self._draws = AdaptiveDraws(config.steps.test, self.nchains, simulation.ranks, notes)
+        self.total = self.first_timed + (self._draws.wanted if self._draws else config.steps.test)
 
         self._transition = samplers.prepare(name, self._beta, self.nchains, notes, check_signals)
         unsettled = simulation.starts.need_settling and not self._transition.settles
@@ -227,6 +233,9 @@ class Sampling(Stage):
         updated = time.perf_counter()
         chains, row = chains.moved_to(state, simulation.measurer, flow)
         measuring = time.perf_counter() - updated
+        if self._draws and draw >= 0:
+            self._draws.add(row, draw + 1)
+            self.total = self.first_timed + self._draws.wanted
 
         row = simulation.ranks.gather(row | statistics, self.nchains)
         if draw >= 0:

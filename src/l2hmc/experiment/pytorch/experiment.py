@@ -13,7 +13,7 @@ from l2hmc.experiment.pytorch.network import TorchModule
 from l2hmc.network.learner import LearnerClass
 from l2hmc.ops import Ops
 from l2hmc.ops.pytorch import TorchOps
-from l2hmc.runs.builder import kernels_dominate, may_compile
+from l2hmc.runs.builder import kernels_dominate, may_compile, trains_small_arrays
 
 
 class Experiment(BaseExperiment):
@@ -28,7 +28,8 @@ class Experiment(BaseExperiment):
 
     def _start_framework(self, threads: int) -> Ops:
         # Idle OpenMP threads spin, on the very cores that the kernels need.
-        torch.set_num_threads(1 if kernels_dominate(self.config) else threads)
+        alone = kernels_dominate(self.config) or trains_small_arrays(self.config)
+        torch.set_num_threads(1 if alone else threads)
         name = (self.config.device or ("cuda" if torch.cuda.is_available() else "cpu")).lower()
         if name in ("cuda", "gpu") and torch.cuda.is_available():
             name = f"cuda:{self._ranks.launch.local_rank % torch.cuda.device_count()}"

@@ -19,6 +19,7 @@ CALL_WORDS = HEADER_WORDS + 7
 CACHE_LINE = 64
 
 _PREFETCH_ROWS = 2
+_MOST_DIRECT_WIDTH = 2
 # The compiler never merges two volatile loads into one.
 _LOADS = {"load": "load", "reload": "load volatile"}
 
@@ -117,15 +118,32 @@ class _Writer:
                 lines.append(f"%from{n} = {self._move('fetch', slot, f'%tmp{n}', f'%home{n}')}")
             sources.append(f"%from{n}" if shifted else f"%home{n}")
         # Results wait in scratch until all is read, so a kernel may overwrite its own input.
-        targets = {f"%tmp{n}": scalars for n, scalars in enumerate(writes.values(), len(reads))}
-        arithmetic = self._arithmetic(tape, sources, targets)
+        numbered = list(enumerate(writes.items(), len(reads)))
+        targets = {f"%tmp{n}": a for n, (slot, a) in numbered if not self._is_direct(slot)}
+        held = [scalar for slot, a in writes.items() if self._is_direct(slot) for scalar in a]
+        arithmetic = self._arithmetic(tape, sources, targets, held)
         lines += _interleaved(arithmetic, self._prefetches(slots) if self._variant.prefetch else [])
-        for n, slot in enumerate(writes, len(reads)):
+        for n, (slot, scalars) in numbered:
             mode = "store" if slot.field in self._variant.overwrites else "add"
-            lines.append(self._move(mode, slot, f"%home{n}", f"%tmp{n}"))
+            if self._is_direct(slot):
+                lines += self._direct(mode, f"%home{n}", scalars)
+            else:
+                lines.append(self._move(mode, slot, f"%home{n}", f"%tmp{n}"))
         lines += ["%next = add i64 %i, 1", "%more = icmp slt i64 %next, %word2"]
         lines += ["br i1 %more, label %row, label %done", "done:", "ret void", "}"]
         return "\n".join([*lines, *self._movers.values(), *self._instructions.declarations])
+
+    def _is_direct(self, slot: _Slot) -> bool:
+        """Whether a result is so small that it waits in registers, and needs no call to move it."""
+        return slot.width <= _MOST_DIRECT_WIDTH and not self._variant.shifted[slot.column]
+
+    def _direct(self, mode: str, home: str, scalars: Scalars) -> Iterator[str]:
+        for index, scalar in enumerate(scalars):
+            name, value = f"{home}.{index}", self._instructions.operand(scalar)
+            if mode == "add":
+                yield from self._load(f"{name}.old", home, index)
+                yield f"{name}.sum = fadd {self._vector} {name}.old, {value}"
+            yield from self._store(f"{name}.sum" if mode == "add" else value, name, home, index)
 
     def _prefetches(self, slots: list[_Slot]) -> list[str]:
         """Instructions that bring the entries of a later row into the cache."""
@@ -155,10 +173,15 @@ class _Writer:
         yield f"{name}.to = getelementptr {self._vector}, ptr {base}, i64 {index}"
         yield f"store {self._vector} {value}, ptr {name}.to, {self._align}"
 
-    def _arithmetic(self, tape: Tape, sources: list[str], targets: dict[str, Scalars]) -> list[str]:
-        """The instructions that the results need, with late loads and early stores."""
+    def _arithmetic(
+        self, tape: Tape, sources: list[str], targets: dict[str, Scalars], held: Scalars
+    ) -> list[str]:
+        """The instructions that the results need, with late loads and early stores.
+
+        The `held` results are computed, and not stored.
+        """
         lines: list[str] = []
-        stores: dict[Value, list[str]] = {}
+        stores: dict[Value, list[str]] = {a: [] for a in held if isinstance(a, Value)}
         for base, scalars in targets.items():
             for index, scalar in enumerate(scalars):
                 into = stores.setdefault(scalar, []) if isinstance(scalar, Value) else lines

@@ -26,7 +26,10 @@ class Instructions:
         self._real = {"float32": "float", "float64": "double"}[dtype]
         self.vector, self._words = f"<{lanes} x {self._real}>", f"<{lanes} x i32>"
         self._sqrt = f"@llvm.sqrt.v{lanes}f{dtype[-2:]}"
-        self.declarations = [f"declare {self.vector} {self._sqrt}({self.vector})"]
+        self._floor = self._sqrt.replace("sqrt", "floor")
+        self.declarations = [
+            f"declare {self.vector} {name}({self.vector})" for name in (self._sqrt, self._floor)
+        ]
         self._random_blocks: set[int] = set()
 
     def _constant(self, kind: str, value: object) -> str:
@@ -48,6 +51,8 @@ class Instructions:
         match value.operation:
             case "sqrt":
                 yield f"{name} = call {vector} {self._sqrt}({vector} {first})"
+            case "floor":
+                yield f"{name} = call {vector} {self._floor}({vector} {first})"
             case "inverse_root":
                 yield f"{name}.root = call {vector} {self._sqrt}({vector} {first})"
                 yield f"{name} = fdiv {vector} {self.operand(1.0)}, {name}.root"

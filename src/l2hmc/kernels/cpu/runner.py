@@ -78,14 +78,20 @@ def _barrier() -> tuple[int, int]:
     return compile_kernel(_BARRIER), yielding or 0
 
 
-def run(calls: Sequence[Call], chains: int, threads: int) -> None:
-    """Runs the calls in order on each chain. Every sum keeps its order for any `threads`."""
+def call_words(calls: Sequence[Call]) -> tuple[np.ndarray, np.ndarray]:
+    """The words of each call on the first chain, and what they grow by from chain to chain."""
     words, strides = np.zeros((2, len(calls), CALL_WORDS), np.int64)
     for row, stride, (kernel, pattern, fields) in zip(words, strides, calls, strict=True):
         used = slice(HEADER_WORDS, HEADER_WORDS + len(fields))
         row[:HEADER_WORDS] = kernel, pattern.table.ctypes.data, len(pattern.table)
         row[used] = [field.ctypes.data for field in fields]
         stride[used] = [field.strides[0] if len(field) > 1 else 0 for field in fields]
+    return words, strides
+
+
+def run(calls: Sequence[Call], chains: int, threads: int) -> None:
+    """Runs the calls in order on each chain. Every sum keeps its order for any `threads`."""
+    words, strides = call_words(calls)
     by_chain = words + np.arange(chains)[:, None, None] * strides
     rows = sum(max(len(p.table), p.table.size // _USUAL_COLUMNS) for _, p, _ in calls)
     threads = max(1, min(threads, chains * rows // _ROWS_WORTH_A_THREAD))
@@ -97,13 +103,18 @@ def run(calls: Sequence[Call], chains: int, threads: int) -> None:
     if whole < chains:
         shared = _by_slices(calls, by_chain[whole:], threads, counter)
         programs = [np.concatenate(parts) for parts in zip(programs, shared, strict=True)]
+    execute(programs)
 
-    execute = _runner()
-    helpers = [_pool(threads - 1).submit(execute, p.ctypes.data, len(p)) for p in programs[1:]]
+
+def execute(programs: Sequence[np.ndarray]) -> None:
+    """Runs each array of calls' words on a thread of its own."""
+    runner, others = _runner(), programs[1:]
+    helpers = [_pool(len(others)).submit(runner, p.ctypes.data, len(p)) for p in others]
     try:
-        execute(programs[0].ctypes.data, len(programs[0]))
+        runner(programs[0].ctypes.data, len(programs[0]))
     finally:  # even after Ctrl-C: the helpers are writing to the caller's arrays
-        wait(helpers)
+        if helpers:
+            wait(helpers)
 
 
 def _pool(size: int) -> ThreadPoolExecutor:

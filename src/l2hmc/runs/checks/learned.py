@@ -26,7 +26,7 @@ def check(simulation: Simulation, with_balance: bool) -> Iterator[Finding]:
     chains = min(max(_SITES_A_BATCH // math.prod(lattice.shape), 4), 64)
     settled = simulation.starts.settled(beta, chains, noise)
     if with_balance:
-        leapfrog = LearnedLeapfrog(trained.map, trained.weights())
+        leapfrog = LearnedLeapfrog(trained.map, trained.map.plans(trained.weights()))
         found = Walk(simulation, leapfrog, State(settled, {}), beta, noise).balance()
         yield found._replace(name=f"learned map: {found.name} on the whole lattice")
     yield _descent(simulation, settled, beta)

@@ -9,14 +9,16 @@ from l2hmc.analysis.diagnostics import SIGMAS
 from l2hmc.analysis.estimate import show
 from l2hmc.analysis.gamma import gamma_method
 from l2hmc.configs.dynamics import GROUPS
+from l2hmc.lattice.protocol import Lattice
 from l2hmc.ops import Array
 from l2hmc.runs.checks.findings import Finding, all_near_zero, standard_errors, within
 from l2hmc.runs.registry import Samplers, given_hmc_settings, given_sweeps
 from l2hmc.runs.simulation import Simulation
 from l2hmc.samplers import Noise, State, Transition
 from l2hmc.samplers.hmc.integrators import INTEGRATORS
-from l2hmc.samplers.hmc.transition import Hmc, HmcSettings
+from l2hmc.samplers.hmc.transition import HmcSettings
 from l2hmc.samplers.metropolis import TrajectoryTransition
+from l2hmc.samplers.on_host import OnHost
 from l2hmc.samplers.starts import Starts
 
 _CHAINS = {"U1": 256, "SU3": 64}
@@ -66,7 +68,7 @@ def _equilibrium(simulation: Simulation, beta: float, chains: int) -> tuple[Arra
     eps = 0.25 * simulation.action.stable_step(beta) * drifts**0.75
     for index in range(_THERMALISING_STEPS):
         settings = HmcSettings(integrator, eps, math.ceil(_THERMALISING_FORCES / drifts))
-        state, statistics = Hmc(simulation.dynamics, settings).step(state, beta, noise.at(index))
+        state, statistics = simulation.dynamics.hmc(settings).step(state, beta, noise.at(index))
         eps *= math.exp(0.5 * (statistics["acc"].mean() - _TARGET_ACCEPTANCE))
     return state.x, settings
 
@@ -96,8 +98,11 @@ class Walk:
 
     def findings(self) -> Iterator[Finding]:
         yield self._stays_in_equilibrium()
-        if isinstance(self._transition, TrajectoryTransition):
-            yield self._retraces(self._transition)
+        inner, lattice, x, noise = self._transition, self._lattice, self._states[0].x, self._noise
+        if isinstance(inner, OnHost):
+            (x, noise), lattice, inner = inner.enter(x, noise), inner.lattice, inner.inner
+        if isinstance(inner, TrajectoryTransition):
+            yield self._retraces(inner, lattice, x, noise.at("retrace"))
             yield self.balance()
             return
         yield self._repeats()
@@ -128,8 +133,9 @@ class Walk:
         curvature = (ahead + behind - 2 * action.value(x)) / step**2
         return lattice.ops.to_numpy(self._beta * lattice.chain_sum(force * force) - curvature)
 
-    def _retraces(self, transition: TrajectoryTransition) -> Finding:
-        lattice, x, noise = self._lattice, self._states[0].x, self._noise.at("retrace")
+    def _retraces(
+        self, transition: TrajectoryTransition, lattice: Lattice, x: Array, noise: Noise
+    ) -> Finding:
         v, beta = noise.momenta(lattice.nchains(x)), lattice.ops.asarray(self._beta, "float64")
         end = transition.propose(x, v, beta, noise)
         back = transition.retrace(end, beta, noise)

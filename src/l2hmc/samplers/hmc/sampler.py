@@ -2,17 +2,15 @@
 
 import logging
 import math
-import time
 from collections.abc import Callable
 from dataclasses import dataclass
 from typing import Any
 
 import numpy as np
 
-from l2hmc.observables.measurer import Values
 from l2hmc.samplers.composition import Sequence
-from l2hmc.samplers.hmc.transition import Hmc, HmcSettings, MolecularDynamics
-from l2hmc.samplers.hmc.tuning import Trial, tune
+from l2hmc.samplers.hmc.transition import HmcSettings, MolecularDynamics
+from l2hmc.samplers.hmc.tuning import Costs, Objective, Trial, tune
 from l2hmc.samplers.pilot import Pilot, Tuning, slow_series
 from l2hmc.samplers.protocol import Context, Sampler, Transition
 
@@ -21,34 +19,58 @@ _log = logging.getLogger(__name__)
 _PROBE_SAMPLES = 1024  # chains times trajectories, which give an acceptance to about 0.01
 _MAX_PROBE_TRAJECTORIES = 48
 _USUAL_PROBES = 30
+_PLENTY_OF_MOVES = 1000
+# The model is checked up to these lengths: on the charge, and on the flowed energy.
+_LONGEST_ON_Q, _LONGEST_ON_E = 32.0, 16.0
+_LESS_TIME_WITH_HOPS = 8  # a rate too small to show in that time does not matter beside the hops
+_HOP_COUNTS = sorted({round(1.2**power) for power in range(45)})
 
 
 @dataclass(frozen=True)
 class HmcSampler(Sampler):
-    """One HMC trajectory a step, followed by `moves(beta)`."""
+    """One HMC trajectory a step, followed by `moves(beta, hops)`."""
 
     dynamics: MolecularDynamics
-    moves: Callable[[float], Transition]
+    moves: Callable[[float, int], Transition]
     given: dict[str, Any]  # the fields of `HmcSettings`, with None for those to be tuned
     tuning: Tuning
+    costs: Costs
+    hop: Transition | None = None  # one winding hop, if the moves have any
+    hops: int | None = 0  # None: tuned with the open settings, or 1 if there are none
 
     def prepare(self, context: Context) -> Transition:
         settings = HmcSettings(**context.settings(self.given, lambda: self._tuned(context)))
         _log.info("%s: %s, step size %.4g, %d steps", context.name, *settings)
-        return Sequence(Hmc(self.dynamics, settings), self.moves(context.beta))
+        hops = self.hops
+        if hops is None:
+            stored = context.notes["settings"]
+            if "hops" in stored and "hops" not in stored["tuned"]:
+                stored["tuned"].append("hops")
+            hops = stored.get("hops", 1)
+        return Sequence(self.dynamics.hmc(settings), self.moves(context.beta, hops))
 
     def _tuned(self, context: Context) -> dict[str, Any]:
+        trials = _Trials(self, context)
+        objective = Objective(self.costs, _LONGEST_ON_E if trials.flows else _LONGEST_ON_Q)
+        seconds = self.tuning.seconds
+        if self.hop:
+            seconds /= _LESS_TIME_WITH_HOPS
+            counts = [self.hops] if self.hops else _HOP_COUNTS
+            left = max(1 - trials.of_hops(self.hop).decorrelation, 0.0)
+            objective = objective._replace(hop_counts=counts, hop_correlation=left)
         first_step = 0.3 * context.action.stable_step(context.beta)
-        return tune(_Trials(self, context), first_step, self.tuning.seconds, **self.given)._asdict()
+        settings, hops = tune(trials, objective, first_step, seconds, **self.given)
+        return settings._asdict() | ({"hops": hops} if self.hops is None else {})
 
 
 class _Trials:
-    """Runs the trials that the tuner asks for."""
+    """Runs the trials that the tuner asks for. Their seconds are those of the `Costs`."""
 
     def __init__(self, sampler: HmcSampler, context: Context) -> None:
-        self._dynamics, self._tuning = sampler.dynamics, sampler.tuning
-        self._moves, self._pilot = sampler.moves(context.beta), Pilot(sampler.tuning, context)
-        self._seen: list[np.ndarray] = []
+        self._dynamics, self._tuning, self._costs = sampler.dynamics, sampler.tuning, sampler.costs
+        self._pilot = Pilot(sampler.tuning, context)
+        self.flows = "E" in sampler.tuning.measurer.columns
+        self._moments = np.zeros(3)  # the count, sum and sum of squares of the slow observable
         self._probes = min(
             max(math.ceil(_PROBE_SAMPLES / context.nchains), 2), _MAX_PROBE_TRAJECTORIES
         )
@@ -57,44 +79,40 @@ class _Trials:
         self._probe_seconds = math.inf if given else sampler.tuning.seconds / _USUAL_PROBES
 
     def __call__(self, settings: HmcSettings, seconds: float) -> Trial:
-        """A trial of these `seconds` steps and measures as the run will. One of 0 is a probe of
-        the acceptance alone."""
-        pilot, ranks = self._pilot, self._tuning.ranks
-        transition: Transition = Hmc(self._dynamics, settings)
-        path, times, accepted = [], list[float](), list[np.ndarray]()
+        """A trial of 0 `seconds` is a probe of the acceptance alone."""
+        hmc, costs, every = self._dynamics.hmc(settings), self._costs, self._tuning.flow_every
         if seconds:
-            transition = Sequence(transition, self._moves)
-            path.append(pilot.measure())
-        fewest, most = (2, math.inf) if seconds else (1, self._probes)
-        deadline = time.perf_counter() + (seconds or self._probe_seconds)
-        # Each step asks all ranks for signals, so all must make the same number of steps.
-        while len(times) < fewest or (
-            len(times) < most and not ranks.any(time.perf_counter() > deadline)
-        ):
-            started = time.perf_counter()
-            for left in reversed(range(self._tuning.flow_every if seconds else 1)):
-                accepted.append(pilot.step(transition)["acc"])
-                if seconds:
-                    values = pilot.measure(flow=not left)
-                    path += [] if left else [values]
-            times.append(time.perf_counter() - started)
-        movement, moves = self._movement(path) if seconds else (0.0, 0)
-
-        # The median time ignores a compilation or a busy moment. All ranks get the same trial.
-        pooled = ranks.sum([np.mean(accepted), movement, np.median(times), moves]).tolist()
-        acceptance, movement, pace = (total / ranks.size for total in pooled[:3])
-        trial = Trial(acceptance, movement, round(pooled[3]), pace)
+            draws = max(int(seconds / costs.of(settings.force_evals) / every), 2)
+            trial = self._measured(hmc, "acc", draws, every)
+        else:
+            # A probe measures nothing, so in SU(3) it has no flow to pay for.
+            pace = costs.force * settings.force_evals + costs.draw * (not self.flows)
+            count = max(int(min(self._probe_seconds / pace, self._probes)), 1)
+            accepted = [self._pilot.step(hmc)["acc"] for _ in range(count)]
+            trial = Trial(float(self._tuning.ranks.mean(np.mean(accepted))), 0.0, 0)
         _log.debug("hmc: %s gave %s", settings, trial)
         return trial
 
-    def _movement(self, path: list[Values]) -> tuple[float, int]:
-        """The effective samples per draw, for exponential autocorrelations, and the changes seen.
+    def of_hops(self, hop: Transition) -> Trial:
+        return self._measured(hop, "winding_acc", _PLENTY_OF_MOVES, 1)
+
+    def _measured(self, transition: Transition, chance: str, draws: int, every: int) -> Trial:
+        """Measures after `every` steps, up to `draws` times. All ranks get the same trial.
 
         The variance is that of all trials so far.
         """
-        series = slow_series(path)
-        self._seen.append(series.ravel())
-        jumps, variance = np.diff(series, axis=0), np.concatenate(self._seen).var()
-        if not (squared := float(np.mean(jumps**2))):
-            return 0.0, 0
-        return squared / max(4 * variance - squared, squared), int(np.count_nonzero(jumps))
+        pilot, ranks = self._pilot, self._tuning.ranks
+        (last,) = slow_series([pilot.measure()])
+        accepted, totals = [], np.zeros(3)
+        for _ in range(draws):
+            accepted += [np.mean(pilot.step(transition)[chance]) for _ in range(every)]
+            (now,) = slow_series([pilot.measure()])
+            jumps, last = now - last, now
+            totals += ranks.sum([now.size, np.sum(jumps**2), np.count_nonzero(jumps)])
+            self._moments += ranks.sum([now.size, now.sum(), np.sum(now**2)])
+            if totals[2] >= _PLENTY_OF_MOVES:
+                break
+        mean, square = self._moments[1:] / self._moments[0]
+        variance = square - mean**2
+        left = max(1 - totals[1] / totals[0] / (2 * variance), 0.0) if variance > 0 else 1.0
+        return Trial(float(ranks.mean(np.mean(accepted))), 1 - left ** (1 / every), int(totals[2]))

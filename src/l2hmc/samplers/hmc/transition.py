@@ -7,6 +7,8 @@ from l2hmc.samplers.hmc.integrators import INTEGRATORS
 from l2hmc.samplers.hmc.splitting import Splitting
 from l2hmc.samplers.metropolis import Metropolis, Proposal, TrajectoryTransition
 from l2hmc.samplers.noise import Noise
+from l2hmc.samplers.on_host import placed
+from l2hmc.samplers.protocol import State, Statistics, Transition
 
 
 class HmcSettings(NamedTuple):
@@ -43,16 +45,28 @@ class MolecularDynamics:
         schedule = {name: lattice.ops.asarray(eps * a, lattice.dtype) for name, a in unit.items()}
         return self._splitting.proposal(*self._splitting.advance(schedule, x, v, beta))
 
+    def hmc(self, settings: HmcSettings) -> Transition:
+        return placed(Hmc(self, settings), self._lattice)
+
     def settle(self, x: Array, beta: float, noise: Noise) -> Array:
         """The links after a short trajectory with no Metropolis step. This is not exact.
 
         It is for thermalisation: far from equilibrium dH grows with the volume, and a Metropolis
         step would accept nothing.
         """
-        lattice = self._lattice
-        settings = HmcSettings("leapfrog", 0.2 * self.metropolis.action.stable_step(beta), 12)
-        v, coupling = noise.momenta(lattice.nchains(x)), lattice.ops.asarray(beta, "float64")
-        return lattice.project(self.integrate(settings, x, v, coupling, noise).x)
+        return placed(_Settling(self), self._lattice).step(State(x, {}), beta, noise)[0].x
+
+
+class _Settling(Transition):
+    def __init__(self, dynamics: MolecularDynamics) -> None:
+        self._dynamics, self.statistics = dynamics, {}
+
+    def step(self, state: State, beta: float, noise: Noise) -> tuple[State, Statistics]:
+        lattice, action = self._dynamics.metropolis.lattice, self._dynamics.metropolis.action
+        settings = HmcSettings("leapfrog", 0.2 * action.stable_step(beta), 12)
+        v, coupling = noise.momenta(lattice.nchains(state.x)), lattice.ops.asarray(beta, "float64")
+        end = self._dynamics.integrate(settings, state.x, v, coupling, noise)
+        return state._replace(x=lattice.project(end.x)), {}
 
 
 class Hmc(TrajectoryTransition):

@@ -1,152 +1,196 @@
-"""Chooses the integrator, step size and length that move the charge furthest per second.
+"""Chooses the integrator, step size and length that give the most effective samples a second.
 
-Charge changes are rare, so they are too noisy to steer every choice. At one trajectory length
-they are in proportion to the accepted molecular-dynamics time, which is cheap to measure: that
-picks the step size and the integrator. Only the length is picked on the charge itself.
+Changes of the charge are too rare to steer every choice, so a model does. An accepted trajectory
+of length L leaves the slow observable with the autocorrelation exp(-rate L). The rate is measured
+at a few lengths and holds for any step size, so only the acceptance is needed of each. Times come
+from a model too, so the clock has no part in the choice.
 """
 
 import math
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from typing import NamedTuple
+
+import numpy as np
 
 from l2hmc.samplers.hmc.integrators import INTEGRATORS
 from l2hmc.samplers.hmc.transition import HmcSettings
 
 _PROBE_LENGTH = 4.0
-_LENGTHS = (0.5, 1.0, 2.0, 4.0, 8.0, 16.0)
+_LENGTHS = 2 ** np.arange(-1, 5.5, 0.5)
+_LENGTH_TRIALS = 3
 _MAX_STEPS = 500
 _GRID_RATIO = 1.08
 _ENOUGH_MOVES = 30
+_FROZEN_RATE = 1e-6
+_MOST_DECORRELATION = 0.95  # beyond this, noise would decide the rate
+_SHORTEST_WITH_HOPS = 2.0  # hops move only the charge, and the other observables need this
 
 
 class Trial(NamedTuple):
     """Means over the pilot's chains and trajectories."""
 
     acceptance: float
-    movement: float  # effective samples of the slow observable that are gained in `seconds`
-    moves: int  # the number of changes that `movement` was estimated from
-    seconds: float
+    decorrelation: float  # 1 less the autocorrelation of the slow observable after one draw
+    moves: int  # the number of changes that this was estimated from
 
 
-# Runs pilot trajectories for the given seconds; for 0, just enough for an acceptance.
+# Runs pilot trajectories for up to the given seconds; for 0, just enough for an acceptance.
 Pilot = Callable[[HmcSettings, float], Trial]
+
+
+class Costs(NamedTuple):
+    """Usual seconds for all of a rank's chains."""
+
+    force: float  # with its update of the links
+    draw: float  # the rest of a draw, with its measurements
+    hop: float = 0.0
+
+    def of(self, forces: float, hops: int = 0) -> float:
+        return self.draw + self.force * forces + self.hop * hops
+
+
+class Objective(NamedTuple):
+    """The model of a draw: a trajectory, and the best of some numbers of winding hops."""
+
+    costs: Costs
+    longest: float = math.inf  # trajectory
+    hop_counts: Sequence[int] = (0,)
+    hop_correlation: float = 1.0  # of the charge, after one hop
+
+    def best(self, forces: float, decorrelation: float) -> tuple[float, int]:
+        """The most effective samples a second, and the number of hops that gives them."""
+        left = [(1 - decorrelation) * self.hop_correlation**hops for hops in self.hop_counts]
+        return max(
+            ((1 - rho) / (1 + rho) / self.costs.of(forces, hops), hops)
+            for rho, hops in zip(left, self.hop_counts, strict=True)
+        )
 
 
 def tune(
     pilot: Pilot,
+    objective: Objective,
     first_step: float,
     seconds: float,
     integrator: str | None = None,
     eps: float | None = None,
     nleapfrog: int | None = None,
-) -> HmcSettings:
-    """Chooses the settings that are not given. `first_step` is a guess of leapfrog's step size."""
-    if integrator and eps and nleapfrog:
-        return HmcSettings(integrator, eps, nleapfrog)
-    scores: dict[HmcSettings, float] = {}
-    best_steps = {}
+) -> tuple[HmcSettings, int]:
+    """The settings that are not given, and the hops. `first_step` guesses leapfrog's step size."""
+    probes = _Probes(pilot, nleapfrog)
     for name in [integrator] if integrator else INTEGRATORS:
-        search = _StepSearch(pilot, name, _PROBE_LENGTH, nleapfrog)
         if eps:
-            search.acceptance(eps)
+            probes.acceptance(name, eps, _PROBE_LENGTH)
         else:
-            search.scan(first_step * len(INTEGRATORS[name].drifts) ** 0.75)
-        scores |= search.scores
-        best_steps[name] = max(search.scores, key=search.scores.__getitem__).eps
-    best = max(scores, key=scores.__getitem__)
-    if nleapfrog:
-        return best
-    best, overhead = _tune_length(pilot, best, seconds)
-    if eps:
-        return best
+            probes.scan(name, first_step * len(INTEGRATORS[name].drifts) ** 0.75)
 
-    # A trajectory has a fixed cost, such as its flow, which favours a higher acceptance.
-    scores = {}
-    for name, step in sorted(best_steps.items(), key=lambda item: item[0] != best.integrator):
-        search = _StepSearch(pilot, name, best.eps * best.nleapfrog, overhead=overhead)
-        for power in (1, 0, -1, -2, -3, -5):
+    def accepted_time(settings: HmcSettings) -> float:
+        return probes.found[settings] / _forces(settings.integrator, settings.eps, 1.0)
+
+    ranked = sorted(probes.found, key=accepted_time, reverse=True)
+    model = _LengthModel(objective)
+    model.measure(pilot, ranked[0], seconds / _LENGTH_TRIALS)
+    if nleapfrog:
+        return model.choose(probes.found)
+    for _ in range(_LENGTH_TRIALS - 1):
+        steps = _steps_for(model.best_length(ranked[0]), ranked[0].eps)
+        model.measure(pilot, ranked[0]._replace(nleapfrog=steps), seconds / _LENGTH_TRIALS)
+
+    length, probes = model.best_length(ranked[0]), _Probes(pilot)
+    for name in dict.fromkeys(settings.integrator for settings in ranked):
+        step = next(settings.eps for settings in ranked if settings.integrator == name)
+        for power in (0,) if eps else (0, 1, -1, -2, -3, -5):
             trial = step * _GRID_RATIO**power
+            to_beat = max(
+                (model.score(s, a, length)[0] for s, a in probes.found.items()), default=0
+            )
             # Long trajectories are slow to try, so skip those that lose even if all are accepted.
-            if search.score(trial, 1.0) > max(scores.values(), default=0.0):
-                search.acceptance(trial)
-                scores |= search.scores
-    return max(scores, key=scores.__getitem__)
+            if model.score(HmcSettings(name, trial, 1), 1.0, length)[0] > to_beat:
+                probes.acceptance(name, trial, length)
+    return model.choose(probes.found, length)
 
 
 def _steps_for(length: float, eps: float) -> int:
     return max(1, round(min(length / eps, _MAX_STEPS)))
 
 
-class _StepSearch:
-    """Scores step sizes by the accepted molecular-dynamics time per force evaluation."""
+def _forces(integrator: str, eps: float, length: float) -> float:
+    return len(INTEGRATORS[integrator].drifts) * length / eps
 
-    def __init__(
-        self,
-        pilot: Pilot,
-        integrator: str,
-        length: float,
-        nleapfrog: int | None = None,
-        overhead: float = 0.0,
-    ) -> None:
-        self._pilot, self._integrator, self._overhead = pilot, integrator, overhead
-        self._length, self._nleapfrog = length, nleapfrog
-        self.scores: dict[HmcSettings, float] = {}
 
-    def acceptance(self, eps: float) -> float:
-        steps = self._nleapfrog or _steps_for(self._length, eps)
-        settings = HmcSettings(self._integrator, eps, steps)
+class _Probes:
+    """The acceptances that were measured. With `nleapfrog`, all have that number of steps."""
+
+    def __init__(self, pilot: Pilot, nleapfrog: int | None = None) -> None:
+        self._pilot, self._nleapfrog = pilot, nleapfrog
+        self.found: dict[HmcSettings, float] = {}
+
+    def acceptance(self, integrator: str, eps: float, length: float = _PROBE_LENGTH) -> float:
+        settings = HmcSettings(integrator, eps, self._nleapfrog or _steps_for(length, eps))
         acceptance = self._pilot(settings, 0.0).acceptance
-        acceptance = acceptance if math.isfinite(acceptance) else 0.0
-        self.scores[settings] = self.score(eps, acceptance)
-        return acceptance
+        self.found[settings] = acceptance if math.isfinite(acceptance) else 0.0
+        return self.found[settings]
 
-    def score(self, eps: float, acceptance: float) -> float:
-        # Rounding the steps changes the length a little, which must not count as a gain.
-        forces = len(INTEGRATORS[self._integrator].drifts) / eps
-        return acceptance / (forces + self._overhead / self._length)
-
-    def scan(self, eps: float) -> None:
+    def scan(self, integrator: str, eps: float) -> None:
         """Finds the step size at which the acceptance falls, and tries a fine grid around it."""
-        good = self.acceptance(eps) > 0.8
+        good = self.acceptance(integrator, eps) > 0.8
         # 200 doublings or halvings mend any guess. At beta 0 no step is too large.
         for _ in range(200):
             if good and eps > 2 * math.pi:
                 return
             trial = eps * 2 if good else eps / 2
-            if (self.acceptance(trial) > 0.8) != good:
+            if (self.acceptance(integrator, trial) > 0.8) != good:
                 eps = min(eps, trial)
                 break
             eps = trial
         for ratio in (2**0.5, 2**0.25):
-            if self.acceptance(eps * ratio) > 0.8:
+            if self.acceptance(integrator, eps * ratio) > 0.8:
                 eps *= ratio
         for _ in range(20):
             eps *= _GRID_RATIO
-            if self.acceptance(eps) < 0.5:
+            if self.acceptance(integrator, eps) < 0.5:
                 return
 
 
-def _tune_length(pilot: Pilot, base: HmcSettings, seconds: float) -> tuple[HmcSettings, float]:
-    """The best length, and a trajectory's fixed cost in force evaluations."""
-    counts = sorted({_steps_for(length, base.eps) for length in _LENGTHS})
-    options = [base._replace(nleapfrog=count) for count in counts]
-    trials = {option: pilot(option, 0.4 * seconds / len(options)) for option in options}
-    # With the charge frozen, accepted time is all that can be measured.
-    seen = max(trial.moves for trial in trials.values()) >= _ENOUGH_MOVES
+class _LengthModel:
+    """The rate and the acceptance at any length, interpolated between those that were tried."""
 
-    def rate(option: HmcSettings, trial: Trial) -> float:
-        gained = trial.movement if seen else trial.acceptance * option.nleapfrog
-        return gained / trial.seconds if math.isfinite(gained) else 0.0
+    def __init__(self, objective: Objective) -> None:
+        self._objective = objective
+        self._acceptances: dict[float, float] = {}
+        self._rates: dict[float, float] = {}
 
-    # The best three take turns, so that neither a lucky trial nor a busy moment decides.
-    rates = {option: rate(option, trial) for option, trial in trials.items()}
-    finalists = sorted(options, key=rates.__getitem__)[-3:]
-    for option in finalists * 3:
-        rates[option] += rate(option, pilot(option, 0.2 * seconds / len(finalists)))
+    def measure(self, pilot: Pilot, settings: HmcSettings, seconds: float) -> None:
+        if (length := settings.eps * settings.nleapfrog) in self._acceptances:
+            return
+        trial = pilot(settings, seconds)
+        self._acceptances[length] = trial.acceptance if trial.acceptance > 0 else 0.0
+        if trial.moves >= _ENOUGH_MOVES and trial.acceptance > 0:
+            if_accepted = min(trial.decorrelation / trial.acceptance, _MOST_DECORRELATION)
+            self._rates[length] = -math.log1p(-if_accepted) / length
 
-    short, long = options[0], options[-1]
-    extra = trials[long].seconds - trials[short].seconds
-    overhead = (
-        trials[short].seconds * (long.force_evals - short.force_evals) / extra if extra > 0 else 0
-    )
-    return max(finalists, key=rates.__getitem__), max(overhead - short.force_evals, 0.0)
+    def score(self, settings: HmcSettings, acceptance: float, length: float) -> tuple[float, int]:
+        """Rounding the steps changes the length a little, which must not count as a gain."""
+        rate = _interpolated(self._rates, length) if self._rates else _FROZEN_RATE
+        forces = _forces(settings.integrator, settings.eps, length) + 1
+        return self._objective.best(forces, -acceptance * math.expm1(-rate * length))
+
+    def best_length(self, settings: HmcSettings) -> float:
+        shortest = _SHORTEST_WITH_HOPS if any(self._objective.hop_counts) else 0.0
+        return max(
+            (float(length) for length in _LENGTHS if shortest <= length <= self._objective.longest),
+            key=lambda at: self.score(settings, _interpolated(self._acceptances, at), at),
+        )
+
+    def choose(
+        self, acceptances: dict[HmcSettings, float], length: float | None = None
+    ) -> tuple[HmcSettings, int]:
+        scores = {
+            s: self.score(s, a, length or s.eps * s.nleapfrog) for s, a in acceptances.items()
+        }
+        best = max(scores, key=scores.__getitem__)
+        return best, scores[best][1]
+
+
+def _interpolated(by_length: dict[float, float], length: float) -> float:
+    lengths = sorted(by_length)
+    return float(np.interp(math.log(length), np.log(lengths), [by_length[at] for at in lengths]))

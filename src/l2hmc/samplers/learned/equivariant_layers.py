@@ -28,6 +28,7 @@ class EquivariantOptions(NamedTuple):
     patch: int  # the side of the learned shift; 0 for none
     shift_weight: float  # the factor on the shift
     half: str | None  # the half-precision type of the coefficients, if any
+    compiled: bool = True  # false: a short trajectory does without a slow compiler
 
 
 class EquivariantLayers(Layers):
@@ -50,7 +51,8 @@ class EquivariantLayers(Layers):
         # A compiled call costs as much as several layers, so a short trajectory is one call.
         short = self._count <= _MOST_INLINED_LAYERS and not metropolis.action.trajectory
         self._splitting = Splitting(metropolis, layout.traced, inline=short)
-        self._run = lattice.ops.compile(self._trajectory) if short else self._trajectory
+        compiler = lattice.ops if options.compiled else lattice.ops.unfused()
+        self._run = compiler.compile(self._trajectory) if short else self._trajectory
         self._network = EquivariantNetwork(
             lattice.ops,
             lattice.dtype,

@@ -128,9 +128,9 @@ class LearnedLeapfrog(TrajectoryTransition):
 
     name = "learned leapfrog"
 
-    def __init__(self, learned: LearnedMap, weights: Arrays) -> None:
+    def __init__(self, learned: LearnedMap, plans: list[Arrays]) -> None:
         super().__init__(learned.metropolis)
-        self._map, self._plans = learned, learned.plans(weights)
+        self._map, self._plans = learned, plans
         self.statistics, self.force_evals = learned.columns, learned.force_evals
 
     def _drawn(self, x: Array, noise: Noise) -> tuple[list[Arrays], Arrays]:

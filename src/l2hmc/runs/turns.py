@@ -1,0 +1,59 @@
+"""Times the samplers of a run in turns, so that a drifting clock treats them all alike."""
+
+import logging
+import time
+from collections.abc import Callable, Collection
+from copy import deepcopy
+
+from l2hmc.runs.progress import RunProgress
+from l2hmc.runs.registry import Samplers
+from l2hmc.runs.stages import Sampling
+from l2hmc.samplers.chains import Chains
+
+_log = logging.getLogger(__name__)
+
+_FEWEST_ROUNDS, _MOST_ROUNDS = 5, 20
+_SHARE_OF_THE_RUN = 0.1
+_LONGEST_BLOCK_SECONDS = 0.1
+
+
+def take_turns(
+    samplers: Samplers, run: RunProgress, names: Collection[str], check_signals: Callable[[], None]
+) -> None:
+    """Notes each finished sampler's seconds for a draw, in each round, as its "turns".
+
+    The draws go on from its last chains, and are thrown away. Runs of under 50 draws get none.
+    """
+    simulation, config = samplers.simulation, samplers.simulation.config
+    finished = {n: s for n, s in run.stages.items() if n in names and s.rows and s.step >= s.total}
+    rows, every = {name: stage.rows for name, stage in finished.items()}, config.flow.every
+    rounds = min(int(_SHARE_OF_THE_RUN * min(rows.values(), default=0) / every), _MOST_ROUNDS)
+    timed = [stage.notes.get("turns_after", {}) for stage in finished.values()]
+    if len(rows) < 2 or rounds < _FEWEST_ROUNDS or all(rows.items() <= t.items() for t in timed):
+        return
+    _log.info("timing %s in %d turns each", ", ".join(rows), rounds)
+    whole = sum(stage.seconds for stage in finished.values())
+    block = min(_SHARE_OF_THE_RUN * whole / (rounds * len(rows)), _LONGEST_BLOCK_SECONDS)
+    lengths = {
+        n: every * max(int(block * s.rows / s.seconds / every), 1) for n, s in finished.items()
+    }
+    lengths = run.ranks.broadcast(lengths)
+
+    stages, chains = {}, {}
+    for name, progress in finished.items():
+        stages[name] = Sampling(samplers, name, config, deepcopy(progress.notes), check_signals)
+        chains[name] = Chains.restored(run.chains[name], simulation.lattice, simulation.measurer)
+        stages[name].warm_up(chains[name])
+    turns: dict[str, list[float]] = {name: [] for name in stages}
+    for turn in range(rounds):
+        for name, stage in stages.items():
+            check_signals()
+            first, started = finished[name].step + turn * lengths[name], time.perf_counter()
+            for index in range(first, first + lengths[name]):
+                chains[name], _ = stage.step(chains[name], index)
+            turns[name].append((time.perf_counter() - started) / lengths[name])
+    for name, progress in run.stages.items():
+        progress.notes.pop("turns", None)
+        progress.notes.pop("turns_after", None)
+        if name in turns:
+            progress.notes.update(turns=turns[name], turns_after=rows)
