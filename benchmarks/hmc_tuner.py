@@ -117,7 +117,7 @@ def row(name: str) -> list[str]:
     best = max(points, key=lambda settings: rates[settings]["mean"])
     worst = min(picks, key=lambda settings: rates[settings]["mean"])
     mean = np.mean([rates[settings]["mean"] for settings in picks]) / rates[best]["mean"]
-    shown = [f"`{s.integrator}`, {s.nleapfrog} × {s.eps:.3g}" for s in (best, worst)]
+    shown = [f"`{s.integrator}`, {s.nleapfrog} of {s.eps:.3g}" for s in (best, worst)]
     least = show(ratio(rates[worst], rates[best]))
     return [f"`{overrides}`", str(len(points)), *shown, least, f"{mean:.2f}"]
 

@@ -81,6 +81,7 @@ CHANGES = {
     "loss.plaq_weight=1": (),
     "loss.aim_weight=1": (SHIFT,),
     "network.patch=3": (),
+    "network.sweeps=2": (SHIFT,),
     "net_weights.x.t=0.3": (SHIFT,),
     "winding=2": (),
     "diffusion.moves=2": DIFFUSED,
@@ -153,6 +154,7 @@ TESTED_ELSEWHERE = {
     "test_checkpoint_seconds_sets_how_often_a_run_saves": "checkpoint_seconds",
     "test_plateau_waits_cools_down_and_stops_at_its_floor": "learning_rate.verbose",
     "test_the_group_sets_its_defaults_and_refuses_what_it_lacks": "dynamics.group",
+    "test_draws_adapt_unless_their_number_is_given": "steps.adaptive",
     "test_kernels_chooses_the_engine": "kernels",
     "test_compiled_runs_equal_eager_ones_and_compile_once": "compile",
     "test_profile_writes_a_trace_and_changes_no_number": "profile",
@@ -256,7 +258,7 @@ compression=fp16 ds_config_path=d ds_config={a:1} ranks=null port=1 use_wandb=tr
 aim_repo=r use_tb=true wandb.setup.group=g wandb.setup.entity=e wandb.setup.project=p
 wandb.setup.tags=[t] wandb.setup.mode=offline wandb.setup.save_code=true wandb.setup.id=i
 wandb.setup.sync_tensorboard=true wandb.setup.resume=must wandb.setup.settings={console:wrap}
-tracker_timeout=1 init_wandb=false keep=[acc] skip=[acc] default_mode=true
+tracker_timeout=1 init_wandb=false keep=[acc] skip=[acc] default_mode=true steps.adaptive=false
 """.split()  # noqa: SIM905
 
 

@@ -13,6 +13,7 @@ ALL_TERMS = ["loss.plaq_weight=0.5", "loss.rmse_weight=2", "loss.aux_weight=0.3"
 CASES = {
     "equivariant": ALL_TERMS,
     "equivariant unmerged": SWITCHES["equivariant unmerged"],
+    "equivariant tiled, without kernels": ["network.patch=2", "network.sweeps=2", "kernels=false"],
     "dense mixed": [*SWITCHES["dense shared"], "loss.use_mixed_loss=true"],
     "dense regularised": SWITCHES["dense regularised"],
     "dense convolved": SWITCHES["dense convolved"],
@@ -46,10 +47,11 @@ def test_proposals_gradients_and_two_optimizer_steps(make, case):
 
 @each_switch
 def test_every_form_of_the_learned_map_is_the_same(make, switch):
-    """The tests of each form's exactness run in PyTorch, and this carries them over."""
+    """The tests of each form's exactness use PyTorch and kernels, and this carries them over."""
     results = []
     for framework in ("pytorch", "tensorflow"):
-        experiment = make(f"framework={framework}", "rng=portable", *switch, spread=0.1)
+        own = [f"framework={framework}", f"kernels={framework == 'pytorch'}"]
+        experiment = make(*own, "rng=portable", *switch, spread=0.1)
         x, v = phase_point(6)
         moved, row = experiment.trainer.eval_step((x, 2.0))
         results.append(row | dict(enumerate([moved, *experiment.propose(x, v, 2.0, False)])))

@@ -33,7 +33,8 @@ def compilations(framework, monkeypatch):
 def test_compiled_runs_equal_eager_ones_and_compile_once(make, framework, monkeypatch):
     count = compilations(framework, monkeypatch)
     eager, compiled = (
-        make(f"framework={framework}", f"compile={on}", SHIFT, *ANNEALED) for on in (False, True)
+        make(f"framework={framework}", f"compile={on}", "kernels=false", SHIFT, *ANNEALED)
+        for on in (False, True)
     )
     x = np.zeros((6, 2, 4, 6))
 
@@ -58,10 +59,23 @@ def test_compiled_runs_equal_eager_ones_and_compile_once(make, framework, monkey
     assert count() > settled, "another number of chains needs new graphs, and they must be counted"
 
 
+def test_the_default_run_of_pytorch_compiles_nothing(make, monkeypatch):
+    def compiled(*_):
+        pytest.fail("a compiled function was called")
+
+    monkeypatch.setattr("torch.compile", lambda *_, **options: compiled)
+    summary = make(
+        "compile=true", SHIFT, "network.sweeps=1", "compare_winding=true", "start=hot"
+    ).run()
+    assert list(summary["samplers"]) == ["eval", "hmc", "winding"]
+
+
 @pytest.mark.slow
 def test_without_a_compiler_pytorch_warns_and_runs_eagerly(tmp_path):
     bare = os.environ | {"CXX": "/no/compiler", "TORCHINDUCTOR_CACHE_DIR": str(tmp_path / "cache")}
-    done = run_command(*SMALL, "compile=true", "steps.nera=0", "outdir=run", env=bare)
+    done = run_command(
+        *SMALL, "compile=true", "kernels=false", "steps.nera=0", "outdir=run", env=bare
+    )
     assert done.returncode == 0, done.stderr
     assert done.stdout.count("runs eagerly") == 1
     assert (tmp_path / "run/summary.json").exists()

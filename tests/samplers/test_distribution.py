@@ -63,20 +63,22 @@ def test_these_checks_catch_a_lenient_metropolis_step(make, monkeypatch):
 
 
 @pytest.mark.parametrize("poison", [np.nan, np.inf])
-def test_a_proposal_that_is_not_finite_is_rejected(make, framework, poison):
-    simulation = make(f"framework={framework}", spread=0.1)._simulation
+@pytest.mark.parametrize("kernels", [True, False])
+def test_a_proposal_that_is_not_finite_is_rejected(make, framework, poison, kernels):
+    simulation = make(f"framework={framework}", f"kernels={kernels}", spread=0.1)._simulation
     lattice, x = simulation.lattice, phase_point()[0]
-    leapfrog = simulation.learned_moves()
+    move = simulation.learned_moves()
+    leapfrog = move.inner if kernels else move
     learned = leapfrog.propose
     stain = np.zeros_like(x)
     stain[1, 0, 0, 0] = poison
 
     def stained(*arguments):
         proposal = learned(*arguments)
-        return proposal._replace(x=proposal.x + lattice.links_from_numpy(stain))
+        return proposal._replace(x=proposal.x + leapfrog._lattice.links_from_numpy(stain))
 
     leapfrog.propose = stained
-    state, metrics = leapfrog.step(State(lattice.links_from_numpy(x), {}), 1.0, simulation.noise)
+    state, metrics = move.step(State(lattice.links_from_numpy(x), {}), 1.0, simulation.noise)
     after = lattice.links_to_numpy(state.x)
     assert np.array_equal(after[1], x[1]) and np.isfinite(after).all()
     assert (metrics["acc"][1], metrics["acc_mask"][1], metrics["dH"][1]) == (0, 0, np.inf)

@@ -16,6 +16,7 @@ PLAIN = ["seed=1", "threads=1", "compile=false"]
 def test_training_finds_a_jump_of_one_unit_from_zero_weights(make):
     settings = ["dynamics.latvolume=[12,10]", "dynamics.nchains=32", "dynamics.eps=0.08"]
     settings += ["annealing_schedule.beta_init=4", "annealing_schedule.beta_final=6"]
+    settings += ["network.sweeps=0"]
     experiment = make(*settings, "steps.nepoch=250", "precision=float32", "outdir=small")
     assert not experiment._simulation.trained.arrays()["params/shift"].any()
     assert experiment.train()["collapses"][-1] == 0
@@ -29,7 +30,7 @@ def test_training_finds_a_jump_of_one_unit_from_zero_weights(make):
 def test_by_default_only_a_run_that_can_learn_a_shift_has_one(make):
     roomy, long = "dynamics.latvolume=[8,8]", "steps.nepoch=100"
     patches = [make(*case).config.network.patch for case in ([roomy, long], [roomy], [long])]
-    assert patches == [16, 0, 0]
+    assert patches == [8, 0, 0]
     make(roomy, "outdir=run").train()
     assert make(roomy, "outdir=run", "steps.nera=100").config.network.patch == 0
 
@@ -102,6 +103,6 @@ def test_the_shipped_su3_sampler_is_exact():
 
 def test_shipped_files_are_small_and_a_wrong_name_lists_them():
     files = list(shipped("checkpoints").glob("*.h5"))
-    assert len(files) == 4 and all(file.stat().st_size < 10**6 for file in files)
+    assert len(files) == 6 and all(file.stat().st_size < 10**6 for file in files)
     with pytest.raises(ConfigError, match="u1-16x16-beta7"):
         get_experiment(["load=u1-16x16-beta8"])

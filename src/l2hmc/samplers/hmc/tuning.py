@@ -23,7 +23,8 @@ _GRID_RATIO = 1.08
 _ENOUGH_MOVES = 30
 _FROZEN_RATE = 1e-6
 _MOST_DECORRELATION = 0.95  # beyond this, noise would decide the rate
-_SHORTEST_WITH_HOPS = 2.0  # hops move only the charge, and the other observables need this
+# Hops move only the charge. The other observables still need trajectories that are accepted.
+_SHORTEST_WITH_HOPS, _LEAST_ACCEPTANCE_WITH_HOPS = 2.0, 0.7
 
 
 class Trial(NamedTuple):
@@ -172,7 +173,8 @@ class _LengthModel:
         """Rounding the steps changes the length a little, which must not count as a gain."""
         rate = _interpolated(self._rates, length) if self._rates else _FROZEN_RATE
         forces = _forces(settings.integrator, settings.eps, length) + 1
-        return self._objective.best(forces, -acceptance * math.expm1(-rate * length))
+        speed, hops = self._objective.best(forces, -acceptance * math.expm1(-rate * length))
+        return speed * (min(acceptance / _LEAST_ACCEPTANCE_WITH_HOPS, 1) if hops else 1), hops
 
     def best_length(self, settings: HmcSettings) -> float:
         shortest = _SHORTEST_WITH_HOPS if any(self._objective.hop_counts) else 0.0

@@ -32,9 +32,10 @@ class TiledShift(Transition):
         places = (sites + 1) % extents // side
         covered = (places[0] < counts[0]) & (places[1] < counts[1])
         self._count = math.prod(counts)
-        # The number of the patch that each site belongs to. Sites that are left over have none.
+        # The number of the patch that each site's links and plaquette belong to, if to any.
         self._patches = np.where(covered, places[0] * counts[1] + places[1], 0)
-        self._field = covered * shift[:, sites[0] % side, sites[1] % side]
+        moving = (sites[0] < counts[0] * side) & (sites[1] < counts[1] * side)
+        self._field = moving * shift[:, sites[0] % side, sites[1] % side]
         by_patch = np.argsort(self._patches[covered], kind="stable")
         self._plaquettes = sites[:, covered][:, by_patch]
 
