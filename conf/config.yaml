@@ -78,7 +78,7 @@ wandb:
 
 steps:
   nera: 3
-  nepoch: 150
+  nepoch: 300
   extend_last_era: 2
   therm: 100
   test: 4000

@@ -357,6 +357,6 @@ def test_tune_seconds_is_the_budget_of_the_tuner(make, monkeypatch):
     from l2hmc.samplers.hmc import sampler
 
     budgets, tune = [], sampler.tune
-    monkeypatch.setattr(sampler, "tune", lambda *a, **k: budgets.append(a[2]) or tune(*a, **k))
+    monkeypatch.setattr(sampler, "tune", lambda *a, **k: budgets.append(a[3]) or tune(*a, **k))
     make("hmc.nleapfrog=null", "hmc.tune_seconds=0.01").evaluate("hmc", eval_steps=1)
     assert budgets == [0.01]

@@ -67,7 +67,7 @@ def test_samplers_are_added_with_settings_of_their_own():
     before = histories("run")["heatbath"]
     fixed = ["hmc.integrator=omf2", "hmc.nleapfrog=2", "dynamics.eps_hmc=0.1"]
     assert go_on("samplers=[hmc]", *fixed).run()["samplers"]["hmc"]["force_evals"] == 5
-    assert go_on("samplers=[eval]", "steps.nera=1").config.patch == 16
+    assert go_on("samplers=[eval]", "steps.nera=1").config.patch == 8
     learned = ["network=dense", "steps.nera=1", "steps.nepoch=1", "dynamics.nchains=2"]
     assert set(go_on("samplers=[eval]", *learned).run()["samplers"]) == {"eval", "hmc", "heatbath"}
     xr.testing.assert_identical(histories("run")["heatbath"], before)

@@ -55,10 +55,9 @@ def test_a_bad_stage_is_refused_before_the_first_runs(make, stages, said):
 
 
 def test_profile_writes_a_trace_and_changes_no_number(make, framework, capsys):
-    plain = make(f"framework={framework}").evaluate("hmc")
-    assert (
-        make(f"framework={framework}", "profile=true", "outdir=run").evaluate("hmc").equals(plain)
-    )
+    settings = [f"framework={framework}", "kernels=false"]
+    plain = make(*settings).evaluate("hmc")
+    assert make(*settings, "profile=true", "outdir=run").evaluate("hmc").equals(plain)
     assert any(path.stat().st_size > 1000 for path in Path("run/profile/hmc").rglob("*.*"))
     assert len(re.findall(r"\d%  \w", capsys.readouterr().out)) == 8
 

@@ -85,9 +85,10 @@ class Request:
         """The config whose other keys come from `base`, and else from conf/config.yaml."""
         values = self._over(base, fixed)
         implied = implied_values(values, self._priority)
-        if values.get(ADAPTIVE) is None:
-            has_length = self._priority("steps.test") or "steps.test" in base
-            implied[ADAPTIVE] = not (has_length or values.get("save_gauge.every"))
+        if values.get(ADAPTIVE, False) is None:
+            has_length = "steps.test" in {*self._typed(), *base} or values.get("save_gauge.every")
+            usual = values.get("steps.test") == defaults()["steps.test"]
+            implied.setdefault(ADAPTIVE, usual and not has_length)
         if implied:
             values = self._over(base, (fixed or {}) | implied)
         config = validate(values)

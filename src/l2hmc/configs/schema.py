@@ -148,7 +148,8 @@ class Config(KeyGroup):
     """Callbacks of your own: blocks with a `_target_`."""
 
     profile: Annotated[bool, OPERATIONAL]
-    """Trace three extra steps of each stage into `profile/`, and print where their time went."""
+    """Trace three extra steps of each stage into `profile/`, and print where their time went.
+    The framework sees inside a U(1) draw only with `kernels=false`."""
     print_config: Annotated[bool, OPERATIONAL]
     """Print the resolved config."""
     ignore_warnings: Annotated[bool, OPERATIONAL]

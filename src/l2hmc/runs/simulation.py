@@ -47,10 +47,13 @@ class Simulation:
         host = self.theory.on_host
         self._sampling = Metropolis(host.lattice, host) if host else self.metropolis
         self.dynamics = MolecularDynamics(self._sampling, config.hmc.jitter)
+        # Settling magnifies any rounding, so it stays in the framework, where seeded runs had it.
+        eager = MolecularDynamics(self.metropolis, config.hmc.jitter, compiled=False)
+        self.settling = eager if host else self.dynamics
         thermalise = None
         if config.heatbath.thermalise and is_far_from_equilibrium(config.start):
             thermalise = HeatBath(self.heat_bath, USUAL_OVERRELAX, config.heatbath.thermalise)
-        self.starts = Starts(config.start, self.dynamics, thermalise)
+        self.starts = Starts(config.start, self.settling, thermalise)
 
         observables = [self.theory.observables, *self.theory.further]
         for block in (entry for entry in config.observables if isinstance(entry, dict)):
@@ -168,8 +171,7 @@ class Simulation:
     def _fit_diffusion(self, beta: float) -> Transition:
         sizes, noise = self.config.diffusion, self.noise.at("diffusion")
         learner = self._framework.learner_class
-        lengths = (sizes.nsteps, sizes.fit_steps)
-        return DiffusionMove(self.metropolis, self.dynamics, learner, beta, *lengths, noise)
+        return DiffusionMove(self.settling, learner, beta, sizes.nsteps, sizes.fit_steps, noise)
 
 
 def _in_numpy(ops: Ops, nest: Any) -> Any:

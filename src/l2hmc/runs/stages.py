@@ -224,7 +224,7 @@ class Sampling(Stage):
         simulation, noise = self._simulation, self._noise.at(index)
         draw, every = index - self.first_timed, self._config.flow.every
         if index < self.settling:
-            state = self._started(simulation.dynamics.settle(chains.state.x, self._beta, noise))
+            state = self._started(simulation.settling.settle(chains.state.x, self._beta, noise))
             statistics, flow = dict[str, np.ndarray](), False
         else:
             state, statistics = self._transition.step(chains.state, self._beta, noise)

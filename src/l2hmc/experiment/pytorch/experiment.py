@@ -28,7 +28,8 @@ class Experiment(BaseExperiment):
 
     def _start_framework(self, threads: int) -> Ops:
         # Idle OpenMP threads spin, on the very cores that the kernels need.
-        alone = kernels_dominate(self.config) or trains_small_arrays(self.config)
+        small = trains_small_arrays(self.config) and not self.config.threads
+        alone = small or kernels_dominate(self.config)
         torch.set_num_threads(1 if alone else threads)
         name = (self.config.device or ("cuda" if torch.cuda.is_available() else "cpu")).lower()
         if name in ("cuda", "gpu") and torch.cuda.is_available():

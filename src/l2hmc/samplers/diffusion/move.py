@@ -7,7 +7,6 @@ from l2hmc.ops import to_host
 from l2hmc.samplers.diffusion.denoisers import AngleDenoiser
 from l2hmc.samplers.diffusion.model import DiffusionModel
 from l2hmc.samplers.hmc.transition import MolecularDynamics
-from l2hmc.samplers.metropolis import Metropolis
 from l2hmc.samplers.noise import Noise
 from l2hmc.samplers.protocol import State, Statistics, Transition
 from l2hmc.samplers.starts import Starts
@@ -29,7 +28,6 @@ class DiffusionMove(Transition):
 
     def __init__(
         self,
-        metropolis: Metropolis,
         dynamics: MolecularDynamics,
         learner_class: LearnerClass,
         beta: float,
@@ -37,7 +35,7 @@ class DiffusionMove(Transition):
         fit_steps: int,
         noise: Noise,
     ) -> None:
-        self._metropolis, lattice = metropolis, metropolis.lattice
+        self._metropolis, lattice = dynamics.metropolis, dynamics.metropolis.lattice
         fields = Starts("hot", dynamics).settled(beta, _FITTED_FIELDS, noise)
         denoiser = AngleDenoiser(lattice, self._metropolis.action, nsteps, beta)
         rng = noise.generator("fit")

@@ -8,7 +8,7 @@ from l2hmc.samplers.hmc.splitting import Splitting
 from l2hmc.samplers.metropolis import Metropolis, Proposal, TrajectoryTransition
 from l2hmc.samplers.noise import Noise
 from l2hmc.samplers.on_host import placed
-from l2hmc.samplers.protocol import State, Statistics, Transition
+from l2hmc.samplers.protocol import Transition
 
 
 class HmcSettings(NamedTuple):
@@ -23,11 +23,11 @@ class HmcSettings(NamedTuple):
 
 
 class MolecularDynamics:
-    """The trajectories of one action. They are compiled once, and serve any settings."""
+    """The trajectories of one action. They are `compiled` once, and serve any settings."""
 
-    def __init__(self, metropolis: Metropolis, jitter: float) -> None:
+    def __init__(self, metropolis: Metropolis, jitter: float, compiled: bool = True) -> None:
         self.metropolis, self._lattice, self._jitter = metropolis, metropolis.lattice, jitter
-        self._splitting = Splitting(metropolis)
+        self._splitting = Splitting(metropolis, inline=not compiled)
 
     def integrate(
         self, settings: HmcSettings, x: Array, v: Array, beta: Array, noise: Noise
@@ -54,19 +54,10 @@ class MolecularDynamics:
         It is for thermalisation: far from equilibrium dH grows with the volume, and a Metropolis
         step would accept nothing.
         """
-        return placed(_Settling(self), self._lattice).step(State(x, {}), beta, noise)[0].x
-
-
-class _Settling(Transition):
-    def __init__(self, dynamics: MolecularDynamics) -> None:
-        self._dynamics, self.statistics = dynamics, {}
-
-    def step(self, state: State, beta: float, noise: Noise) -> tuple[State, Statistics]:
-        lattice, action = self._dynamics.metropolis.lattice, self._dynamics.metropolis.action
-        settings = HmcSettings("leapfrog", 0.2 * action.stable_step(beta), 12)
-        v, coupling = noise.momenta(lattice.nchains(state.x)), lattice.ops.asarray(beta, "float64")
-        end = self._dynamics.integrate(settings, state.x, v, coupling, noise)
-        return state._replace(x=lattice.project(end.x)), {}
+        lattice = self._lattice
+        settings = HmcSettings("leapfrog", 0.2 * self.metropolis.action.stable_step(beta), 12)
+        v, coupling = noise.momenta(lattice.nchains(x)), lattice.ops.asarray(beta, "float64")
+        return lattice.project(self.integrate(settings, x, v, coupling, noise).x)
 
 
 class Hmc(TrajectoryTransition):
