@@ -57,7 +57,8 @@ class Peak:
             else rf"\mathrm{{{self.observable.replace('_', ' ')}}}"
         )
         panel.set(xlabel=r"$\beta$", ylabel=rf"$\chi_{symbol}$", ylim=(0, None))
-        panel.legend(frameon=False)
+        panel.locator_params(axis="x", nbins=5)
+        panel.legend(frameon=False, loc="upper left", fontsize="small")
         return figure
 
 

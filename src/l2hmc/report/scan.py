@@ -28,8 +28,11 @@ class Scan:
     ) -> None:
         self._runs, self.frame = runs, compare_runs(runs)
         self.against = list(against) or ([] if self.frame.empty else varied(self.frame) or ["run"])
-        own = [key for run in runs for s in run.summary["samplers"].values() for key in s["tabled"]]
+        samplers = [sampler for run in runs for sampler in run.summary["samplers"].values()]
+        own = [key for sampler in samplers for key in sampler["tabled"]]
         usual = [key for key in dict.fromkeys([*_USUAL, *own]) if key in self.frame]
+        if all(sampler.get("flow_time") == 0 for sampler in samplers):  # Q is then noise
+            usual = [key for key in usual if key != "Q2"]
         self.observables = list(observables) or [k for k in usual if self.frame[k].count() > 1]
 
     @cached_property
