@@ -23,7 +23,7 @@ def trajectory(action, x, v, rows):
 @settings(max_examples=25)
 @given(
     st.tuples(st.integers(2, 7), st.integers(2, 7)),
-    st.sampled_from([1, 3, 16, 37]),
+    st.sampled_from([1, 3, 32, 37]),
     st.sampled_from(["float32", "float64"]),
     st.sampled_from([0, 3]),
 )
@@ -53,7 +53,7 @@ def test_kernels_give_what_numpy_gives(shape, chains, dtype, powers):
 
 
 def test_threads_and_reused_programs_change_no_bit():
-    fields = np.random.default_rng(0).normal(size=(2, 2, 2, 16, 16, 80)).astype("float32")
+    fields = np.random.default_rng(0).normal(size=(2, 2, 2, 16, 16, 96)).astype("float32")
     rows = dict.fromkeys(("drift", "kick"), np.full(60, 0.05, "float32"))
     one, two = (KernelAction(KernelLattice(NumpyOps(), (16, 16), "float32", n)) for n in (1, 2))
     trajectory(two, *fields[0], rows)

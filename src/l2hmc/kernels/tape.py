@@ -5,6 +5,8 @@ from collections.abc import Callable, Sequence
 from itertools import count, takewhile
 from typing import Any
 
+from numpy.polynomial import Chebyshev, Polynomial
+
 from l2hmc.group import su3
 from l2hmc.group.su3 import Scalar, Scalars
 
@@ -114,7 +116,13 @@ class Tape:
         return square * self._alternating(2, square)
 
     def _alternating(self, first: int, square: Scalar) -> Scalar:
-        return self._series(lambda n: (-1) ** n / math.factorial(2 * n + first), square, math.pi**2)
+        """The sum of (-square)^n / (2n + first)!. In Chebyshev's basis it needs fewer terms."""
+        series = Polynomial([(-1) ** n / math.factorial(2 * n + first) for n in range(20)])
+        short = series.convert([0, math.pi**2], Chebyshev).trim(self._smallest_term)
+        total: Scalar = 0.0
+        for coefficient in reversed(short.convert(kind=Polynomial).coef.tolist()):
+            total = total * square + coefficient
+        return total
 
     def pull_back(self, outputs: Scalars, cotangents: Scalars, inputs: Sequence[Value]) -> Scalars:
         """The gradient of sum(outputs * cotangents) in each input."""

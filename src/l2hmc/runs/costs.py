@@ -15,7 +15,7 @@ _U1 = {
     "eager": Costs(1e-4, 1e-3, 4e-4),
 }
 _U1_A_LINK = {
-    "fused": Costs(0.34e-9, 12e-9, 3e-9),
+    "fused": Costs(0.27e-9, 12e-9, 3e-9),
     "compiled": Costs(1e-9, 12e-9, 3e-9),
     "eager": Costs(3e-9, 20e-9, 8e-9),
 }

@@ -49,10 +49,21 @@ def _angle(links: Sequence[Scalars]) -> Scalar:
     return sum(link for (link,) in links[:half]) - sum(link for (link,) in links[half:])
 
 
-def _kick(tape: Tape, links: list[Scalars], profile: Scalars) -> list[Scalars]:
-    angle = u1.wrap(tape, _angle(links))
+def _kick(tape: Tape, fields: list[Scalars], profile: Scalars) -> list[Scalars]:
+    """The new momenta of a plaquette's links, from the links and the old ones."""
+    angle = u1.wrap(tape, _angle(fields[:4]))
     pull = profiled(angle, profile) * tape.sin(angle)
-    return [[-pull], [-pull], [pull], [pull]]
+    return [[v - pull] for (v,) in fields[4:6]] + [[v + pull] for (v,) in fields[6:8]]
+
+
+def _drift_and_kick(tape: Tape, fields: list[Scalars], params: Scalars) -> list[Scalars]:
+    """First drifts the next site in time: the plaquette's second link, and the ninth field."""
+    *profile, step = params
+    (second,), (other,) = (
+        _drift(tape, [fields[1], fields[5]], [step]),
+        _drift(tape, fields[8:], [step]),
+    )
+    return [*_kick(tape, [fields[0], second, *fields[2:8]], profile), second, other]
 
 
 def _energy(tape: Tape, links: list[Scalars], _: Scalars) -> list[Scalars]:
@@ -70,7 +81,8 @@ def _drift(_: Tape, fields: list[Scalars], step: Scalars) -> list[Scalars]:
     return [[x + step[0] * v for x, v in zip(*fields, strict=True)]]
 
 
-_KICK = Stencil(_kick, (0, 0, 0, 0), (1,), 1)
+_KICK = Stencil(_kick, (0,) * 8, (1,), 1)
+_DRIFT_AND_KICK = Stencil(_drift_and_kick, (0,) * 10, (1,), 1)
 _ENERGY = Stencil(_energy, (0, 0, 0, 0), (1,), 1)
 _SUMS = Stencil(_sums, (0,) * 20, (1,), 1)
 _DRIFT = Stencil(_drift, (0, 1), (2, 2), 2)
@@ -84,7 +96,7 @@ def _pattern(*columns: np.ndarray) -> Pattern:
 
 
 class _Batch:
-    """The kernels for one number of chains, which they take in blocks of one vector.
+    """The kernels for one number of chains, which they take in blocks of one vector each.
 
     In a field the blocks alternate. A trajectory first copies each block's vectors together, so
     that they stay in the cache.
@@ -92,6 +104,8 @@ class _Batch:
 
     def __init__(self, lattice: "KernelLattice", nchains: int) -> None:
         lanes = min(native_lanes(lattice.dtype), 2 ** math.ceil(math.log2(nchains)))
+        if nchains % (2 * lanes * lattice.threads) == 0:
+            lanes *= 2  # two registers hide the wait for each term of the sine
         self._engine = FusedEngine(lattice.ops, lattice.dtype, lanes, lattice.threads)
         self._nchains, self._blocks, self._threads = nchains, -(-nchains // lanes), lattice.threads
         self._shape, self._lanes, blocks = lattice.shape, lanes, self._blocks
@@ -108,8 +122,13 @@ class _Batch:
         }
         # The copy has the two links of each site, and then their momenta.
         copied = 4 * (links % sites.size) + links // sites.size
-        self._kick = _pattern(*(copied[a] + first for first in (0, 2) for a in plaquette))
-        self._drift = _pattern(2 * sites, 2 * sites + 1, 2 * sites)
+        around, other = [copied[a] for a in plaquette], copied[plaquette[1]] - 1
+        momenta, first_line = [a + 2 for a in around], 2 * sites[:width]
+        # A step is one pass over the lines, in which the drift runs a line ahead of the kick.
+        self._drift = _pattern(first_line, first_line + 1, first_line)
+        both = [*around, *momenta, other, other + 2, *momenta, around[1], other]
+        self._drift_and_kick = _pattern(*(a[:-width] for a in both))
+        self._kick = _pattern(*(a[-width:] for a in (*around, *momenta, *momenta)))
         self._gather = _pattern(blocks * links, copied)
         self._scatter = _pattern(copied, blocks * links)
 
@@ -156,7 +175,7 @@ class _Batch:
         engine, ends = self._engine, self._field(2, 2, *self._shape)
         starts = self._padded(x), self._padded(v.copy() if np.may_share_memory(x, v) else v)
         copy = engine.array((self._blocks, 4 * math.prod(self._shape), self._lanes))
-        steps, pulls = (engine.as_field(a, self._kick) for a in (drifts[:, None], profiles))
+        params = engine.as_field(np.concatenate([profiles, drifts[:, None]], 1), self._kick)
 
         def copying(pattern: Pattern, source: np.ndarray, target: np.ndarray) -> Call:
             return engine.call(_COPY, pattern, [source, self._no_params, target], (2,))
@@ -164,14 +183,18 @@ class _Batch:
         def calls() -> list[Call]:
             parts = copy, copy[:, 2:]
             found = [copying(self._gather, self._blocked(starts[n]), parts[n]) for n in (0, 1)]
-            for step, pull in zip(steps, pulls, strict=True):
+            for row in params:
+                step, profile = row[:, :, -1:], row[:, :, :-1]
                 found.append(engine.call(_DRIFT, self._drift, [copy, copy, step, copy], (3,)))
-                found.append(engine.call(_KICK, self._kick, [copy, pull, copy]))
+                found.append(
+                    engine.call(_DRIFT_AND_KICK, self._drift_and_kick, [copy, row, copy], (2,))
+                )
+                found.append(engine.call(_KICK, self._kick, [copy, profile, copy], (2,)))
             return found + [
                 copying(self._scatter, parts[n], self._blocked(ends[n])) for n in (0, 1)
             ]
 
-        self._run(profiles.shape, calls, *starts, copy, steps, pulls, ends)
+        self._run(profiles.shape, calls, *starts, copy, params, ends)
         return self._own_chains(ends[0]), self._own_chains(ends[1])
 
 
