@@ -20,7 +20,7 @@ from l2hmc.samplers import State
 from l2hmc.samplers.hmc.transition import HmcSettings
 from l2hmc.storage.memory import keep_freed_memory
 
-SEEDS, TURNS = range(1, 9), 9
+SEEDS, TURNS = range(1, 9), 15
 U1_STEPS = {"leapfrog": (0.2, 0.245), "omf2": (0.42, 0.48, 0.54, 0.6), "omf4": (0.95, 1.05)}
 SU3_STEPS = {"leapfrog": (0.14,), "omf2": (0.28, 0.35), "omf4": (0.45, 0.55)}
 
@@ -84,13 +84,14 @@ class Case:
             taus = left_out.sum(0) / left_out[0] - 0.5
         return estimate(taus.mean(), taus.std() * math.sqrt(self._chains - 1))
 
-    def seconds(self, points: list[HmcSettings]) -> np.ndarray:
+    def seconds(self, points: list[HmcSettings]) -> list[dict]:
         times = np.zeros((TURNS, len(points)))
         for turn, (number, settings) in product(range(TURNS), enumerate(points)):
             started = time.perf_counter()
             self.series(settings, 3)
             times[turn, number] = (time.perf_counter() - started) / 3
-        return np.median(times, 0)
+        errors = times.std(0, ddof=1) / math.sqrt(TURNS)
+        return list(map(estimate, times.mean(0), errors))
 
 
 def row(name: str) -> list[str]:
@@ -109,7 +110,7 @@ def row(name: str) -> list[str]:
     everything = list(dict.fromkeys(points + picks))
     taus = [remembered(str(settings), case.tau, settings, length) for settings in everything]
     rates = {
-        settings: ratio(estimate(0.5 / seconds, 0.0), tau)
+        settings: ratio(ratio(estimate(0.5, 0.0), seconds), tau)
         for settings, tau, seconds in zip(everything, taus, case.seconds(everything), strict=True)
     }
     for settings, rate in rates.items():
