@@ -162,6 +162,9 @@ def _of_the_samplers(config: Config, measured: list[str]) -> Iterator[Condition]
     settles = far and not config.heatbath.thermalise and not biased
     jitters = hmc or settles or config.diffusion.moves or (biased and _bias_may_integrate(config))
     yield ("hmc.jitter",), jitters, " without hmc in samplers"
+    leaps = (config.trains or "eval" in measured) and not biased
+    has_momenta = jitters or leaps or config.dynamics.group == "U1"
+    yield ("rng",), has_momenta or config.rng == "native", ": SU(3) sweeps have their own streams"
     tuned = (
         (hmc and None in map(config.get, HMC_KEYS))
         or ("heatbath" in measured and config.heatbath.overrelax is None)
