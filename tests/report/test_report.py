@@ -71,7 +71,7 @@ def test_a_report_is_whole_offline_inert_and_needs_no_framework(make):
     )
     subprocess.run([sys.executable, "-c", script, "report", "a run"], check=True, timeout=300)
     page = Page("a run/report.html")
-    assert page.images == 7 and all(address.startswith("data:") for address in page.fetched)
+    assert page.images == 8 and all(address.startswith("data:") for address in page.fetched)
     assert not re.search(r"(@import|url\()\s*['\"]?https?:", page.scripts)
     assert page.text.count(HOSTILE) >= 2 and "alert(1)" not in page.scripts
     assert f"{show(summary['gain']['per_second'])} times" in page.text
@@ -97,11 +97,11 @@ def test_a_sweep_of_unfinished_hmc_only_and_su3_runs(make, monkeypatch):
         stop = "callbacks=[{_target_:l2hmc.callbacks.Stop}]"
         with pytest.raises(Interrupted):
             make(*LONG, "outdir=sweep/2", "checkpoint_seconds=0", stop).run()
-        make(*SU3, "steps.nera=0", "annealing_schedule.beta_final=5", "outdir=sweep/10").run()
+        make(*SU3, "steps.nera=0", "beta=5", "dynamics.eps_hmc=0.05", "outdir=sweep/10").run()
     page = Page(write_report("sweep", output="out/page.html"))
     assert "eval at 50 of 220 steps" in page.text and "Wilson flow" in page.text
     assert page.text.index("Run 1: U1") < page.text.index("Run 2: SU3")
-    assert "needs two samplers" in page.text and page.images == 6 + 6 + 2
+    assert "needs two samplers" in page.text and page.images == 1 + 7 + 8
 
 
 def test_a_comparison_holds_the_summaries_figures(make):

@@ -118,12 +118,13 @@ def test_the_shipped_weights_lift_the_lumps_to_the_barrier_and_zeroed_ones_do_no
     experiment = get_experiment(settings)
 
     def share_on_the_barrier():
-        return (experiment.evaluate(nchains=1, eval_steps=50)["biased_lump"] > 0.05).mean()
+        return (experiment.evaluate(nchains=2, eval_steps=100)["biased_lump"] > 0.05).mean()
 
-    assert share_on_the_barrier() > 0.12
+    # The shares are about 0.18 and 0.02, and the chain depends on the processor's vector width.
+    assert share_on_the_barrier() > 0.08
     learned = experiment._simulation.learned
     learned.bias = learned.bias._replace(potential=Potential(0 * LEVELS))
-    assert share_on_the_barrier() < 0.1
+    assert share_on_the_barrier() < 0.07
 
 
 @each_move
