@@ -3,7 +3,7 @@
 from baseline import u1_ns_per_link
 from runs import ns_per_link, run, volume
 
-# What the tuner picks for the default run.
+# A trajectory of 49 forces. The default run's is longer, which makes a force cheaper.
 HMC = ["hmc.integrator=omf2", "dynamics.eps_hmc=0.22", "hmc.nleapfrog=24"]
 CASES = [((16, 16), 128, 600), ((40, 64), 128, 60), ((16, 16), 1280, 60)]
 

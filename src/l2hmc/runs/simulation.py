@@ -150,8 +150,8 @@ class Simulation:
         if not (config.sweeps and isinstance(action := host or self.action, U1Action)):
             return leapfrog
         shift = learned.lattice.ops.to_numpy(plans[0]["shift"]).reshape(self.lattice.link_shape)
-        tiles = placed(TiledShift(action, shift, config.patch), action.lattice)
-        return Sequence(leapfrog, Repeat(tiles, config.sweeps))
+        tiles = TiledShift(action, shift, config.patch, config.sweeps)
+        return Sequence(leapfrog, placed(tiles, action.lattice))
 
     def moves(self, beta: float, hops: int = 0) -> Transition:
         """The winding hops and diffusion moves that follow each measured trajectory."""
