@@ -1,5 +1,7 @@
 """The `l2hmc` command."""
 
+import atexit
+import gc
 import io
 import signal
 import sys
@@ -12,6 +14,9 @@ _OTHER_SPELLINGS = {"analyze": "analyse"}
 
 
 def main() -> None:
+    # Full collections of a framework's million objects cost seconds, while importing and at exit.
+    gc.set_threshold(*gc.get_threshold()[:2], 1000)
+    atexit.register(gc.freeze)
     if isinstance(sys.stdout, io.TextIOWrapper):  # a run's name must print in any locale
         sys.stdout.reconfigure(errors="backslashreplace")
     try:
