@@ -20,7 +20,7 @@ from l2hmc.samplers import State
 from l2hmc.samplers.hmc.transition import HmcSettings
 from l2hmc.storage.memory import keep_freed_memory
 
-SEEDS, TURNS = range(1, 9), 15
+SEEDS, TURNS = range(1, 9), 30
 U1_STEPS = {"leapfrog": (0.2, 0.245), "omf2": (0.42, 0.48, 0.54, 0.6), "omf4": (0.95, 1.05)}
 SU3_STEPS = {"leapfrog": (0.14,), "omf2": (0.28, 0.35), "omf4": (0.45, 0.55)}
 
@@ -85,11 +85,13 @@ class Case:
         return estimate(taus.mean(), taus.std() * math.sqrt(self._chains - 1))
 
     def seconds(self, points: list[HmcSettings]) -> list[dict]:
-        times = np.zeros((TURNS, len(points)))
-        for turn, (number, settings) in product(range(TURNS), enumerate(points)):
+        """Of a draw. The first turn only warms up, and a drift that all points share is removed."""
+        times = np.zeros((TURNS + 1, len(points)))
+        for turn, (number, settings) in product(range(TURNS + 1), enumerate(points)):
             started = time.perf_counter()
             self.series(settings, 3)
             times[turn, number] = (time.perf_counter() - started) / 3
+        times = times[1:] * times[1:].mean() / times[1:].mean(1, keepdims=True)
         errors = times.std(0, ddof=1) / math.sqrt(TURNS)
         return list(map(estimate, times.mean(0), errors))
 

@@ -4,7 +4,7 @@ defaults:
   - scaling
   - _self_
 
-steps: {test: 1500}
+steps: {test: 2000, adaptive: true}
 
 hydra:
   sweeper:
