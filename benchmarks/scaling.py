@@ -23,4 +23,6 @@ frames = [
     sweep("sweep=scaling_dense", "network=dense").query("sampler == 'dense'"),
 ]
 target = Path(__file__).parents[1] / "qmd" / "scaling.csv"
-pd.concat(frames).drop(columns="run").to_csv(target, index=False, float_format="%.5g")
+study = pd.concat(frames, ignore_index=True)
+study = study[["volume", "beta"]].assign(**study.loc[:, "sampler":"gain_over_best_error"])
+study.to_csv(target, index=False, float_format="%.5g")

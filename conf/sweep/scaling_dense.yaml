@@ -4,7 +4,7 @@ seed: 1
 compare_winding: false
 annealing_schedule: {beta_init: 3.0}
 hmc: {tune_seconds: 3}
-steps: {nepoch: 100, test: 1000}
+steps: {nepoch: 100, test: 1000, adaptive: true}
 
 hydra:
   sweeper:

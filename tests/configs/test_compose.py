@@ -161,11 +161,12 @@ def test_nested_dicts_become_overrides():
     assert (config.dynamics.latvolume, config.dynamics.eps) == ((4, 8), 1e-5)
 
 
-@pytest.mark.parametrize(("sweep", "draws"), [("scaling", 2000), ("scaling_frozen", 12000)])
+@pytest.mark.parametrize(("sweep", "draws"), [("scaling", 1000), ("scaling_frozen", 2000)])
 def test_the_scaling_study_trains_once_and_measures_three_volumes(sweep, draws):
     stages = stage_configs(get_config([f"sweep={sweep}"])).values()
     found = [(s.dynamics.latvolume[0], bool(s.steps.nera), s.steps.test) for s in stages]
     assert found == [(16, True, draws), (32, False, draws), (64, False, draws)]
+    assert all(stage.steps.adaptive for stage in stages)
 
 
 def test_a_missing_framework_is_named(monkeypatch):
