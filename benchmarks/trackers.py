@@ -6,7 +6,7 @@ SETTINGS = ["seed=1", "hmc.integrator=omf2", "dynamics.eps_hmc=0.21", "hmc.nleap
 SETTINGS += ["compare_winding=false"]
 TRACKERS = ["use_wandb=true", "wandb.setup.mode=offline", "init_aim=true", "use_tb=true"]
 
-run(*SETTINGS, "network.patch=16", "steps.nepoch=2", "steps.test=2")  # fills the compilation cache
+run(*SETTINGS)  # fills the compilation cache
 # In the order A B B A, which cancels a steady drift of the machine's speed.
 seconds = [run(*SETTINGS, *extra)["wall_seconds"] for extra in ([], TRACKERS, TRACKERS, [])]
 print("seconds without, with, with, without:", *(f"{value:.1f}" for value in seconds))
