@@ -204,6 +204,12 @@ def test_a_killed_rank_ends_the_job_and_loses_nothing(make, framework, backend):
 
 
 @slow
+def test_ranks_end_cleanly_while_their_group_is_still_held():
+    for _ in range(10):  # an unguarded exit aborts one run in four, or more
+        finish([*launcher("DDP"), JOBS.with_name("leave_at_once.py")])
+
+
+@slow
 @needs("mpi4py")
 def test_the_command_detects_its_launcher_and_says_a_mistake_once(make):
     command = [*launcher("mpi"), "-m", "l2hmc", *SMALL, "steps.test=0", "outdir=run"]

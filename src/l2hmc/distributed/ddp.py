@@ -5,6 +5,7 @@ import os
 import socket
 import subprocess
 import sys
+import time
 from datetime import timedelta
 
 import numpy as np
@@ -19,6 +20,7 @@ from l2hmc.errors import ConfigError
 _DEFAULT_PORT = 29500
 _MEETING_TIME = timedelta(minutes=5)
 _LONGEST_WAIT = timedelta(hours=6)  # such as for rank 0's analysis of a long run
+_CLEAN_UP_SECONDS = 0.2
 
 
 def _master(launch: Launch) -> str:
@@ -50,6 +52,13 @@ def _store(launch: Launch, chosen: int | None) -> distributed.Store:
     return distributed.PrefixStore(os.environ.get("TORCHELASTIC_RESTART_COUNT", "0"), store)
 
 
+def _leave() -> None:
+    distributed.destroy_process_group()
+    # Gloo's threads live on while anything, such as DeepSpeed, holds the group. They need the
+    # interpreter to free their last tensors, and abort the process if it is already closing.
+    time.sleep(_CLEAN_UP_SECONDS)
+
+
 class Engine(Communicator):
     def __init__(self, launch: Launch, config: Config, _threads: int) -> None:
         if not distributed.is_initialized():
@@ -62,7 +71,7 @@ class Engine(Communicator):
                 world_size=launch.size,
                 timeout=_LONGEST_WAIT,
             )
-            atexit.register(distributed.destroy_process_group)
+            atexit.register(_leave)
         self.rank, self.size = distributed.get_rank(), distributed.get_world_size()
 
     def sum(self, values: np.ndarray) -> np.ndarray:
