@@ -33,5 +33,5 @@ install: $(INSTALLED)
 
 $(INSTALLED): pyproject.toml constraints.txt
 	$(PYTHON) -m venv .venv
-	$(BIN)/python -m pip install --quiet --constraint constraints.txt --editable '.[tensorflow,optuna,wandb,aim,tensorboard,mpi,deepspeed,submitit,site,dev]'
+	$(BIN)/python -m pip install --quiet --constraint constraints.txt --editable '.[tensorflow,cuda,optuna,wandb,aim,tensorboard,mpi,deepspeed,submitit,site,dev]'
 	touch $@

@@ -28,7 +28,7 @@ def measure(move: str) -> str:
     cycle = pairing.transition(bias, Settings(proposals, 1, STEP_SIZE))
     state = cycle.start(State(simulation.starts.links(BETA, 1, noise), {}), BETA, noise)
     lumps = Lumps(pairing.lattice, bias.smearing, 1)
-    lumps.links[...] = pairing.lattice.ops.to_numpy(state.x)
+    lumps.put(state.x)
     works = (lambda: cycle.step(state, BETA, noise), lumps.levels, lumps.levels_and_gradient)
     whole, height, gradient = np.array([[*map(timed, works)] for _ in range(TURNS + 1)])[1:].T
     # A cycle measures both replicas and each proposal. A trajectory has five kicks.

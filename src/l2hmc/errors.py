@@ -15,6 +15,10 @@ class StorageError(L2hmcError):
     """A file or a run folder cannot be read or written."""
 
 
+class DeviceError(L2hmcError):
+    """A GPU cannot be used, or computes wrongly."""
+
+
 class Interrupted(KeyboardInterrupt):
     """A signal stopped the run."""
 

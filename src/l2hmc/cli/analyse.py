@@ -37,7 +37,7 @@ def main(arguments: list[str]) -> None:
 
     from l2hmc.analysis.table import closing_text
     from l2hmc.ensemble.analysis import analyse
-    from l2hmc.kernels.cpu.runner import available_cores
+    from l2hmc.storage.limits import available_cores
     from l2hmc.storage.memory import keep_freed_memory
 
     keep_freed_memory()

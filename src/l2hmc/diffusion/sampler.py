@@ -18,7 +18,7 @@ from l2hmc.errors import ConfigError
 from l2hmc.storage.columns import Row
 from l2hmc.storage.files import explained, move_aside, save_figure
 from l2hmc.storage.history import HistoryWriter, as_dataset
-from l2hmc.storage.memory import memory_limit
+from l2hmc.storage.limits import memory_limit
 
 _log = logging.getLogger(__name__)
 

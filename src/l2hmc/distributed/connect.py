@@ -11,7 +11,7 @@ from l2hmc.configs.schema import Config
 from l2hmc.distributed.launch import Launch, detect
 from l2hmc.distributed.ranks import Ranks
 from l2hmc.errors import ConfigError
-from l2hmc.kernels.cpu.runner import available_cores
+from l2hmc.storage.limits import bound_cores, core_quota
 
 # Our module, the package that it needs, and how to get that.
 _ENGINES = {
@@ -42,9 +42,11 @@ def choose_backend(config: Config, launch: Launch) -> str | None:
 def cores_for(config: Config, launch: Launch) -> int:
     if config.threads:
         return config.threads
-    cores = available_cores()
+    # Ranks that are not bound to cores of their own share them. All share a cgroup's quota.
+    cores = bound_cores()
     bound = launch.launcher != "torchrun" and cores * launch.local_size <= (os.cpu_count() or 1)
-    return cores if bound else max(cores // launch.local_size, 1)
+    own = cores if bound else cores // launch.local_size
+    return max(1, int(min(own, core_quota() / launch.local_size)))
 
 
 def connect(config: Config) -> Ranks:

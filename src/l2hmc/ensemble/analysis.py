@@ -32,7 +32,7 @@ from l2hmc.storage.columns import Row
 from l2hmc.storage.files import replacing
 from l2hmc.storage.folder import RunFolder, read_record, write_record
 from l2hmc.storage.history import as_dataset
-from l2hmc.storage.memory import memory_limit
+from l2hmc.storage.limits import memory_limit
 
 SAMPLER = "files"
 _USUAL_KEYS: Keys = {

@@ -17,6 +17,7 @@ from l2hmc.configs.by_hand import Columns, as_config
 from l2hmc.configs.schema import Config
 from l2hmc.configs.validate import replace
 from l2hmc.distributed.connect import connect, cores_for
+from l2hmc.distributed.launch import detect
 from l2hmc.distributed.ranks import Ranks
 from l2hmc.errors import ConfigError
 from l2hmc.experiment.trainer import (
@@ -31,6 +32,7 @@ from l2hmc.network.learner import LearnerClass
 from l2hmc.ops import Ops
 from l2hmc.runs.builder import Framework
 from l2hmc.runs.courses import Course, Courses
+from l2hmc.runs.devices import Device
 from l2hmc.runs.display import Display
 from l2hmc.runs.extensions import Extension
 from l2hmc.runs.flow_pilot import with_flow_time
@@ -71,17 +73,22 @@ class BaseExperiment(ABC):
         ranks: Ranks | None = None,
     ) -> None:
         config = self._for_this_class(as_config(cfg, keep, skip))
+        # Before the ranks meet, because their first message may start the framework.
+        self._device = self._claim_device(config, detect().local_rank)
         ranks = self._ranks = ranks or connect(config)
         self.config, self._folder, loaded = resolve(config, ranks)
         self.outdir = self._folder.path
-        check_memory(self.config, ranks.launch.local_size)
+        check_memory(self.config, ranks.launch.local_size, device=self._device)
         cores = cores_for(config, ranks.launch)
         self._display = Display(self.config, quiet=not ranks.is_root)
         with self._display.logging_to(None):
             self.config = with_flow_time(self.config, cores, ranks)
         self.config._mark_in_use()
         learners = (self._learner_class, self._distributed_learner_class())
-        framework = Framework(self._start_framework(cores), cores, *learners, self._native_module)
+        ops = self._start_framework(cores)
+        framework = Framework(ops, cores, *learners, self._native_module, self._device)
+        kernels = ", with the CUDA kernels" * self._device.cuda_kernels
+        self._placed = f"Computing on {ops.device_name}{kernels}: {self._device.reason}"
         with self._placement():
             simulation = self._simulation = Simulation(self.config, framework, ranks)
             self._progress = RunProgress(simulation, self._folder)
@@ -123,9 +130,14 @@ class BaseExperiment(ABC):
     def __repr__(self) -> str:
         return f"<Experiment {title(self._progress.record())}, in {self.outdir}>"
 
+    @staticmethod
+    @abstractmethod
+    def _claim_device(config: Config, local_rank: int) -> Device:
+        """Picks this rank's device, and sets the framework up for it."""
+
     @abstractmethod
     def _start_framework(self, threads: int) -> Ops:
-        """Sets the threads and picks the device."""
+        """Sets the threads, and returns the operations on the device."""
 
     @abstractmethod
     def _trace(self, folder: Path, work: Callable[[], None]) -> dict[str, float]:
@@ -144,6 +156,7 @@ class BaseExperiment(ABC):
         config, heading = self.config, title(self._progress.record())
         with self._working() as loop:
             _log.info("%s, seed %d, in %s", heading, config.seed, self.outdir)
+            _log.info("%s", self._placed)
             if self._ranks.backend:
                 _log.info("%d ranks, joined by %s", self._ranks.size, self._ranks.backend)
             if config.print_config:
@@ -228,7 +241,7 @@ class BaseExperiment(ABC):
         }
         changes = {key: value for key, value in given.items() if value is not None}
         config = replace(self.config, changes | {"steps.nera": 0, "annealing_schedule.betas": None})
-        check_memory(config, self._ranks.launch.local_size)
+        check_memory(config, self._ranks.launch.local_size, device=self._device)
         with self._working(recorded=False) as loop:
             noise = self._simulation.fresh_noise()
             stage = Sampling(samplers, job_type, config, {}, loop.check_signals, noise, x)

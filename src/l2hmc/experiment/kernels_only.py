@@ -9,19 +9,27 @@ from typing import Any
 from l2hmc.configs.schema import Config
 from l2hmc.errors import ConfigError
 from l2hmc.experiment.base import BaseExperiment
+from l2hmc.kernels.cuda.driver import gpu_memories
 from l2hmc.network.learner import Learner, UpdateRule
 from l2hmc.ops import Arrays, Ops
 from l2hmc.ops.numpy import NumpyOps
+from l2hmc.runs.devices import Device, choose
 
 
 def needs_no_framework(config: Config) -> bool:
     """HMC with `rng=native` needs one, because it draws its momenta from the framework."""
     on_kernels = config.dynamics.group == "SU3" and config.kernels
-    on_cpu = (config.device or "cpu").lower() == "cpu" and config.backend in (None, "mpi")
     free = ["heatbath", "tempering"] + ["hmc"] * (config.rng == "portable")
     untrained = config.samplers and all(entry in free for entry in config.samplers)
     uses_weights = config.trains or config.load or config.network.custom
-    return bool(on_kernels and on_cpu and untrained and not uses_weights)
+    alone = on_kernels and untrained and not uses_weights and config.backend in (None, "mpi")
+    return bool(alone) and _device(config).name == "cpu"
+
+
+def _device(config: Config, local_rank: int = 0) -> Device:
+    """A framework holds the memory of a GPU, so this experiment serves the CPU alone."""
+    absent = None if config.device or gpu_memories() else "no GPU was found"
+    return Device(*choose(config, absent))
 
 
 class _FixedWeights(Learner):
@@ -47,7 +55,7 @@ class _FixedWeights(Learner):
 
 
 class Experiment(BaseExperiment):
-    _learner_class = _FixedWeights
+    _learner_class, _claim_device = _FixedWeights, staticmethod(_device)
 
     def _start_framework(self, threads: int) -> Ops:
         return NumpyOps()

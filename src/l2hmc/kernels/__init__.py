@@ -1,1 +1,1 @@
-"""Two engines for stencils: fused SIMD code for CPUs, and array operations for any device."""
+"""Three engines for stencils: vector code for CPUs, CUDA for GPUs, and array operations."""

@@ -6,7 +6,7 @@ A field is [chain, entry, component, lane]. The lanes are sub-lattices of one ch
 from collections.abc import Callable, Sequence
 from contextlib import AbstractContextManager, nullcontext
 from dataclasses import dataclass
-from typing import Any, NamedTuple, Protocol
+from typing import Any, NamedTuple, Protocol, TypeAlias
 
 import numpy as np
 
@@ -14,6 +14,10 @@ from l2hmc.group.su3 import Scalars
 from l2hmc.ops import Array, Ops
 
 MASK_BITS = 4
+
+# An array of a compiled engine: NumPy's on a CPU, and a `DeviceArray` on a GPU.
+Field: TypeAlias = Any
+Fields: TypeAlias = Sequence[Field]
 
 
 class Stencil(NamedTuple):
@@ -23,7 +27,7 @@ class Stencil(NamedTuple):
     fields: tuple[int, ...]  # which field each input is read from
     widths: tuple[int, ...]  # the components of each field
     out_width: int
-    random: bool = False  # whether it draws random numbers, which only the fused engine can
+    random: bool = False  # whether it draws random numbers, which only compiled engines can
 
 
 @dataclass(frozen=True, eq=False)
@@ -51,6 +55,14 @@ class Term(NamedTuple):
     stencil: Stencil
     pattern: Pattern
     params: Array  # [row, parameter]
+
+
+class Call(NamedTuple):
+    """One run of a compiled stencil over a pattern."""
+
+    kernel: Any  # the engine's own
+    pattern: Pattern
+    fields: Fields  # a leading axis of 1 is shared by all chains
 
 
 class Engine(Protocol):

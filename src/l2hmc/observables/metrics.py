@@ -10,7 +10,6 @@ from l2hmc.configs.dynamics import Flow, WilsonLoops
 from l2hmc.configs.problems import validate_section
 from l2hmc.configs.records import Charges, LatticeMetrics
 from l2hmc.errors import ConfigError
-from l2hmc.kernels.cpu.runner import available_cores
 from l2hmc.lattice.paths import parse_steps
 from l2hmc.lattice.su3.fields import SU3Lattice
 from l2hmc.lattice.su3.flow import flow_step, flow_times
@@ -20,6 +19,7 @@ from l2hmc.observables.measurer import Measurer
 from l2hmc.observables.standard import further_observables, su3_observables, u1_observables
 from l2hmc.observables.wilson_loops import LoopSettings
 from l2hmc.ops.numpy import NumpyOps
+from l2hmc.storage.limits import available_cores
 
 BYTES_A_NUMBER = 8 * 16  # measuring takes eight double-precision copies of the links
 _PLAIN_LOOPS = LoopSettings()

@@ -66,6 +66,16 @@ class NumpyOps(Ops):
     ) -> Sequence[Array]:
         return forward(inputs)
 
+    def on_device(self, forward: Host, backward: Host, inputs: Sequence[Array]) -> Sequence[Array]:
+        return forward(inputs)
+
+    def empty(self, shape: tuple[int, ...], dtype: str) -> Array:
+        return np.empty(shape, dtype)
+
+    def located(self, a: Array) -> tuple[Array, int]:
+        a = np.asarray(a, order="C")
+        return a, a.ctypes.data
+
     def compile(self, function: Function) -> Function:
         return function
 

@@ -12,7 +12,7 @@ Axes: TypeAlias = int | tuple[int, ...] | None
 Unary: TypeAlias = Callable[[Array], Array]
 # (carry, one row of each scanned array, constants) -> (carry, this row's outputs)
 Body: TypeAlias = Callable[[Carry, Arrays, Arrays], tuple[Carry, Arrays]]
-Host: TypeAlias = Callable[..., Sequence[np.ndarray]]
+Host: TypeAlias = Callable[..., Sequence[Array]]
 Indices: TypeAlias = Sequence[int] | np.ndarray
 Function = TypeVar("Function", bound=Callable[..., Any])
 
@@ -84,6 +84,15 @@ class Ops(Protocol):
 
         `backward(inputs, outputs, cotangents)` gives a gradient for each input.
         """
+
+    def on_device(self, forward: Host, backward: Host, inputs: Sequence[Array]) -> Sequence[Array]:
+        """As `on_host`, for functions of the framework's own arrays. It cannot be compiled."""
+
+    def empty(self, shape: tuple[int, ...], dtype: str) -> Array:
+        """A new array that shares its memory with no other, and is not filled in."""
+
+    def located(self, a: Array) -> tuple[Array, int]:
+        """The array in C order on this device and without a gradient, and its address."""
 
     def unfused(self) -> "Ops":
         """These operations, without a compiler whose time grows with every operation it fuses."""

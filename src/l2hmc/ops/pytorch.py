@@ -4,6 +4,7 @@ import logging
 import math
 from collections.abc import Sequence
 from concurrent.futures import ThreadPoolExecutor
+from functools import partial
 from typing import Any, cast
 
 import numpy as np
@@ -84,7 +85,7 @@ class TorchOps(Ops):
         return torch.index_select(a, axis, torch.as_tensor(indices, device=a.device))
 
     def normal(self, key: int, shape: tuple[int, ...], dtype: str) -> Array:
-        return self._empty(shape, dtype).normal_(generator=self._generator.manual_seed(key))
+        return self.empty(shape, dtype).normal_(generator=self._generator.manual_seed(key))
 
     def normal_ahead(self, key: int, next_key: int, shape: tuple[int, ...], dtype: str) -> Array:
         """PyTorch's generator runs on one core, so a second core can serve the next call."""
@@ -94,21 +95,34 @@ class TorchOps(Ops):
             return self.normal(key, shape, dtype)
         with ThreadPoolExecutor(1) as helper:
             generator = torch.Generator().manual_seed(next_key)
-            upcoming = helper.submit(self._empty(shape, dtype).normal_, generator=generator)
+            upcoming = helper.submit(self.empty(shape, dtype).normal_, generator=generator)
             drawn = self.normal(key, shape, dtype)
         self._drawn_ahead = {(next_key, shape, dtype): upcoming.result()}
         return drawn
 
     def uniform(self, key: int, shape: tuple[int, ...]) -> Array:
-        return self._empty(shape, "float64").uniform_(generator=self._generator.manual_seed(key))
+        return self.empty(shape, "float64").uniform_(generator=self._generator.manual_seed(key))
 
-    def _empty(self, shape: tuple[int, ...], dtype: str) -> Array:
+    def empty(self, shape: tuple[int, ...], dtype: str) -> Array:
         return torch.empty(shape, dtype=getattr(torch, dtype), device=self.device)
 
     def on_host(
         self, forward: Host, backward: Host, inputs: Sequence[Array], shapes: Sequence[Any]
     ) -> Sequence[Array]:
-        return _OnHost.apply(forward, backward, *inputs)
+        def through_numpy(function: Host, *groups: Sequence[Array]) -> list[Array]:
+            results = function(*([a.numpy(force=True) for a in group] for group in groups))
+            return [torch.from_numpy(a).to(self.device) for a in results]
+
+        return self.on_device(
+            partial(through_numpy, forward), partial(through_numpy, backward), inputs
+        )
+
+    def on_device(self, forward: Host, backward: Host, inputs: Sequence[Array]) -> Sequence[Array]:
+        return _WithGradient.apply(forward, backward, *inputs)
+
+    def located(self, a: Array) -> tuple[Array, int]:
+        a = a.detach().to(self.device).contiguous()
+        return a, a.data_ptr()
 
     def unfused(self) -> Ops:
         return TorchOps(str(self.device))
@@ -129,13 +143,13 @@ class TorchOps(Ops):
                 return function(*arguments)
             try:
                 return fast(*arguments)
-            except RuntimeError as error:
+            except Exception as error:  # Triton's errors are no RuntimeErrors
                 cause = str(error).strip().partition("\n")[0]
             result = function(*arguments)  # raises again, unless the fault was the compiler's
             self._compiled = False
             _log.warning(
                 "torch.compile failed, so PyTorch runs eagerly, which is slower. "
-                "Install a C++ compiler, or set compile=false. The cause: %s",
+                "Install a C++ compiler (on a GPU, Triton), or set compile=false. The cause: %s",
                 cause,
             )
             return result
@@ -163,20 +177,15 @@ class TorchOps(Ops):
         return run
 
 
-def _views(tensors: Sequence[Array]) -> list[np.ndarray]:
-    return [tensor.numpy(force=True) for tensor in tensors]
-
-
-class _OnHost(torch.autograd.Function):
+class _WithGradient(torch.autograd.Function):
     @staticmethod
     def forward(ctx: Any, forward: Host, backward: Host, *inputs: Array) -> Carry:
-        outputs = tuple(torch.from_numpy(a).to(inputs[0].device) for a in forward(_views(inputs)))
-        ctx.host_backward, ctx.count = backward, len(inputs)
+        outputs = tuple(forward(inputs))
+        ctx.own_backward, ctx.count = backward, len(inputs)
         ctx.save_for_backward(*inputs, *outputs)
         return outputs
 
     @staticmethod
     def backward(ctx: Any, *cotangents: Array) -> Carry:
-        saved = _views(ctx.saved_tensors)
-        gradients = ctx.host_backward(saved[: ctx.count], saved[ctx.count :], _views(cotangents))
-        return (None, None, *map(torch.from_numpy, gradients))
+        saved = ctx.saved_tensors
+        return (None, None, *ctx.own_backward(saved[: ctx.count], saved[ctx.count :], cotangents))

@@ -1,5 +1,6 @@
 """`Ops` on TensorFlow, compiled by `tf.function`."""
 
+import ctypes
 from collections.abc import Sequence
 from typing import Any, cast
 
@@ -21,6 +22,9 @@ from l2hmc.ops.protocol import (
 
 # Inside a larger graph a short loop is written out: its gradient then needs no stacks.
 _LONGEST_UNROLLED_LOOP = 64
+_capsule_content = ctypes.PYFUNCTYPE(ctypes.c_void_p, ctypes.py_object, ctypes.c_char_p)(
+    ("PyCapsule_GetPointer", ctypes.pythonapi)
+)
 
 
 class TensorFlowOps(Ops):
@@ -82,23 +86,39 @@ class TensorFlowOps(Ops):
     def on_host(
         self, forward: Host, backward: Host, inputs: Sequence[Array], shapes: Sequence[Any]
     ) -> Sequence[Array]:
-        count = len(inputs)
+        def host_forward(inputs: Sequence[Array]) -> list[Array]:
+            return _call_host(forward, inputs, shapes)
 
-        def host_backward(arrays: Sequence[np.ndarray]) -> Sequence[np.ndarray]:
-            return backward(arrays[:count], arrays[count : -len(shapes)], arrays[-len(shapes) :])
+        def host_backward(*groups: Sequence[Array]) -> list[Array]:
+            def regrouped(arrays: Sequence[np.ndarray]) -> Sequence[np.ndarray]:
+                return backward(*tf.nest.pack_sequence_as(groups, list(arrays)))
 
+            return _call_host(regrouped, tf.nest.flatten(groups), [a.shape for a in groups[0]])
+
+        return self.on_device(host_forward, host_backward, inputs)
+
+    def on_device(self, forward: Host, backward: Host, inputs: Sequence[Array]) -> Sequence[Array]:
         @tf.custom_gradient
         def differentiable(*inputs: Array) -> tuple[Any, Any]:
-            outputs = _call_host(forward, inputs, shapes)
+            outputs = forward(inputs)
 
-            def gradient(*cotangents: Array) -> list[Array]:
-                dense = [tf.convert_to_tensor(cotangent) for cotangent in cotangents]
-                arguments = [*inputs, *outputs, *dense]
-                return _call_host(host_backward, arguments, [a.shape for a in inputs])
+            def gradient(*cotangents: Array) -> Sequence[Array]:
+                return backward(inputs, outputs, [tf.convert_to_tensor(a) for a in cotangents])
 
             return outputs, gradient
 
         return differentiable(*inputs)
+
+    def empty(self, shape: tuple[int, ...], dtype: str) -> Array:
+        with tf.device(self.device_name):
+            return tf.raw_ops.Empty(shape=tf.constant(shape, tf.int32), dtype=dtype)
+
+    def located(self, a: Array) -> tuple[Array, int]:
+        with tf.device(self.device_name):  # a constant may lie on the host
+            a = tf.stop_gradient(a)
+        # The structure in a DLPack capsule starts with the address of the data.
+        capsule = tf.experimental.dlpack.to_dlpack(a)
+        return a, ctypes.c_void_p.from_address(_capsule_content(capsule, b"dltensor")).value or 0
 
     def compile(self, function: Function) -> Function:
         if not self._compiled:
@@ -135,8 +155,8 @@ class TensorFlowOps(Ops):
 
 
 def _view(tensor: Array) -> np.ndarray:
-    """`numpy()` would copy."""
-    return np.asarray(memoryview(tensor))
+    """`numpy()` would copy, which only a tensor on a GPU needs."""
+    return tensor.numpy() if "GPU" in tensor.backing_device else np.asarray(memoryview(tensor))
 
 
 def _adopt(array: np.ndarray) -> Array:

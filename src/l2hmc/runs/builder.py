@@ -12,6 +12,7 @@ from l2hmc.lattice.protocol import Lattice, NetworkView
 from l2hmc.lattice.su3.action import path_action, plaquette_action
 from l2hmc.lattice.su3.fields import SU3Lattice
 from l2hmc.lattice.su3.flow import flow_times
+from l2hmc.lattice.su3.gpu_check import check_gpu
 from l2hmc.lattice.su3.view import SU3View
 from l2hmc.lattice.u1.action import U1Action
 from l2hmc.lattice.u1.exact import known_loops, known_values
@@ -31,6 +32,7 @@ from l2hmc.observables.standard import (
 )
 from l2hmc.observables.wilson_loops import LoopSettings
 from l2hmc.ops import Ops
+from l2hmc.runs.devices import Device
 from l2hmc.runs.user_networks import user_network
 from l2hmc.runs.user_parts import UserAction
 from l2hmc.samplers.learned.dense_layers import DenseLayers, DenseOptions
@@ -49,6 +51,7 @@ class Framework(NamedTuple):
     learner_class: LearnerClass
     distributed_learner_class: LearnerClass  # for the weights that all ranks train together
     native_module: Callable[..., NativeModule]
+    device: Device
 
 
 class Theory(NamedTuple):
@@ -64,8 +67,10 @@ class Theory(NamedTuple):
     on_host: KernelAction | None = None  # U(1): the same action, for sampling with fused kernels
 
 
-def build_theory(config: Config, ops: Ops, cores: int) -> Theory:
-    return (_u1 if config.dynamics.group == "U1" else _su3)(config, ops, cores)
+def build_theory(config: Config, ops: Ops, cores: int, cuda_kernels: bool = False) -> Theory:
+    if config.dynamics.group == "U1":
+        return _u1(config, ops, cores)
+    return _su3(config, ops, cores, cuda_kernels)
 
 
 def _u1(config: Config, ops: Ops, cores: int) -> Theory:
@@ -104,9 +109,11 @@ def su3_action(config: Config, lattice: SU3Lattice) -> Action:
     return action
 
 
-def _su3(config: Config, ops: Ops, cores: int) -> Theory:
-    threads = cores if config.kernels and ops.on_cpu else None
-    lattice = SU3Lattice(ops, config.dynamics.latvolume, config.dtype, threads)
+def _su3(config: Config, ops: Ops, cores: int, cuda: bool) -> Theory:
+    threads = cores if config.kernels and (ops.on_cpu or cuda) else None
+    if cuda:
+        check_gpu(ops, config.dtype)
+    lattice = SU3Lattice(ops, config.dynamics.latvolume, config.dtype, threads, cuda=cuda)
     action, times = (
         su3_action(config, lattice),
         flow_times(float(config.flow.time), config.flow.step),

@@ -11,7 +11,8 @@ from l2hmc.errors import ConfigError
 from l2hmc.kernels.cpu.engine import native_lanes
 from l2hmc.lattice.geometry import Geometry
 from l2hmc.runs.builder import layout_of, paths_of
-from l2hmc.storage.memory import memory_limit
+from l2hmc.runs.devices import Device
+from l2hmc.storage.limits import memory_limit
 
 # Copies of the links that are alive at once: in a trajectory, and kept a layer for its gradient.
 _SAMPLING_COPIES = 24
@@ -20,6 +21,7 @@ _PORTABLE_COPIES = 60  # more, for the gathered neighbours of the portable SU(3)
 _PARAMETER_COPIES = 10
 _REPLICA_COPIES = 6  # the state before and after a step, and its conversion for a checkpoint
 _USUAL_REPLICAS = 16
+_HOST_COPIES = 6  # beside a GPU: for the start and for checkpoints
 _BIAS_COPIES = 24  # a second replica, and the steps of smearing that a gradient keeps
 
 
@@ -61,6 +63,10 @@ def _reals(config: Config) -> int:
     return GROUPS[config.dynamics.group].link_reals * len(shape) * math.prod(shape)
 
 
+def _chain_bytes(config: Config) -> int:
+    return _reals(config) * np.dtype(config.dtype).itemsize
+
+
 def _replicas(config: Config) -> int:
     """Of each chain. An open number counts as the usual one, and the tuner picks one that fits."""
     given = config.tempering.replicas or len(config.tempering.ladder or ())
@@ -88,11 +94,19 @@ def needed_bytes(config: Config, parameters: int = 0) -> int:
     return needed + _path_bytes(config) + _PARAMETER_COPIES * itemsize * parameters
 
 
-def check_memory(config: Config, local_ranks: int = 1, parameters: int = 0) -> None:
-    if (needed := local_ranks * needed_bytes(config, parameters)) > (limit := memory_limit()):
-        raise ConfigError(
-            f"dynamics.latvolume={list(config.dynamics.latvolume)} with "
-            f"dynamics.nchains={config.dynamics.nchains} and nchains={config.eval_chains} needs "
-            f"about {needed / 1e9:.3g} GB of memory, and this machine has {limit / 1e9:.3g} GB: "
-            "use a smaller lattice or network, or fewer chains, layers or replicas"
-        )
+def check_memory(
+    config: Config, local_ranks: int = 1, parameters: int = 0, device: Device | None = None
+) -> None:
+    needed, places = needed_bytes(config, parameters), []
+    if device and device.memory:
+        places.append((needed, device.memory, f"the GPU {device.name} has"))
+        needed = min(needed, _HOST_COPIES * _chain_bytes(config) * config.rank_eval_chains)
+    places.append((local_ranks * needed, memory_limit(), "this job may use"))
+    for needed, limit, place in places:
+        if needed > limit:
+            raise ConfigError(
+                f"dynamics.latvolume={list(config.dynamics.latvolume)} with "
+                f"dynamics.nchains={config.dynamics.nchains} and nchains={config.eval_chains} "
+                f"needs about {needed / 1e9:.3g} GB of memory, and {place} {limit / 1e9:.3g} GB: "
+                "use a smaller lattice or network, or fewer chains, layers or replicas"
+            )

@@ -39,7 +39,9 @@ class Simulation:
     def __init__(self, config: Config, framework: Framework, ranks: Ranks) -> None:
         assert config.seed is not None
         self.config, self.ranks, self._framework = config, ranks, framework
-        self.theory = build_theory(config, framework.ops, framework.cores)
+        self.theory = build_theory(
+            config, framework.ops, framework.cores, framework.device.cuda_kernels
+        )
         self.lattice, self.action = self.theory.lattice, self.theory.action
         offer_start_file(self.lattice, config)
         self.noise = Noise(self.lattice, config.rng == "portable", (config.seed,))
@@ -116,7 +118,8 @@ class Simulation:
             return LearnedBias()
         view, only_trains = self.theory.view, bool(self.theory.on_host)
         learned = build_learned_map(config, self._framework, self.metropolis, view, only_trains)
-        check_memory(config, ranks.launch.local_size, learned.layers.parameter_count())
+        parameters = learned.layers.parameter_count()
+        check_memory(config, ranks.launch.local_size, parameters, self._framework.device)
         loss = BatchLoss(
             learned,
             self.theory.differentiable,

@@ -1,22 +1,9 @@
-"""How much memory this process may have, and how it holds on to it."""
+"""How this process holds on to its memory."""
 
 import ctypes
-from contextlib import suppress
 from functools import cache
-from pathlib import Path
-
-import psutil
 
 _M_TRIM_THRESHOLD, _M_MMAP_THRESHOLD = -1, -3
-_CGROUP_LIMITS = ("/sys/fs/cgroup/memory.max", "/sys/fs/cgroup/memory/memory.limit_in_bytes")
-
-
-def memory_limit() -> int:
-    limits = [psutil.virtual_memory().total]
-    for path in _CGROUP_LIMITS:
-        with suppress(OSError, ValueError):
-            limits.append(int(Path(path).read_text()))
-    return min(limits)
 
 
 @cache

@@ -6,8 +6,8 @@ from pathlib import Path
 
 import torch
 
-from l2hmc.errors import ConfigError
 from l2hmc.experiment.base import BaseExperiment
+from l2hmc.experiment.pytorch.device import claim_device
 from l2hmc.experiment.pytorch.learner import TorchLearner
 from l2hmc.experiment.pytorch.network import TorchModule
 from l2hmc.network.learner import LearnerClass
@@ -18,6 +18,7 @@ from l2hmc.runs.builder import kernels_dominate, may_compile, trains_small_array
 
 class Experiment(BaseExperiment):
     _framework, _learner_class, _native_module = "pytorch", TorchLearner, TorchModule
+    _claim_device = staticmethod(claim_device)
 
     def _distributed_learner_class(self) -> LearnerClass:
         if self.config.backend != "deepspeed":
@@ -31,16 +32,7 @@ class Experiment(BaseExperiment):
         small = trains_small_arrays(self.config) and not self.config.threads
         alone = small or kernels_dominate(self.config)
         torch.set_num_threads(1 if alone else threads)
-        name = (self.config.device or ("cuda" if torch.cuda.is_available() else "cpu")).lower()
-        if name in ("cuda", "gpu") and torch.cuda.is_available():
-            name = f"cuda:{self._ranks.launch.local_rank % torch.cuda.device_count()}"
-        try:
-            device = torch.empty(0, dtype=torch.float64, device=name.replace("gpu", "cuda")).device
-        except (RuntimeError, AssertionError, TypeError, ImportError):
-            device = None
-        if device is None or device.type == "meta":
-            raise ConfigError(f"device={name}: PyTorch has no such device here; try device=cpu")
-        return TorchOps(str(device), compiled=may_compile(self.config))
+        return TorchOps(self._device.name, compiled=may_compile(self.config))
 
     def _trace(self, folder: Path, work: Callable[[], None]) -> dict[str, float]:
         with torch.profiler.profile() as profiler:

@@ -10,8 +10,8 @@ from pathlib import Path
 
 import tensorflow as tf
 
-from l2hmc.errors import ConfigError
 from l2hmc.experiment.base import BaseExperiment
+from l2hmc.experiment.tensorflow.device import claim_device
 from l2hmc.experiment.tensorflow.learner import TensorFlowLearner
 from l2hmc.experiment.tensorflow.network import KerasModule
 from l2hmc.ops import Ops
@@ -27,6 +27,7 @@ _ENCLOSING = ("While", "StatelessWhile", "PartitionedCall", "StatefulPartitioned
 
 class Experiment(BaseExperiment):
     _framework, _learner_class, _native_module = "tensorflow", TensorFlowLearner, KerasModule
+    _claim_device = staticmethod(claim_device)
 
     def _start_framework(self, threads: int) -> Ops:
         sites = math.prod(self.config.dynamics.latvolume) * self.config.rank_eval_chains
@@ -38,18 +39,12 @@ class Experiment(BaseExperiment):
         except RuntimeError:
             if self.config.threads and self._ranks.backend != "horovod":  # which has set them
                 _log.warning("TensorFlow has started already, and keeps its own thread count.")
-        present = [d.name.removeprefix("/device:") for d in tf.config.list_logical_devices()]
-        name = (self.config.device or present[-1].split(":")[0]).upper().replace("CUDA", "GPU")
-        index = self._ranks.launch.local_rank % max(sum(d.startswith(name) for d in present), 1)
-        self._device = name if ":" in name else f"{name}:{index}"
-        if self._device not in present:
-            raise ConfigError(
-                f"device={self.config.device}: TensorFlow sees only {', '.join(present).lower()}"
-            )
-        return TensorFlowOps(may_compile(self.config), self._device.lower())
+        # A compiled graph would hand the fields to the kernels through the host's memory.
+        compiled = may_compile(self.config) and not self._device.cuda_kernels
+        return TensorFlowOps(compiled, self._device.name)
 
     def _placement(self) -> AbstractContextManager:
-        return tf.device(self._device)
+        return tf.device(self._device.name)
 
     def _trace(self, folder: Path, work: Callable[[], None]) -> dict[str, float]:
         from tensorflow.tsl.profiler.protobuf.xplane_pb2 import XSpace

@@ -5,13 +5,13 @@ number of rows, and the address of each field.
 """
 
 from collections.abc import Iterator
-from typing import NamedTuple
 
 import numpy as np
 
 from l2hmc.group.su3 import Scalars
 from l2hmc.kernels.cpu.instructions import Instructions
-from l2hmc.kernels.stencil import MASK_BITS, Stencil
+from l2hmc.kernels.recording import Routine, Slot, in_order, record
+from l2hmc.kernels.stencil import MASK_BITS
 from l2hmc.kernels.tape import Tape, Value
 
 HEADER_WORDS = 3
@@ -24,50 +24,9 @@ _MOST_DIRECT_WIDTH = 2
 _LOADS = {"load": "load", "reload": "load volatile"}
 
 
-class Variant(NamedTuple):
-    """A stencil's kernel.
-
-    Its fields are the stencil's, the parameters, and the output. An adjoint reads the output's
-    cotangent in that place, and goes on with a gradient for each of the fields before it. A random
-    stencil has its key as a last field.
-    """
-
-    stencil: Stencil
-    nparams: int
-    shifted: tuple[bool, ...]
-    dtype: str
-    lanes: int
-    adjoint: bool
-    overwrites: tuple[int, ...]  # the fields that are stored to; the others are added to
-    prefetch: bool  # whether it asks for the data of later rows early, which changes no result
-
-
-class _Slot(NamedTuple):
-    field: int
-    column: int
-    width: int
-
-
-def kernel_source(variant: Variant) -> str:
-    stencil, columns = variant.stencil, len(variant.shifted)
-    tape = Tape(digits=np.finfo(variant.dtype).precision + 2)
-    out_field = len(stencil.widths) + 1
-    reads = [_Slot(f, column, stencil.widths[f]) for column, f in enumerate(stencil.fields)]
-    outs = [_Slot(out_field, c, stencil.out_width) for c in range(len(reads), columns - 1)]
-    reads.append(_Slot(out_field - 1, columns - 1, variant.nparams))
-    loaded = [tape.load(index, slot.width) for index, slot in enumerate(reads)]
-    results = stencil.function(tape, list(loaded[:-1]), loaded[-1])
-    if not variant.adjoint:
-        return _Writer(variant).module(tape, reads, dict(zip(outs, results, strict=True)))
-
-    seeds = [tape.load(len(reads) + index, slot.width) for index, slot in enumerate(outs)]
-    flat = [[scalar for part in group for scalar in part] for group in (results, seeds, loaded)]
-    gradient = iter(tape.pull_back(*flat))
-    writes: dict[_Slot, Scalars] = {
-        slot._replace(field=out_field + 1 + slot.field): [next(gradient) for _ in range(slot.width)]
-        for slot in reads
-    }
-    return _Writer(variant).module(tape, reads + outs, writes)
+def kernel_source(routine: Routine, prefetch: bool) -> str:
+    """With `prefetch` it asks for the data of later rows early, which changes no result."""
+    return _Writer(routine, prefetch).module(*record(routine))
 
 
 def _interleaved(lines: list[str], extras: list[str]) -> list[str]:
@@ -77,21 +36,21 @@ def _interleaved(lines: list[str], extras: list[str]) -> list[str]:
 
 
 class _Writer:
-    def __init__(self, variant: Variant) -> None:
-        self._variant = variant
-        self._instructions = Instructions(variant.dtype, variant.lanes)
+    def __init__(self, routine: Routine, prefetch: bool) -> None:
+        self._routine, self._prefetch = routine, prefetch
+        self._instructions = Instructions(routine.dtype, routine.lanes)
         self._vector = self._instructions.vector
-        self._align = f"align {np.dtype(variant.dtype).itemsize}"
+        self._align = f"align {np.dtype(routine.dtype).itemsize}"
         self._movers: dict[str, str] = {}
 
-    def module(self, tape: Tape, reads: list[_Slot], writes: dict[_Slot, Scalars]) -> str:
-        vector, columns = self._vector, len(self._variant.shifted)
+    def module(self, tape: Tape, reads: list[Slot], writes: dict[Slot, Scalars]) -> str:
+        vector, columns = self._vector, len(self._routine.shifted)
         slots = [*reads, *writes]
         lines = ["define void @kernel(ptr %call) {", "entry:"]
         for word in {1, 2, *(HEADER_WORDS + slot.field for slot in slots)}:
             lines.append(f"%at{word} = getelementptr i64, ptr %call, i64 {word}")
             lines.append(f"%word{word} = load {'i64' if word == 2 else 'ptr'}, ptr %at{word}")
-        if self._variant.stencil.random:
+        if self._routine.stencil.random:
             last = HEADER_WORDS + 1 + max(slot.field for slot in slots)
             lines += [
                 f"%key.at = getelementptr i64, ptr %call, i64 {last}",
@@ -113,7 +72,7 @@ class _Writer:
             )
         sources = []
         for n, slot in enumerate(reads):
-            shifted = self._variant.shifted[slot.column]
+            shifted = self._routine.shifted[slot.column]
             if shifted:
                 lines.append(f"%from{n} = {self._move('fetch', slot, f'%tmp{n}', f'%home{n}')}")
             sources.append(f"%from{n}" if shifted else f"%home{n}")
@@ -122,9 +81,9 @@ class _Writer:
         targets = {f"%tmp{n}": a for n, (slot, a) in numbered if not self._is_direct(slot)}
         held = [scalar for slot, a in writes.items() if self._is_direct(slot) for scalar in a]
         arithmetic = self._arithmetic(tape, sources, targets, held)
-        lines += _interleaved(arithmetic, self._prefetches(slots) if self._variant.prefetch else [])
+        lines += _interleaved(arithmetic, self._prefetches(slots) if self._prefetch else [])
         for n, (slot, scalars) in numbered:
-            mode = "store" if slot.field in self._variant.overwrites else "add"
+            mode = "store" if slot.field in self._routine.overwrites else "add"
             if self._is_direct(slot):
                 lines += self._direct(mode, f"%home{n}", scalars)
             else:
@@ -133,9 +92,9 @@ class _Writer:
         lines += ["br i1 %more, label %row, label %done", "done:", "ret void", "}"]
         return "\n".join([*lines, *self._movers.values(), *self._instructions.declarations])
 
-    def _is_direct(self, slot: _Slot) -> bool:
+    def _is_direct(self, slot: Slot) -> bool:
         """Whether a result is so small that it waits in registers, and needs no call to move it."""
-        return slot.width <= _MOST_DIRECT_WIDTH and not self._variant.shifted[slot.column]
+        return slot.width <= _MOST_DIRECT_WIDTH and not self._routine.shifted[slot.column]
 
     def _direct(self, mode: str, home: str, scalars: Scalars) -> Iterator[str]:
         for index, scalar in enumerate(scalars):
@@ -145,10 +104,10 @@ class _Writer:
                 yield f"{name}.sum = fadd {self._vector} {name}.old, {value}"
             yield from self._store(f"{name}.sum" if mode == "add" else value, name, home, index)
 
-    def _prefetches(self, slots: list[_Slot]) -> list[str]:
+    def _prefetches(self, slots: list[Slot]) -> list[str]:
         """Instructions that bring the entries of a later row into the cache."""
-        columns, vector = len(self._variant.shifted), self._vector
-        vector_bytes = self._variant.lanes * np.dtype(self._variant.dtype).itemsize
+        columns, vector = len(self._routine.shifted), self._vector
+        vector_bytes = self._routine.lanes * np.dtype(self._routine.dtype).itemsize
         self._instructions.declarations.append("declare void @llvm.prefetch.p0(ptr, i32, i32, i32)")
         lines = [f"%far = add i64 %i, {_PREFETCH_ROWS}", "%inside = icmp slt i64 %far, %word2"]
         lines.append("%later = select i1 %inside, i64 %far, i64 %i")
@@ -188,33 +147,18 @@ class _Writer:
                 into += self._store(
                     self._instructions.operand(scalar), f"{base}.{index}", base, index
                 )
-        needed, written = set(stores), set()
-        for value in reversed(tape.values):
-            if value in needed:
-                needed.update(a for a in value.arguments if isinstance(a, Value))
-
-        def write(value: Value) -> None:
-            if value in written:
-                return
-            written.add(value)
-            for argument in value.arguments:
-                if isinstance(argument, Value):
-                    write(argument)
+        for value in in_order(tape, stores):
             if value.operation in _LOADS:
                 slot, index = value.arguments
                 lines.extend(self._load(f"%v{value.number}", sources[slot], index, value.operation))
             else:
                 lines.extend(self._instructions.lines(value))
             lines.extend(stores.get(value, []))
-
-        for value in tape.values:
-            if value in stores or (value in needed and value.operation not in (*_LOADS, "fneg")):
-                write(value)
         return lines
 
-    def _move(self, mode: str, slot: _Slot, target: str, source: str) -> str:
+    def _move(self, mode: str, slot: Slot, target: str, source: str) -> str:
         """A call that copies or adds an entry, exchanging its lanes, and returns its address."""
-        name, vector, lanes = f"@{mode}{slot.width}", self._vector, self._variant.lanes
+        name, vector, lanes = f"@{mode}{slot.width}", self._vector, self._routine.lanes
         if name not in self._movers:
             cases = " ".join(f"i32 {mask}, label %m{mask}" for mask in range(1, lanes))
             lines = [f"define internal ptr {name}(ptr %to, ptr %from, i32 %mask) {{"]

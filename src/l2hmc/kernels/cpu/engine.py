@@ -1,17 +1,18 @@
 """Stencils as compiled vector code on the CPU, with generated adjoints."""
 
 import math
-from collections.abc import Iterator, Sequence
-from contextlib import contextmanager
+from collections.abc import Callable, Sequence
 from functools import cache
+from typing import Any
 
 import numpy as np
 
-from l2hmc.kernels.cpu.codegen import CACHE_LINE, Variant, kernel_source
+from l2hmc.kernels.compiled import CompiledEngine
+from l2hmc.kernels.cpu.codegen import CACHE_LINE, kernel_source
 from l2hmc.kernels.cpu.jit import compile_kernel, vector_bytes
-from l2hmc.kernels.cpu.runner import Call, run
-from l2hmc.kernels.cpu.trajectory import Fields, Trajectory
-from l2hmc.kernels.stencil import Engine, Pattern, Stencil, Term
+from l2hmc.kernels.cpu.runner import run
+from l2hmc.kernels.recording import Routine
+from l2hmc.kernels.stencil import Call, Fields, Pattern
 from l2hmc.ops import Array, Ops
 from l2hmc.ops.numpy import NumpyOps
 
@@ -21,35 +22,26 @@ _NUMPY = NumpyOps()
 
 
 @cache
-def _kernel(variant: Variant) -> int:
-    return compile_kernel(kernel_source(variant))
+def _compiled(routine: Routine, prefetch: bool) -> int:
+    return compile_kernel(kernel_source(routine, prefetch))
 
 
 def native_lanes(dtype: str) -> int:
     return vector_bytes() // np.dtype(dtype).itemsize
 
 
-class FusedEngine(Engine):
-    """A detached field is a NumPy array, which spares each kernel the framework's overhead."""
+class FusedEngine(CompiledEngine):
+    """Its fields are NumPy arrays. So is a detached one, which spares the framework's overhead."""
 
     def __init__(self, ops: Ops, dtype: str, lanes: int, threads: int) -> None:
-        self.ops, self.dtype, self.lanes, self._threads = ops, dtype, lanes, threads
-        self._waiting: list[Call] | None = None
+        super().__init__(ops, dtype, lanes)
+        self._threads = threads
 
     def detach(self, field: Array) -> Array:
         return self.ops.to_numpy(field)
 
     def ops_for(self, field: Array) -> Ops:
         return _NUMPY if isinstance(field, np.ndarray) else self.ops
-
-    def trajectory(
-        self, x: Array, v: Array, drift: Term, kicks: Sequence[Term]
-    ) -> tuple[Array, Array]:
-        program, params = Trajectory(self, drift, kicks), [t.params for t in (drift, *kicks)]
-        x, v = self.ops_for(x).on_host(
-            program.forward, program.backward, [x, v, *params], [x.shape, v.shape]
-        )
-        return x, v
 
     def array(self, shape: tuple[int, ...], fill: np.ndarray | float | None = None) -> np.ndarray:
         """A new array that starts on a cache line, so that no vector lies in two lines."""
@@ -61,66 +53,36 @@ class FusedEngine(Engine):
             array[...] = fill
         return array
 
-    def as_field(self, params: np.ndarray, pattern: Pattern, chains: int = 1) -> np.ndarray:
-        """Repeats parameters [..., n] for each time slice and lane, as a kernel reads them."""
-        shape = (*params.shape[:-1], chains, pattern.slices, params.shape[-1], self.lanes)
-        return self.array(shape, params[..., None, None, :, None])
+    def view(self, array: Array) -> np.ndarray:
+        return self.ops_for(array).to_numpy(array)
 
-    def call(
-        self, stencil: Stencil, pattern: Pattern, fields: Fields, overwrites: tuple[int, ...] = ()
-    ) -> Call:
-        """One kernel call on `fields`, in the order of `Variant`. An adjoint has more of them."""
-        nparams, adjoint = (
-            fields[len(stencil.widths)].shape[2],
-            len(fields) > len(stencil.widths) + 2 + stencil.random,
-        )
-        prefetch = fields[0].strides[0] > _MOST_CACHED_BYTES
-        variant = Variant(
-            stencil, nparams, pattern.shifted, self.dtype, self.lanes, adjoint, overwrites, prefetch
-        )
-        return Call(_kernel(variant), pattern, fields)
+    def to_framework(self, field: np.ndarray) -> Array:
+        copy = self.array(field.shape, field)
+        return self.ops.adopt(copy) if self.ops.on_cpu else self.ops.asarray(copy, self.dtype)
 
-    def run(self, calls: Sequence[Call], chains: int) -> None:
-        if self._waiting is None:
-            run(calls, chains, self._threads)
-        else:
-            self._waiting += calls
+    def to_numpy(self, field: np.ndarray) -> np.ndarray:
+        return field
 
-    @contextmanager
-    def batch(self, field: Array) -> Iterator[None]:
-        # Small calls are worth a second thread only when they run together.
-        waiting: list[Call] = []
-        self._waiting = waiting if self.ops_for(field) is _NUMPY else None
-        try:
-            yield
-        finally:
-            self._waiting = None
-        if waiting:
-            self.run(waiting, len(waiting[0].fields[0]))
+    def differentiable(
+        self,
+        forward: Callable[..., Fields],
+        backward: Callable[..., Fields],
+        inputs: Sequence[Array],
+        shapes: Sequence[Any],
+    ) -> Sequence[Array]:
+        return self.ops_for(inputs[0]).on_host(forward, backward, inputs, shapes)
 
-    def apply(
-        self, stencil: Stencil, pattern: Pattern, fields: Sequence[Array], params: Array | None
-    ) -> Array:
-        chains, count = fields[0].shape[0], len(fields)
-        shape = (chains, pattern.out_entries, stencil.out_width, self.lanes)
+    def _kernel(self, routine: Routine, pattern: Pattern, fields: Fields) -> int:
+        return _compiled(routine, fields[0].strides[0] > _MOST_CACHED_BYTES)
 
-        def prepared(inputs: Fields) -> list[np.ndarray]:
-            values = np.zeros(0) if params is None else inputs[count]
-            arrays = [np.ascontiguousarray(field, self.dtype) for field in inputs[:count]]
-            return [*arrays, self.as_field(values, pattern)]
+    def _execute(self, calls: Sequence[Call], chains: int) -> None:
+        run(calls, chains, self._threads)
 
-        def forward(inputs: Fields) -> Fields:
-            output = self.array(shape, 0.0 if pattern.overlapping else None)
-            stored = () if pattern.overlapping else (count + 1,)
-            self.run([self.call(stencil, pattern, [*prepared(inputs), output], stored)], chains)
-            return [output]
+    def _may_wait(self, field: Array) -> bool:
+        return isinstance(field, np.ndarray)
 
-        def backward(inputs: Fields, _outputs: Fields, cotangents: Fields) -> Fields:
-            given = prepared(inputs)
-            gradients = [self.array((chains, *field.shape[1:]), 0.0) for field in given]
-            cotangent = np.ascontiguousarray(cotangents[0], self.dtype)
-            self.run([self.call(stencil, pattern, [*given, cotangent, *gradients])], chains)
-            return [*gradients[:-1], gradients[-1].sum((0, 1, 3))][: len(inputs)]
+    def _host_array(self, shape: tuple[int, ...], fill: np.ndarray) -> np.ndarray:
+        return self.array(shape, fill)
 
-        inputs = [*fields] if params is None else [*fields, params]
-        return self.ops_for(fields[0]).on_host(forward, backward, inputs, [shape])[0]
+    def _contiguous(self, field: np.ndarray) -> np.ndarray:
+        return np.ascontiguousarray(field, self.dtype)

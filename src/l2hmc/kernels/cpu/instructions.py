@@ -6,12 +6,8 @@ from collections.abc import Iterator
 import numpy as np
 
 from l2hmc.group.su3 import Scalar
+from l2hmc.kernels.recording import PHILOX_KEY_STEPS, PHILOX_MULTIPLIERS, PHILOX_ROUNDS, random_bits
 from l2hmc.kernels.tape import Value
-
-# Philox4x32-10 of Salmon et al., "Parallel random numbers: as easy as 1, 2, 3" (SC11).
-_PHILOX_ROUNDS = 10
-_PHILOX_MULTIPLIERS = (0xD2511F53, 0xCD9E8D57)
-_PHILOX_KEY_STEPS = (0x9E3779B9, 0xBB67AE85)
 
 
 class Instructions:
@@ -87,14 +83,13 @@ class Instructions:
             yield f"{name} = bitcast {integers} {name}.one to {self.vector}"
 
     def _uniform(self, name: str, index: int) -> Iterator[str]:
-        """The middle of one of 2^23 equal parts of (0, 1) in float32, or of 2^32 in float64."""
         block, word = divmod(index, 4)
         if not self._random_blocks:
             yield from self._round_keys()
         if block not in self._random_blocks:
             self._random_blocks.add(block)
             yield from self._philox(block)
-        bits, source = min(np.finfo(self._dtype).nmant, 32), f"%r{block}.{_PHILOX_ROUNDS}.{word}"
+        bits, source = random_bits(self._dtype), f"%r{block}.{PHILOX_ROUNDS}.{word}"
         yield f"{name}.top = ashr {self._words} {source}, {self._constant('i32', 32 - bits)}"
         yield f"{name}.whole = sitofp {self._words} {name}.top to {self.vector}"
         yield f"{name}.part = fmul contract {self.vector} {name}.whole, {self.operand(2.0**-bits)}"
@@ -112,8 +107,8 @@ class Instructions:
             yield f"%key{word}.word = load i32, ptr %key{word}.at"
             yield from self._splat(f"%key{word}", f"%key{word}.word")
         yield from self._splat("%counter", "%entry0")
-        for turn in range(_PHILOX_ROUNDS):
-            for word, step in enumerate(_PHILOX_KEY_STEPS):
+        for turn in range(PHILOX_ROUNDS):
+            for word, step in enumerate(PHILOX_KEY_STEPS):
                 offset = self._constant("i32", turn * step % 2**32)
                 yield f"%key{word}.{turn} = add {self._words} %key{word}, {offset}"
 
@@ -121,9 +116,9 @@ class Instructions:
         words, wide = self._words, f"<{self._lanes} x i64>"
         lanes = "<" + ", ".join(f"i32 {lane}" for lane in range(self._lanes)) + ">"
         state = ["%counter", lanes, self._constant("i32", block), "%key2"]
-        for turn in range(_PHILOX_ROUNDS):
+        for turn in range(PHILOX_ROUNDS):
             new = [f"%r{block}.{turn + 1}.{word}" for word in range(4)]
-            for half, multiplier in enumerate(_PHILOX_MULTIPLIERS):
+            for half, multiplier in enumerate(PHILOX_MULTIPLIERS):
                 # The product of word 0 goes into words 2 and 3, and that of word 2 into 0 and 1.
                 to = 2 - 2 * half
                 high, low = new[to], new[to + 1]

@@ -8,7 +8,8 @@ from collections.abc import Sequence
 import numpy as np
 
 from l2hmc.kernels.cpu.codegen import CALL_WORDS, HEADER_WORDS
-from l2hmc.kernels.cpu.runner import Call, call_words, execute
+from l2hmc.kernels.cpu.runner import call_words, execute
+from l2hmc.kernels.stencil import Call
 
 _ROWS_WORTH_A_THREAD = 50_000
 

@@ -6,13 +6,12 @@ import threading
 from collections.abc import Callable, Sequence
 from concurrent.futures import ThreadPoolExecutor, wait
 from functools import cache
-from typing import NamedTuple
 
 import numpy as np
 
 from l2hmc.kernels.cpu.codegen import CALL_WORDS, HEADER_WORDS
 from l2hmc.kernels.cpu.jit import compile_kernel
-from l2hmc.kernels.stencil import Pattern
+from l2hmc.kernels.stencil import Call
 
 # A thread finishes this many table rows in the time that another takes to wake up.
 _ROWS_WORTH_A_THREAD = 1200
@@ -55,16 +54,6 @@ wait:
 done:
   ret void
 }"""
-
-
-class Call(NamedTuple):
-    kernel: int
-    pattern: Pattern
-    fields: Sequence[np.ndarray]  # a leading axis of 1 is shared by all chains
-
-
-def available_cores() -> int:
-    return len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count() or 1
 
 
 @cache

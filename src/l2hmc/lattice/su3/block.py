@@ -1,4 +1,7 @@
-"""The SU(3) links near a defect. The vector lanes hold replicas, so a small block fills them."""
+"""The SU(3) links near a defect. The vector lanes hold replicas, so a small block fills them.
+
+A block is too small for a GPU, and always runs on the CPU.
+"""
 
 import math
 from collections.abc import Sequence
@@ -113,7 +116,7 @@ class SU3Block(Block):
         groups = len(links) // len(rngs)
         keys = np.concatenate([rng.integers(2**32, size=(groups, 2)) for rng in rngs])
         passes = [engine.as_field(np.array([beta]), self._updates)]
-        calls = self._sweeps.calls(engine, self._updates, links, passes, [True], keys)
+        calls = self._sweeps.calls(engine, [self._updates], links, passes, [True], keys)
         engine.run(calls, len(links))
 
     def defect_action(self) -> np.ndarray:

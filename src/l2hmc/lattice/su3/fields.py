@@ -2,12 +2,14 @@
 
 import math
 from collections.abc import Callable
-from typing import Any
+from typing import Any, TypeVar
 
 import numpy as np
 
 from l2hmc.group import su3
+from l2hmc.kernels.compiled import CompiledEngine
 from l2hmc.kernels.cpu.engine import FusedEngine, native_lanes
+from l2hmc.kernels.cuda.engine import GPU_LANES, CudaEngine
 from l2hmc.kernels.portable import PortableEngine
 from l2hmc.kernels.stencil import Engine, Pattern, Stencil
 from l2hmc.lattice.geometry import Geometry
@@ -16,11 +18,14 @@ from l2hmc.lattice.protocol import Lattice, Measure
 from l2hmc.lattice.su3 import stencils
 from l2hmc.ops import Array, Arrays, Ops, to_host
 
+Made = TypeVar("Made", bound=Pattern | tuple[Pattern, ...])
+
 
 class SU3Lattice(Lattice):
     """Links are real [chain, 4 * block, 18, lane], and momenta have 8 in place of 18.
 
-    The fused engine runs on `threads` threads. With None, the portable engine runs instead.
+    The CPU's engine runs on `threads` threads. With None, the portable engine runs instead, and
+    with `cuda` that of the GPU. Sweeps and the lump height always run on a `compiled` one.
     """
 
     chain_axis = 0
@@ -33,6 +38,7 @@ class SU3Lattice(Lattice):
         dtype: str,
         threads: int | None = 1,
         most_lanes: int | None = None,
+        cuda: bool = False,
     ) -> None:
         self.ops, self.shape, self.dtype = ops.unfused(), shape, dtype
         self.link_shape, self.momentum_shape = (4, *shape, 3, 3), (4, *shape, 8)
@@ -40,14 +46,17 @@ class SU3Lattice(Lattice):
             "cold": lambda rng, beta: np.broadcast_to(np.eye(3), self.link_shape),
             "hot": lambda rng, beta: su3.haar(rng, (4, *shape)),
         }
-        self.geometry = Geometry(shape, (most_lanes or native_lanes(dtype)) if threads else 1)
-        self.threads = threads or 1
-        self.engine: Engine = PortableEngine(self.ops)
-        if threads:
-            self.engine = FusedEngine(self.ops, dtype, self.geometry.lanes, threads)
-        self._patterns: dict[Any, Pattern] = {}
+        lanes = most_lanes or (GPU_LANES if cuda else native_lanes(dtype))
+        self.geometry, self.threads = Geometry(shape, lanes if threads else 1), threads or 1
+        self.compiled: CompiledEngine = (
+            CudaEngine(self.ops, dtype, self.geometry.lanes)
+            if cuda
+            else FusedEngine(self.ops, dtype, self.geometry.lanes, self.threads)
+        )
+        self.engine: Engine = self.compiled if threads else PortableEngine(self.ops)
+        self._patterns: dict[Any, Any] = {}
 
-    def pattern(self, make: Callable[..., Pattern], *arguments: Any) -> Pattern:
+    def pattern(self, make: Callable[..., Made], *arguments: Any) -> Made:
         """`make(geometry, *arguments)`, computed once."""
         if (found := self._patterns.get((make, arguments))) is None:
             found = self._patterns[make, arguments] = make(self.geometry, *arguments)

@@ -14,13 +14,12 @@ import numpy as np
 
 from l2hmc.group import su3
 from l2hmc.group.su3 import Arithmetic, Scalars
-from l2hmc.kernels.cpu.engine import FusedEngine
-from l2hmc.kernels.cpu.runner import Call
-from l2hmc.kernels.stencil import Pattern, Stencil
+from l2hmc.kernels.stencil import Call, Field, Pattern, Stencil
 from l2hmc.lattice.geometry import Geometry, Place
 from l2hmc.lattice.paths import PLAQUETTES, corners, signs
 from l2hmc.lattice.su3 import stencils
 from l2hmc.lattice.su3.fields import SU3Lattice
+from l2hmc.ops import Array
 
 _POWER = 8
 _SCALE = 32.0  # it keeps the eighth powers in the range of float32
@@ -91,20 +90,18 @@ class _Program(NamedTuple):
     """Kernel calls, and the field that holds their result."""
 
     calls: list[Call]
-    result: np.ndarray
+    result: Field
 
 
 class Lumps:
-    """Measures the fields that are put into `links`, on the fused kernels.
+    """Measures the fields that are put into `links`, on the compiled kernels.
 
     Each measurement is one list of kernel calls, which is made once and owns all its arrays.
     """
 
     def __init__(self, lattice: SU3Lattice, smearing: Smearing, chains: int) -> None:
         self._lattice, self._smearing, self._chains = lattice, smearing, chains
-        self._engine = FusedEngine(
-            lattice.ops, lattice.dtype, lattice.geometry.lanes, lattice.threads
-        )
+        self._engine = lattice.compiled
         self._forces = lattice.pattern(stencils.force_pattern, PLAQUETTES)
         self._drifts = lattice.pattern(stencils.link_pattern, 2)
         self._corners = lattice.pattern(_corner_pattern)
@@ -112,33 +109,37 @@ class Lumps:
         self.links, self._smeared = self._field(4, 18), self._field(4, 18)
         self._actions, self._powers = self._field(1, 1), self._field(1, 1)
 
+    def put(self, x: Array) -> None:
+        """Copies links of the framework into `links`."""
+        self.links[...] = self._engine.view(x)
+
     def levels(self, first: Sequence[Call] = ()) -> np.ndarray:
         """ln H of each chain. The calls `first` run before, and may change `links`."""
         self._engine.run([*first, *self._height], self._chains)
         return np.log(self._total()) / _POWER - math.log(_SCALE)
 
-    def levels_and_gradient(self) -> tuple[np.ndarray, np.ndarray]:
+    def levels_and_gradient(self) -> tuple[np.ndarray, Field]:
         """ln H, and its gradient as momenta. The next call overwrites that array."""
         calls, gradient = self._gradient
         self._engine.run(calls, self._chains)
         total = self._total()
-        gradient *= (1 / (_POWER * total)).astype(gradient.dtype)[:, None, None, None]
+        gradient *= (1 / (_POWER * total)).astype(self._lattice.dtype)[:, None, None, None]
         return np.log(total) / _POWER - math.log(_SCALE), gradient
 
     def mean_actions(self) -> np.ndarray:
         """The mean of h, in the fields that were measured last."""
-        return self._actions.mean((1, 2, 3), dtype=np.float64)
+        return self._actions.sum((1, 2, 3), dtype=np.float64) / math.prod(self._lattice.shape)
 
     def charges(self) -> np.ndarray:
         """The clover charge of the smeared fields that were measured last."""
         calls, densities = self._charge
         self._engine.run(calls, self._chains)
-        return densities[:, :, 1].sum((1, 2), dtype=np.float64)
+        return densities.sum((1, 3), dtype=np.float64)[:, 1]
 
     def _total(self) -> np.ndarray:
         return self._powers.sum((1, 2, 3), dtype=np.float64) + np.finfo(np.float32).tiny
 
-    def _field(self, per_site: int, width: int, fill: float = 0.0) -> np.ndarray:
+    def _field(self, per_site: int, width: int, fill: float = 0.0) -> Field:
         geometry = self._lattice.geometry
         shape = (self._chains, per_site * geometry.blocks, width, geometry.lanes)
         return self._engine.array(shape, fill)
@@ -146,13 +147,13 @@ class Lumps:
     def _params(self, *values: float) -> np.ndarray:
         return self._engine.as_field(np.array(values), self._sites, self._chains)
 
-    def _cleared(self, field: np.ndarray) -> Call:
+    def _cleared(self, field: Field) -> Call:
         pattern = self._lattice.pattern(
             _entry_pattern, field.shape[1] // self._lattice.geometry.blocks, 0
         )
         return self._engine.call(_clearing(field.shape[2]), pattern, [self._params(), field], (1,))
 
-    def _forward(self, links: list[np.ndarray], forces: list[np.ndarray]) -> list[Call]:
+    def _forward(self, links: list[Field], forces: list[Field]) -> list[Call]:
         """Step n smears `links[n]` into `links[n + 1]` along `forces[n]`. The powers follow."""
         call, calls = self._engine.call, []
         for n, step in enumerate(self._smearing.steps):

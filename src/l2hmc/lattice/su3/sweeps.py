@@ -1,22 +1,23 @@
 """Sweeps of the heat bath and of overrelaxation over SU(3) links, for any action of closed paths.
 
-A sweep visits the sites in order, and updates the four links of each from their staples.
+A sweep updates each link from its staples. On a CPU it visits the sites in order. On a GPU it
+takes one colour after the other: links of one colour share no loop, and are updated at once.
 In an action with weights, each link carries its weight as a 19th component.
 """
 
 import math
 from collections.abc import Iterator, Sequence
 from dataclasses import replace
-from functools import cache, partial
+from functools import cache, cached_property, partial
+from itertools import count, product
 
 import numpy as np
 
 from l2hmc.errors import ConfigError
 from l2hmc.group import su3, su3_heatbath
 from l2hmc.group.su3 import Complex, Scalars
-from l2hmc.kernels.cpu.engine import FusedEngine
-from l2hmc.kernels.cpu.runner import Call
-from l2hmc.kernels.stencil import Pattern, Stencil
+from l2hmc.kernels.compiled import CompiledEngine
+from l2hmc.kernels.stencil import MASK_BITS, Call, Field, Fields, Pattern, Stencil
 from l2hmc.kernels.tape import Tape
 from l2hmc.lattice.geometry import Geometry, Place
 from l2hmc.lattice.paths import Path, corners
@@ -116,6 +117,23 @@ def _pattern(geometry: Geometry, staples: Staples) -> Pattern:
     return geometry.pattern(_terms(staples), 1)
 
 
+def _colours(geometry: Geometry, staples: Staples) -> tuple[Pattern, ...]:
+    """The rows of `_pattern`, in groups within which no row reads the link of another."""
+    whole, groups = _pattern(geometry, staples), []
+    for mu, term in enumerate(_terms(staples)):
+        rows = whole.table[mu::4]
+        parallel = [column for column, place in enumerate(term) if place.which == mu]
+        colour = [-1] * geometry.blocks
+        for own, *others in ((rows[:, parallel] >> MASK_BITS) // 4).tolist():
+            taken = {colour[other] for other in others}
+            colour[own] = next(n for n in count() if n not in taken)
+        of_rows = np.array(colour)[(rows[:, 0] >> MASK_BITS) // 4]
+        groups += [rows[of_rows == n] for n in range(max(colour) + 1)]
+    for rows in groups:
+        rows[:, -1] = 0
+    return tuple(replace(whole, table=rows, phases=(1,)) for rows in groups)
+
+
 def _lane_groups(geometry: Geometry, staples: Staples) -> np.ndarray:
     """Flags [group, lane] of the lanes that may move together, because they share no loop.
 
@@ -142,7 +160,7 @@ def _lane_groups(geometry: Geometry, staples: Staples) -> np.ndarray:
 
 
 class SU3Sweeps:
-    """They always run on the fused kernels, and on the CPU."""
+    """They always run on the compiled kernels."""
 
     def __init__(self, lattice: SU3Lattice, loops: Sequence[Loops]) -> None:
         self._lattice, staples = lattice, _staples(loops, 0)
@@ -156,9 +174,14 @@ class SU3Sweeps:
             )
         self._staples, self._groups = staples, _lane_groups(lattice.geometry, staples)
         self.terms = _terms(staples)
-        self._engine = FusedEngine(
-            lattice.ops, lattice.dtype, lattice.geometry.lanes, lattice.threads
-        )
+        self._engine = lattice.compiled
+
+    @cached_property
+    def _parts(self) -> tuple[Pattern, ...]:
+        """The patterns that make a sweep, one after the other."""
+        if self._engine.parallel_rows:
+            return self._lattice.pattern(_colours, self._staples)
+        return (self._lattice.pattern(_pattern, self._staples),)
 
     def run(
         self,
@@ -173,15 +196,13 @@ class SU3Sweeps:
         `keys` [chain, 2] holds the 32-bit keys of the random numbers.
         """
         lattice, engine = self._lattice, self._engine
-        pattern = lattice.pattern(_pattern, self._staples)
-        passes = list(self._passes(beta, pattern))
+        passes = list(self._passes(beta, self._parts[0]))
 
-        def forward(inputs: Sequence[np.ndarray]) -> list[np.ndarray]:
-            chains, entries, _, lanes = inputs[0].shape
-            width = sum(part.shape[2] for part in inputs)
-            links = np.concatenate(inputs, 2, out=engine.array((chains, entries, width, lanes)))
-            calls = self.calls(engine, pattern, links, passes, kinds, keys)
-            result = links if weights is None else engine.array(inputs[0].shape)
+        def forward(inputs: Fields) -> Fields:
+            links = engine.array(inputs[0].shape, inputs[0])
+            chains, _, width, _ = links.shape
+            calls = self.calls(engine, self._parts, links, passes, kinds, keys)
+            result = links if weights is None else engine.array(x.shape)
             # The heat bath reunitarises by itself. This call also takes the weights off.
             if weights is not None or not kinds[-1]:
                 every_link = lattice.pattern(stencils.link_pattern, 1)
@@ -191,44 +212,52 @@ class SU3Sweeps:
             engine.run(calls, chains)
             return [result]
 
-        inputs = [x] if weights is None else [x, weights]
-        return lattice.ops.on_host(forward, forward, inputs, [x.shape])[0]
+        joined = x if weights is None else lattice.ops.concat([x, weights], 2)
+        return engine.differentiable(forward, forward, [joined], [x.shape])[0]
 
     def calls(
         self,
-        engine: FusedEngine,
-        pattern: Pattern,
-        links: np.ndarray,
+        engine: CompiledEngine,
+        parts: Sequence[Pattern],
+        links: Field,
         passes: Sequence[np.ndarray],
         kinds: Sequence[bool],
         keys: np.ndarray,
     ) -> list[Call]:
-        """The kernel calls that update `links` in place, at the rows of a pattern of `terms`."""
+        """The kernel calls that update `links` in place, at the rows of patterns of `terms`."""
         calls = []
         for number, random in enumerate(kinds):
             key = [np.c_[keys, np.full(len(keys), number)].astype(np.uint32)] if random else []
             stencil = _stencil(self._staples, random, links.shape[2], False)
-            calls += [engine.call(stencil, pattern, [links, p, links, *key], (2,)) for p in passes]
+            for params, part in product(passes, parts):
+                calls.append(engine.call(stencil, part, [links, params, links, *key], (2,)))
         return calls
 
     def shuffled_overrelaxation(
-        self, links: np.ndarray, rng: np.random.Generator, backwards: bool
+        self, links: Field, rng: np.random.Generator, backwards: bool
     ) -> list[Call]:
-        """The calls of one sweep over `links`, which takes each time slice's sites in random order.
+        """The calls of one sweep over `links`, in a random order.
 
         With the same random numbers, the sweep `backwards` undoes it.
         """
         lattice, engine, way = self._lattice, self._engine, -1 if backwards else 1
-        usual = lattice.pattern(_pattern, self._staples)
-        sites = rng.permuted(np.arange(lattice.geometry.blocks).reshape(usual.slices, -1), axis=1)
-        rows = (4 * sites[..., None] + np.arange(4)).ravel()
-        pattern = replace(usual, table=usual.table[rows[::way]], phases=usual.phases[::way])
+        if engine.parallel_rows:
+            parts = [self._parts[n] for n in rng.permutation(len(self._parts))[::way]]
+        else:
+            (usual,), blocks = self._parts, np.arange(lattice.geometry.blocks)
+            sites = rng.permuted(blocks.reshape(usual.slices, -1), axis=1)
+            rows = (4 * sites[..., None] + np.arange(4)).ravel()
+            parts = [replace(usual, table=usual.table[rows[::way]], phases=usual.phases[::way])]
         stencil = _stencil(self._staples, False, 18, backwards)
-        passes = list(self._passes(0.0, usual))[::way]  # overrelaxation does not use beta
+        passes = list(self._passes(0.0, parts[0]))[::way]  # overrelaxation does not use beta
         every_link = lattice.pattern(stencils.link_pattern, 1)
         in_place = [links, engine.as_field(np.zeros(0), every_link), links]
         return [
-            *(engine.call(stencil, pattern, [links, p, links], (2,)) for p in passes),
+            *(
+                engine.call(stencil, part, [links, p, links], (2,))
+                for p in passes
+                for part in parts
+            ),
             engine.call(stencils.REUNITARISE, every_link, in_place, (2,)),
         ]
 

@@ -13,8 +13,7 @@ from l2hmc.group import u1
 from l2hmc.group.su3 import Scalar, Scalars
 from l2hmc.kernels.cpu.engine import FusedEngine, native_lanes
 from l2hmc.kernels.cpu.program import Program
-from l2hmc.kernels.cpu.runner import Call
-from l2hmc.kernels.stencil import MASK_BITS, Pattern, Stencil
+from l2hmc.kernels.stencil import MASK_BITS, Call, Pattern, Stencil
 from l2hmc.kernels.tape import Tape
 from l2hmc.lattice.u1.action import U1Action, profiled
 from l2hmc.lattice.u1.fields import U1Lattice

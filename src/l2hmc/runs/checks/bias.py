@@ -21,7 +21,7 @@ _CHAINS, _STEPS, _SKIPPED_STEPS = 48, 14, 2
 
 def _measured(simulation: Simulation, smearing: Smearing, x: Array) -> tuple[Lumps, np.ndarray]:
     lumps = simulation.pairing.lumps(smearing, len(x))
-    lumps.links[...] = simulation.lattice.ops.to_numpy(x)
+    lumps.put(x)
     return lumps, lumps.levels()
 
 
@@ -63,11 +63,12 @@ def check_moves(simulation: Simulation) -> Iterator[Finding]:
     yield within("bias: force against finite differences", [miss], 1e-4)
 
     if sweep := simulation.pairing.sweep:
-        lumps.links[...] = to_numpy(x)
+        lumps.put(x)
         for backwards in (False, True):
             order = noise.generator("order")
             lumps.levels(sweep.sweeps.shuffled_overrelaxation(lumps.links, order, backwards))
-        yield within("bias: reversibility of the sweep", [lumps.links - to_numpy(x)], 1e-6)
+        undone = simulation.pairing.lattice.compiled.to_numpy(lumps.links)
+        yield within("bias: reversibility of the sweep", [undone - to_numpy(x)], 1e-6)
     else:
         coupling = lattice.ops.asarray(beta, "float64")
         end = hmc.integrate(lumps, potential, x, v, coupling)

@@ -6,6 +6,7 @@ from typing import NamedTuple, Protocol
 import numpy as np
 
 from l2hmc.lattice.su3.action import LoopAction
+from l2hmc.lattice.su3.fields import SU3Lattice
 from l2hmc.lattice.su3.lumps import Lumps
 from l2hmc.lattice.su3.sweeps import SU3Sweeps
 from l2hmc.ops import Array
@@ -74,15 +75,16 @@ class BiasedHmc(Move):
 
     def __init__(self, metropolis: Metropolis, step_size: float) -> None:
         self._metropolis, self._splitting = metropolis, Splitting(metropolis)
+        assert isinstance(metropolis.lattice, SU3Lattice)
         self._lattice, self._step_size = metropolis.lattice, step_size
         self.without_bias = HmcSettings(_INTEGRATOR, step_size, _INTERVALS * _STEPS_BETWEEN_KICKS)
 
     def force(self, lumps: Lumps, potential: Potential, x: Array) -> Array:
-        """The gradient of the potential. The next call may overwrite it."""
-        lumps.links[...] = self._lattice.ops.to_numpy(x)
+        """The gradient of the potential."""
+        lumps.put(x)
         levels, gradient = lumps.levels_and_gradient()
-        gradient *= potential.slope(levels).astype(gradient.dtype)[:, None, None, None]
-        return self._lattice.ops.asarray(gradient, self._lattice.dtype)
+        gradient *= potential.slope(levels).astype(self._lattice.dtype)[:, None, None, None]
+        return self._lattice.compiled.to_framework(gradient)
 
     def integrate(
         self, lumps: Lumps, potential: Potential, x: Array, v: Array, beta: Array
@@ -101,10 +103,10 @@ class BiasedHmc(Move):
         self, lumps: Lumps, potential: Potential, before: np.ndarray, beta: float, noise: Noise
     ) -> Attempt:
         ops, metropolis = self._lattice.ops, self._metropolis
-        x, v = ops.asarray(lumps.links.copy(), self._lattice.dtype), noise.momenta(len(before))
+        x, v = self._lattice.compiled.to_framework(lumps.links), noise.momenta(len(before))
         coupling = ops.asarray(beta, "float64")
         end = metropolis.projected(self.integrate(lumps, potential, x, v, coupling))
-        lumps.links[...] = ops.to_numpy(end.x)
+        lumps.put(end.x)
         after = lumps.levels()
         rise = potential(after) - potential(before)
         chance = accepting(ops.to_numpy(metropolis.energy_change(x, v, end, coupling)) + rise)

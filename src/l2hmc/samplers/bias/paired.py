@@ -124,13 +124,20 @@ class Paired(Transition):
         rngs, chances = noise.per_chain("bias", len(replicas.rungs)), []
         levels = np.empty(replicas.rungs.shape)  # [chain, replica]
 
+        engine = self._pairing.lattice.compiled
+        fields = engine.array(replicas.fields.shape, replicas.fields)  # on the engine's device
+
         def fetch(rung: int) -> None:
             for chain, replica in np.argwhere(replicas.rungs == rung):
-                lumps.links[chain] = replicas.fields[chain, replica]
+                lumps.links[chain] = fields[chain, replica]
 
-        def measure(rung: int) -> None:
-            fetch(rung)
-            levels[replicas.rungs == rung] = lumps.levels()
+        def update_plain(noise: Noise) -> None:
+            fetch(PLAIN)
+            state = State(engine.to_framework(lumps.links), {})
+            lumps.put(self._plain.step(state, beta, noise)[0].x)
+            for chain, replica in np.argwhere(replicas.rungs == PLAIN):
+                fields[chain, replica] = lumps.links[chain]
+            levels[replicas.rungs == PLAIN] = lumps.levels()
 
         def move(noise: Noise) -> None:
             fetch(BIASED)
@@ -138,20 +145,20 @@ class Paired(Transition):
             attempt = self._move.attempt(lumps, self._bias.potential, before, beta, noise)
             accepted = np.array([rng.random() for rng in rngs]) < attempt.chance
             for chain, replica in np.argwhere(replicas.rungs == BIASED)[accepted]:
-                replicas.fields[chain, replica] = lumps.links[chain]
+                fields[chain, replica] = lumps.links[chain]
                 levels[chain, replica] = attempt.after[chain]
             chances.append(attempt.chance)
             if self._watcher:
                 self._watcher(attempt, accepted, lumps)
 
-        measure(BIASED)
+        fetch(BIASED)
+        levels[replicas.rungs == BIASED] = lumps.levels()
         for cycle in range(self._settings.cycles):
-            replicas.update([PLAIN], self._plain, beta, noise.at("plain", cycle))
-            measure(PLAIN)
+            update_plain(noise.at("plain", cycle))
             for proposal in range(self._settings.proposals):
                 move(noise.at("biased", cycle, proposal))
                 self._swap(replicas, self._bias.potential(levels), rngs)
-        heights = np.exp(levels)
+        replicas.fields, heights = engine.to_numpy(fields), np.exp(levels)
         return replicas.state(), replicas.statistics() | {
             "acc": np.mean(chances, 0),
             "lump": heights[replicas.rungs == PLAIN],

@@ -7,7 +7,7 @@ from typing import Any
 
 import numpy as np
 
-from l2hmc.storage.memory import memory_limit
+from l2hmc.storage.limits import memory_limit
 
 MAX_EXTENT = 4096
 # Loose enough for single-precision links that were stored again in double precision.

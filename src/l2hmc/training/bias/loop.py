@@ -99,7 +99,7 @@ class BiasLoop:
         given = self._keys.smearing
         for count in [given] if given else range(1, MOST_STOUT_STEPS + 1):
             lumps = self._pairing.lumps(Smearing(stout_steps(count), 0.0), len(x))
-            lumps.links[...] = self._pairing.lattice.ops.to_numpy(x)
+            lumps.put(x)
             lumps.levels()
             total, chains = self._ranks.sum([lumps.mean_actions().sum(), len(x)])
             if (floor := float(total / chains)) < _HIGHEST_FLOOR:

@@ -5,24 +5,21 @@ from typing import TYPE_CHECKING
 
 import numpy as np
 
-from l2hmc.kernels.cpu.runner import Call
-from l2hmc.kernels.stencil import Term
+from l2hmc.kernels.stencil import Call, Fields, Term
 
 if TYPE_CHECKING:
-    from l2hmc.kernels.cpu.engine import FusedEngine
-
-Fields = Sequence[np.ndarray]
+    from l2hmc.kernels.compiled import CompiledEngine
 
 
 class Trajectory:
     """The inputs of both passes are x, v, and the parameters of the drift and of each kick."""
 
-    def __init__(self, engine: "FusedEngine", drift: Term, kicks: Sequence[Term]) -> None:
+    def __init__(self, engine: "CompiledEngine", drift: Term, kicks: Sequence[Term]) -> None:
         self._engine, self._terms = engine, [drift, *kicks]
 
-    def _as_fields(self, params: Fields, sign: int = 1, chains: int = 1) -> Fields:
+    def _as_fields(self, params: Fields, sign: int = 1) -> Fields:
         return [
-            self._engine.as_field(sign * values, term.pattern, chains)
+            self._engine.as_field(sign * values, term.pattern)
             for values, term in zip(params, self._terms, strict=True)
         ]
 
@@ -35,7 +32,7 @@ class Trajectory:
 
     def forward(self, inputs: Fields) -> Fields:
         """The final x and v. A drift or kick whose parameters are all 0 is left out."""
-        (x, v), params = self._copies(inputs[:2]), inputs[2:]
+        (x, v), params = self._copies(inputs[:2]), [*map(self._engine.to_numpy, inputs[2:])]
         ahead, active = self._as_fields(params), [np.count_nonzero(p, axis=1) for p in params]
         calls = []
         for row in range(len(params[0])):
@@ -50,9 +47,10 @@ class Trajectory:
 
     def backward(self, inputs: Fields, outputs: Fields, cotangents: Fields) -> Fields:
         """The gradient in each input. It undoes the rows one by one, and so stores none."""
-        (x, v), (x_bar, v_bar), params = self._copies(outputs), self._copies(cotangents), inputs[2:]
+        (x, v), (x_bar, v_bar) = self._copies(outputs), self._copies(cotangents)
+        params = [*map(self._engine.to_numpy, inputs[2:])]
         ahead, back = self._as_fields(params), self._as_fields(params, -1)
-        bars = self._as_fields(params, 0, len(x))
+        bars = [self._engine.array((len(a), len(x), *a.shape[2:]), 0.0) for a in ahead]
         calls = []
         for row in reversed(range(len(params[0]))):
             for kick in range(1, len(params)):

@@ -1,0 +1,133 @@
+"""The frameworks are told that they have GPUs, and what they then ask for is recorded."""
+
+from pathlib import Path
+from types import SimpleNamespace
+
+import pytest
+import torch
+
+from l2hmc.errors import ConfigError
+from l2hmc.experiment import kernels_only
+from l2hmc.experiment.pytorch.device import claim_device
+from l2hmc.kernels.cuda import driver
+from l2hmc.ops.pytorch import TorchOps
+from l2hmc.runs.devices import Device
+from l2hmc.runs.memory import check_memory
+from support import needs_tensorflow, quick_config
+
+SU3 = "experiment=su3"
+
+
+@pytest.fixture
+def gpus(monkeypatch):
+    gpus = SimpleNamespace(capability=(9, 0), current=None, missing=None)
+    answers = {
+        "is_available": lambda: True,
+        "device_count": lambda: 4,
+        "get_device_capability": lambda index: gpus.capability,
+        "get_arch_list": lambda: ["sm_75", "sm_90", "sm_100", "compute_120"],
+        "get_device_name": lambda index: "Tesla",
+        "get_device_properties": lambda index: SimpleNamespace(total_memory=10**10),
+        "set_device": lambda index: setattr(gpus, "current", index),
+    }
+    for name, answer in answers.items():
+        monkeypatch.setattr(torch.cuda, name, answer)
+    monkeypatch.setattr(torch, "use_deterministic_algorithms", lambda *_, **__: None)
+    monkeypatch.setattr(driver, "missing_part", lambda: gpus.missing)
+    return gpus
+
+
+@pytest.mark.parametrize(
+    ("settings", "name", "reason", "kernels"),
+    [
+        ([SU3], "cuda:1", "there is a GPU", True),
+        ([SU3, "device=cuda:0"], "cuda:0", "device=cuda:0", True),
+        ([SU3, "device=cpu"], "cpu", "device=cpu", False),
+        ([SU3, "samplers=[tempering]"], "cpu", "tempering", False),
+        ([SU3, "kernels=false"], "cpu", "too small", False),
+        ([SU3, "action_terms=[{_target_:mine.Term}]"], "cpu", "action term", False),
+        ([], "cpu", "too small", False),
+        (["dynamics.latvolume=[64,64]"], "cuda:1", "there is a GPU", False),
+    ],
+)
+def test_a_gpu_is_picked_only_where_it_helps(gpus, settings, name, reason, kernels):
+    found = claim_device(quick_config(*settings), local_rank=5)
+    assert (found.name, found.cuda_kernels) == (name, kernels) and reason in found.reason
+    assert gpus.current == (None if name == "cpu" else int(name[-1]))
+
+
+def test_without_the_kernels_su3_stays_on_the_cpu_unless_told(gpus):
+    gpus.missing = "NVRTC is not installed"
+    assert claim_device(quick_config(SU3), 0)[:2] == ("cpu", gpus.missing)
+    told = claim_device(quick_config(SU3, "device=gpu"), 0)
+    assert told.name == "cuda:0" and "far slower" in told.reason and not told.cuda_kernels
+
+
+def test_a_gpu_that_is_too_old_is_named(gpus):
+    gpus.capability = (7, 0)
+    assert claim_device(quick_config(SU3), 0).name == "cpu"
+    with pytest.raises(ConfigError, match=r"capability 7\.5 or more, and Tesla has 7\.0"):
+        claim_device(quick_config(SU3, "device=cuda"), 0)
+
+
+def test_the_heat_bath_loads_a_framework_only_for_a_gpu(gpus, monkeypatch):
+    config = quick_config("experiment=ensemble")
+    for memories in ([], [10**10]):
+        monkeypatch.setattr(kernels_only, "gpu_memories", lambda found=memories: found)
+        assert kernels_only.needs_no_framework(config) == (not memories)
+
+
+def test_the_log_says_what_was_picked_and_why(make):
+    make("outdir=run", "steps.nera=0", "device=cpu").run()
+    assert "Computing on cpu: device=cpu" in Path("run/run.log").read_text()
+
+
+def test_the_memory_of_the_gpu_is_checked():
+    config = quick_config("experiment=ensemble", "dynamics.latvolume=[16,16,16,16]")
+    check_memory(config, device=Device("cuda:0", "", True, 10**10))
+    with pytest.raises(ConfigError, match=r"the GPU cuda:0 has 0\.1 GB"):
+        check_memory(config, device=Device("cuda:0", "", True, 10**8))
+
+
+@needs_tensorflow
+def test_a_tensorflow_rank_takes_one_gpu_as_it_needs_it_without_tf32(gpus, monkeypatch):
+    import tensorflow as tf
+
+    from l2hmc.experiment.tensorflow import device
+
+    config, asked = quick_config(SU3, "framework=tensorflow"), {}
+    assert "tensorflow-cuda" in device.claim_device(config, 0).reason
+    monkeypatch.setattr(tf.config, "list_physical_devices", lambda kind: ["first", "second"])
+    monkeypatch.setattr(tf.config, "set_visible_devices", lambda some, _: asked.update(seen=some))
+    monkeypatch.setattr(tf.config, "get_visible_devices", lambda kind: asked["seen"])
+    for name in ("set_memory_growth", "enable_tensor_float_32_execution", "enable_op_determinism"):
+        monkeypatch.setattr(tf.config.experimental, name, lambda *a, n=name: asked.update({n: a}))
+    assert device.claim_device(config, 3)[::2] == ("gpu:0", True)
+    assert asked == {
+        "seen": ["second"],
+        "set_memory_growth": ("second", True),
+        "enable_tensor_float_32_execution": (False,),
+        "enable_op_determinism": (),
+    }
+
+
+def test_gradients_from_the_host_return_to_the_device(monkeypatch):
+    monkeypatch.setattr(torch.Tensor, "numpy", lambda a, force: torch.ones(a.shape).detach().cpu())
+    monkeypatch.setattr(torch, "from_numpy", lambda a: a)
+    x = torch.ones(2, device="meta", requires_grad=True)
+    ops = TorchOps()
+    ops.device = x.device
+    (y,) = ops.on_host(lambda a: a, lambda a, b, c: c, [x], [(2,)])
+    assert torch.autograd.grad(y.sum(), x)[0].device == x.device
+
+
+def test_any_error_of_the_compiler_falls_back_to_eager(monkeypatch, caplog):
+    class TritonError(Exception):
+        pass
+
+    def broken(*_):
+        raise TritonError("out of resource: shared memory")
+
+    monkeypatch.setattr(torch, "compile", lambda *_, **__: broken)
+    assert TorchOps(compiled=True).compile(torch.square)(torch.tensor(3)) == 9
+    assert "shared memory" in caplog.text

@@ -1,0 +1,144 @@
+"""The generated CUDA source and its launches run on the host. The CPU's engine is the oracle."""
+
+import numpy as np
+import pytest
+import torch
+from hypothesis import given
+from hypothesis import strategies as st
+from hypothesis.extra.numpy import array_shapes, arrays
+from numpy.testing import assert_allclose, assert_array_equal
+
+from engine_results import assert_close, results
+from l2hmc.errors import DeviceError
+from l2hmc.kernels.cuda import driver, engine, plan
+from l2hmc.lattice.su3 import sweeps
+from l2hmc.lattice.su3.action import plaquette_action
+from l2hmc.lattice.su3.fields import SU3Lattice
+from l2hmc.lattice.su3.gpu_check import check_gpu
+from l2hmc.ops.numpy import NumpyOps
+from l2hmc.ops.pytorch import TorchOps
+from support import needs, su3_point
+
+KEYS = np.array([[1, 2], [3, 4]])
+
+
+def trajectory(lattice, steps=2):
+    x, v = su3_point(2, lattice.shape)
+    x, v = lattice.links_from_numpy(x), lattice.momenta_from_numpy(v)
+    rows = lattice.ops.asarray([0.1] * steps, lattice.dtype)
+    return lambda: plaquette_action(lattice).trajectory(x, v, rows, rows)[0]
+
+
+def in_two_orders(shim, work):
+    found = []
+    for seed in (1, 2):
+        shim.reseed(seed)
+        found.append(work())
+    return found
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize(
+    ("shape", "dtype", "tolerance"),
+    [((4, 2, 6, 4), "float64", 1e-10), ((4, 4, 2, 2), "float32", 2e-3)],
+)
+def test_kernels_and_adjoints_equal_the_cpus_in_any_thread_order(shim, shape, dtype, tolerance):
+    first, second = in_two_orders(shim, lambda: results(TorchOps(), shape, 2, dtype, cuda=True))
+    assert_close(first, results(TorchOps(), shape, 2), tolerance)
+    assert_close(first, second, 0)
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize(("shape", "c1"), [((4, 2, 6, 4), 0.0), ((4, 6, 4, 4), -0.3)])
+def test_coloured_sweeps_equal_the_cpus_and_can_be_undone(shim, shape, c1):
+    gpu = SU3Lattice(NumpyOps(), shape, "float64", cuda=True)
+    cpu = SU3Lattice(NumpyOps(), shape, "float64", most_lanes=16)
+    cpu.compiled.parallel_rows = True
+    action, x = plaquette_action(gpu, c1), gpu.links_from_numpy(su3_point(2, shape)[0])
+    on_gpu, on_cpu = (sweeps.SU3Sweeps(lattice, action.loops) for lattice in (gpu, cpu))
+    for weights in (None, np.random.default_rng(0).random(x[:, :, :1].shape))[: 1 if c1 else 2]:
+        arguments = (x, 3.0, [True, False], KEYS, weights)
+        first, second = in_two_orders(shim, lambda a=arguments: on_gpu.run(*a))
+        assert_array_equal(first, second)
+        assert_allclose(first, on_cpu.run(*arguments), atol=1e-8)
+
+    links, seen = gpu.compiled.array(x.shape, x), []
+    for backwards in (False, True):
+        calls = on_gpu.shuffled_overrelaxation(links, np.random.default_rng(5), backwards)
+        gpu.compiled.run(calls, 2)
+        seen.append(links.to_numpy())
+    assert np.abs(seen[0] - x).max(2).min() > 1e-3  # every link has moved
+    assert_allclose(action.value(seen[0]), action.value(x))
+    assert_allclose(seen[1], x, atol=1e-7)
+
+
+def test_a_trajectory_is_one_graph_that_copies_nothing_between_its_kernels(shim, monkeypatch):
+    lattice = SU3Lattice(NumpyOps(), (4, 4, 4, 4), "float64", cuda=True)
+    work, counters = trajectory(lattice, 20), ("graph_launches", "kernel_launches", "copied_bytes")
+    x = work()
+    monkeypatch.setattr(driver.Gpu, "record", None)  # the graph is reused
+    before = np.array([*map(shim.count, counters)])
+    assert_array_equal(work(), x)
+    graphs, kernels, copied = np.array([*map(shim.count, counters)]) - before
+    assert (graphs, kernels) == (1, 40)
+    assert copied < 1.6 * x.nbytes  # x and v once, within the device, and the parameters
+
+
+def test_old_graphs_are_forgotten_and_odd_lattices_work(shim, monkeypatch):
+    monkeypatch.setattr(engine, "_MOST_GRAPHS", 1)
+    lattice = SU3Lattice(NumpyOps(), (3, 3, 3, 3), "float64", cuda=True)
+    expected = trajectory(SU3Lattice(NumpyOps(), (3, 3, 3, 3), "float64"))()
+    for steps in (2, 3, 2):
+        found = trajectory(lattice, steps)()
+    assert len(lattice.compiled._graphs) == 1
+    assert_allclose(found, expected, atol=1e-12)
+
+
+@given(arrays(np.int32, array_shapes(min_dims=2, max_dims=2), elements=st.integers(0, 60)))
+def test_each_term_is_gathered_once_by_its_own_entry(entries):
+    if (lists := plan.gathering_lists(entries)) is None:
+        assert len(np.unique(entries)) == entries.size
+        return
+    assert len(np.unique(lists[:, 0])) == len(lists)
+    for entry, *terms in lists:
+        assert sorted(t for t in terms if t >= 0) == np.flatnonzero(entries == entry).tolist()
+
+
+@pytest.mark.slow
+class TestFirstUse:
+    @pytest.mark.parametrize("dtype", ["float32", "float64"])
+    def test_right_kernels_pass(self, shim, dtype):
+        before = shim.count("kernel_launches")
+        check_gpu(NumpyOps(), dtype)
+        assert shim.count("kernel_launches") > before
+
+    def test_a_planted_index_error_stops_the_run(self, shim):
+        shim.edit = lambda source: source.replace("own ^ (cell[5] & 15)", "own")
+        with pytest.raises(DeviceError, match=r"differ by .* trajectory.*device=cpu"):
+            check_gpu(NumpyOps(), "float64")
+
+    def test_a_planted_race_in_the_sweep_stops_the_run(self, shim, monkeypatch):
+        monkeypatch.setattr(sweeps, "_colours", lambda *given: (sweeps._pattern(*given),))
+        with pytest.raises(DeviceError, match="heat bath"):
+            check_gpu(NumpyOps(), "float64")
+
+
+def test_a_planted_race_in_a_sum_shows_in_the_last_bits(shim, monkeypatch):
+    monkeypatch.setattr(plan, "gathering_lists", lambda entries: None)
+    lattice = SU3Lattice(NumpyOps(), (4, 4, 4, 4), "float64", cuda=True)
+    assert not np.array_equal(*in_two_orders(shim, trajectory(lattice)))
+
+
+@needs("cuda")
+def test_a_failed_compilation_names_its_cause():
+    with pytest.raises(DeviceError, match=r"sm_35.*gpu-architecture"):
+        driver.compile_source("", 35)
+
+
+@pytest.mark.gpu
+@pytest.mark.skipif(not torch.cuda.is_available(), reason="there is no GPU")
+def test_on_a_real_gpu():
+    first, second = (results(TorchOps("cuda:0"), (4, 2, 6, 4), 2, cuda=True) for _ in range(2))
+    assert_close(first, results(TorchOps(), (4, 2, 6, 4), 2), 1e-10)
+    assert_close(first, second, 0)
+    check_gpu(TorchOps("cuda:0"), "float32")
