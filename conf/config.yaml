@@ -31,6 +31,7 @@ rng: native
 backend: null
 ranks: null
 port: null
+rank_timeout: 300
 compression: none
 ds_config_path: null
 ds_config: null

@@ -15,6 +15,10 @@ class StorageError(L2hmcError):
     """A file or a run folder cannot be read or written."""
 
 
+class DamagedHistoryError(StorageError):
+    """A history is missing, cut short, or not what was written."""
+
+
 class DeviceError(L2hmcError):
     """A GPU cannot be used, or computes wrongly."""
 

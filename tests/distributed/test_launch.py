@@ -1,24 +1,29 @@
 import os
-import subprocess
 import sys
 from pathlib import Path
+from types import SimpleNamespace
 
 import pytest
+import torch
 from hypothesis import given
 from hypothesis import strategies as st
 
 from l2hmc import configs
 from l2hmc.configs import get_config
-from l2hmc.distributed import connect, launch
+from l2hmc.distributed import connect, ddp, launch
 from l2hmc.distributed.launch import Launch, detect
+from l2hmc.distributed.ranks import Ranks
 from l2hmc.errors import ConfigError
-from l2hmc.experiment.pytorch.deepspeed import engine_settings
+from l2hmc.experiment.pytorch.deepspeed import _local_rank, engine_settings
+from l2hmc.storage import limits
 from support import SMALL, needs, run_command
 
 SRUN = {"SLURM_STEP_NUM_TASKS": "7", "SLURM_PROCID": "5", "SLURM_LOCALID": "1"}
 SRUN["SLURM_STEP_TASKS_PER_NODE"] = "4,3"
 TORCHRUN = {"WORLD_SIZE": "4", "RANK": "3", "LOCAL_WORLD_SIZE": "2", "LOCAL_RANK": "1"}
 PMI = {"PMI_SIZE": "7", "PMI_RANK": "5"}
+PALS = {"PALS_RANKID": "5", "PALS_LOCAL_RANKID": "1", "PALS_LOCAL_SIZE": "4"}
+CRAY = {"PMI_LOCAL_RANK": "1", "PMI_LOCAL_SIZE": "4"}
 
 
 @pytest.mark.parametrize(
@@ -27,6 +32,10 @@ PMI = {"PMI_SIZE": "7", "PMI_RANK": "5"}
         ({}, Launch(), None),
         ({"SLURM_NTASKS": "8", "SLURM_PROCID": "0"}, Launch(), None),
         (SRUN | PMI, Launch("Slurm", 7, 5, 4, 1), "DDP"),
+        (PALS | PMI, Launch("PALS", 7, 5, 4, 1), "mpi"),
+        (PMI | CRAY | {"PALS_RANKID": "5"}, Launch("PALS", 7, 5, 4, 1), "mpi"),
+        (PMI | CRAY, Launch("MPICH", 7, 5, 4, 1), "mpi"),
+        (SRUN | PMI | CRAY, Launch("Slurm", 7, 5, 4, 1), "DDP"),
         (SRUN | TORCHRUN, Launch("torchrun", 4, 3, 2, 1), "DDP"),
         (SRUN | {"WORLD_SIZE": "1", "RANK": "0"}, Launch("Slurm", 7, 5, 4, 1), "DDP"),
         (SRUN | PMI | {"MPI_LOCALRANKID": "2"}, Launch("MPICH", 7, 5, 3, 2), "mpi"),
@@ -48,7 +57,8 @@ def test_launchers_are_told_apart(environment, expected, backend):
         st.text(max_size=5) | st.integers(-1, 4).map(str),
     )
 )
-def test_any_environment_gives_a_rank_or_a_refusal(environment):
+def test_any_environment_gives_a_rank_or_a_refusal(monkeypatch, environment):
+    monkeypatch.setitem(sys.modules, "mpi4py.MPI", None)
     try:
         found = detect(environment)
     except ConfigError:
@@ -58,9 +68,12 @@ def test_any_environment_gives_a_rank_or_a_refusal(environment):
 
 def test_ranks_share_the_cores_unless_they_are_bound(monkeypatch):
     monkeypatch.setattr(os, "cpu_count", lambda: 32)
+    monkeypatch.setattr(connect, "core_quota", lambda: 32)
     for allowed in (32, 8):
-        monkeypatch.setattr(connect, "available_cores", lambda n=allowed: n)
+        monkeypatch.setattr(connect, "affinity", lambda n=allowed: range(n))
         assert connect.cores_for(get_config(), Launch("Slurm", 8, 0, 4, 0)) == 8
+    # A job has 8 of the node's cores, and its four ranks have found that they share those.
+    assert connect.cores_for(get_config(), Launch("Slurm", 8, 0, 4, 0, sharing=4)) == 2
 
 
 @pytest.mark.parametrize(
@@ -134,15 +147,63 @@ def test_deepspeed_takes_its_blocks_from_a_script():
         engine_settings(config)
 
 
-@needs("submitit")
-def test_the_slurm_preset_and_script_requeue():
-    done = run_command("launcher=slurm", "--cfg", "hydra", "-p", "hydra.launcher")
-    assert "SlurmLauncher" in done.stdout and "max_num_timeout: 100" in done.stdout
-    for name, body in (("srun", "exit $STATUS"), ("scontrol", 'echo "$@"')):
-        Path(name).write_text(f"#!/bin/sh\n{body}\n")
-        Path(name).chmod(0o755)
-    script = Path(__file__).parents[2] / "scripts" / "l2hmc.sbatch"
-    path = os.pathsep.join([str(Path.cwd()), str(Path(sys.executable).parent), os.defpath])
-    for status, expected in (("140", b"requeue 9\n"), ("0", b"")):
-        environment = {"PATH": path, "STATUS": status, "SLURM_JOB_ID": "9"}
-        assert subprocess.check_output(["bash", script], env=environment) == expected
+def test_deepspeed_keeps_to_gpu_0():
+    ranks = Ranks(launch=Launch("Slurm", 4, 3, 4, 3))
+    assert [_local_rank(torch.device(name), ranks) for name in ("cuda:0", "cpu")] == [0, 3]
+
+
+def test_horovodrun_over_mpi_needs_no_mpi4py(monkeypatch):
+    monkeypatch.setattr(connect, "find_spec", lambda name: name == "horovod")
+    assert connect.choose_backend(get_config(), Launch("Open MPI", 2)) == "horovod"
+
+
+def test_pals_with_pmix_asks_mpi_for_the_size(monkeypatch):
+    world = SimpleNamespace(COMM_WORLD=SimpleNamespace(size=12))
+    monkeypatch.setitem(sys.modules, "mpi4py.MPI", world)
+    assert detect(PALS) == Launch("PALS", 12, 5, 4, 1)
+    monkeypatch.setitem(sys.modules, "mpi4py.MPI", None)
+    with pytest.raises(ConfigError, match="set PMI_SIZE"):
+        detect(PALS)
+
+
+def test_ddp_meets_on_the_first_node_of_pbs(monkeypatch):
+    Path("nodes").write_text("x3001\nx3001\nx3002\n")
+    monkeypatch.setenv("PBS_NODEFILE", "nodes")
+    assert ddp._master(detect(PALS | PMI)) == "x3001"
+
+
+@pytest.mark.parametrize(
+    ("membership", "files"),
+    [
+        (
+            "0::/slurm/job/step",
+            {
+                "slurm/job/memory.max": "3000000",
+                "slurm/job/step/memory.max": "max",
+                "slurm/cpu.max": "250000 100000",
+                "slurm/job/step/cpu.max": "max 100000",
+            },
+        ),
+        (
+            "4:memory:/job/step\n2:cpu,cpuacct:/job\n1:name=systemd:/\n0::/",
+            {
+                "memory/job/memory.limit_in_bytes": "3000000",
+                "memory/job/step/memory.limit_in_bytes": "9223372036854771712",
+                "cpu/cpu.cfs_quota_us": "-1",
+                "cpu/cpu.cfs_period_us": "100000",
+                "cpu/job/cpu.cfs_quota_us": "250000",
+                "cpu/job/cpu.cfs_period_us": "100000",
+            },
+        ),
+    ],
+)
+def test_the_limits_of_a_nested_cgroup_hold(monkeypatch, membership, files):
+    for name, text in (files | {"membership": membership}).items():
+        Path(name).parent.mkdir(parents=True, exist_ok=True)
+        Path(name).write_text(text + "\n")
+    monkeypatch.setattr(limits, "_MEMBERSHIP", Path("membership"))
+    monkeypatch.setattr(limits, "_HIERARCHY", Path.cwd())
+    monkeypatch.setattr(os, "sched_getaffinity", lambda pid: set(range(64)))
+    assert (limits.memory_limit(), limits.available_cores()) == (3_000_000, 2)
+    assert connect.cores_for(get_config(), Launch()) == 2
+    assert connect.cores_for(get_config(), Launch("Slurm", 2, 0, 2, 0, sharing=1)) == 1

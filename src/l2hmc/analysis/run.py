@@ -39,7 +39,7 @@ class Run:
         self.folder, self.record, self.name = RunFolder(path), record, name or record["name"]
         self.title = title({**record, "name": self.name})
         self._files = {
-            name: open_history(self.folder.history(name))
+            name: open_history(self.folder.history(name), stage["rows"])
             for name, stage in record["stages"].items()
             if stage["rows"]
         }

@@ -3,11 +3,12 @@
 import argparse
 import os
 import re
+import shutil
 import sys
-from collections.abc import Callable
-from contextlib import suppress
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager, suppress
 from pathlib import Path
-from tempfile import TemporaryDirectory
+from tempfile import mkdtemp
 from typing import Any
 
 import hydra
@@ -73,7 +74,8 @@ def composed_config(arguments: list[str], sweep: Job | None = None) -> Config | 
             return sweep(_job_config(composed, sources, typed))
         return found.append(_request(composed, sources))
 
-    with TemporaryDirectory() as scratch, explained_errors():
+    submits = parsed.multirun and bool(parsed.config_path or parsed.config_dir)
+    with _scratch_folder(submits) as scratch, explained_errors():
         for flag in ("--config-path", "--config-dir"):
             if folder := getattr(parsed, flag[2:].replace("-", "_")):
                 flags += [flag, str(_clean_copy(Path(folder), Path(scratch, flag)))]
@@ -86,6 +88,17 @@ def composed_config(arguments: list[str], sweep: Job | None = None) -> Config | 
     if config and shows:
         print(config_text(config.to_dict()), end="")
     return None if shows else config
+
+
+@contextmanager
+def _scratch_folder(for_jobs: bool) -> Iterator[Path]:
+    """A sweep's jobs may read it on other machines, and even after this command was stopped."""
+    folder = Path(mkdtemp(prefix=".l2hmc-configs-", dir=Path.cwd() if for_jobs else None))
+    try:
+        yield folder
+    finally:
+        if not (for_jobs and isinstance(sys.exception(), KeyboardInterrupt)):
+            shutil.rmtree(folder)
 
 
 def _request(composed: DictConfig, sources: list[Source]) -> Request:

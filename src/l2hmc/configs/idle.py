@@ -191,6 +191,7 @@ def _of_the_samplers(config: Config, measured: list[str]) -> Iterator[Condition]
 
 def _of_the_machinery(config: Config, backend: str | None) -> Iterator[Condition]:
     yield ("port",), backend in ("DDP", "deepspeed"), " without backend=DDP or deepspeed"
+    yield ("rank_timeout",), bool(backend), " on one process"
     sends = backend or config.compression == "none"
     yield ("compression",), sends, " on one process without a backend"
     yield ("ds_config", "ds_config_path"), backend == "deepspeed", " without backend=deepspeed"

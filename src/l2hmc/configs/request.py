@@ -33,7 +33,7 @@ _FEWEST_KEYS_OF_A_RECORD = 125
 # These describe one start of a run, and the next start does not take them over.
 _OF_ONE_START = (
     *("outdir", "restore", "init_wandb"),
-    *("ranks", "backend", "port", "compression", "ds_config_path", "ds_config"),
+    *("ranks", "backend", "port", "rank_timeout", "compression", "ds_config_path", "ds_config"),
 )
 
 

@@ -104,6 +104,8 @@ class Config(KeyGroup):
     for it."""
     port: Annotated[Annotated[Integer, Field(ge=1, le=65535)] | None, Nullable, OPERATIONAL]
     """Where DDP and DeepSpeed meet. null: `MASTER_PORT`, or 29500."""
+    rank_timeout: Annotated[Real, Field(gt=0, le=10**5), OPERATIONAL]
+    """The most seconds that a rank waits for the others to start."""
     compression: Annotated[str, one_of(none="false", fp16="float16 half 16 true"), OPERATIONAL]
     """`fp16` sends the gradients between ranks in half precision."""
     ds_config_path: Annotated[Text | None, Nullable, OPERATIONAL]

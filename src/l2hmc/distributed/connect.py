@@ -1,17 +1,22 @@
 """Chooses the engine for a launch, and starts it once for the process."""
 
 import os
+import platform
 import sys
 import time
+import zlib
 from importlib import import_module
 from importlib.util import find_spec
 from typing import Any
 
+import numpy as np
+
 from l2hmc.configs.schema import Config
-from l2hmc.distributed.launch import Launch, detect
+from l2hmc.distributed.launch import MPI_LAUNCHERS, Launch, detect
+from l2hmc.distributed.meeting import time_limited
 from l2hmc.distributed.ranks import Ranks
 from l2hmc.errors import ConfigError
-from l2hmc.storage.limits import bound_cores, core_quota
+from l2hmc.storage.limits import affinity, core_quota
 
 # Our module, the package that it needs, and how to get that.
 _ENGINES = {
@@ -35,18 +40,26 @@ def choose_backend(config: Config, launch: Launch) -> str | None:
         return config.backend
     if launch.launcher == "horovodrun":
         return "horovod"
-    speaks_mpi = launch.launcher in ("Open MPI", "MPICH")
-    return "mpi" if speaks_mpi or config.framework != "pytorch" else "DDP"
+    if launch.launcher in MPI_LAUNCHERS:
+        # horovodrun may start MPI's own launcher, and then leaves no trace of itself.
+        return "horovod" if find_spec("horovod") and not find_spec("mpi4py") else "mpi"
+    return "DDP" if config.framework == "pytorch" else "mpi"
 
 
 def cores_for(config: Config, launch: Launch) -> int:
     if config.threads:
         return config.threads
-    # Ranks that are not bound to cores of their own share them. All share a cgroup's quota.
-    cores = bound_cores()
+    cores = len(affinity())
     bound = launch.launcher != "torchrun" and cores * launch.local_size <= (os.cpu_count() or 1)
-    own = cores if bound else cores // launch.local_size
-    return max(1, int(min(own, core_quota() / launch.local_size)))
+    sharing = launch.sharing or (1 if bound else launch.local_size)
+    # The ranks of a machine share their cgroup's quota, whichever cores they are bound to.
+    return max(1, int(min(cores / sharing, core_quota() / launch.local_size)))
+
+
+def _sharing(ranks: Ranks) -> int:
+    """How many ranks are bound to the same cores of the same machine as this one."""
+    own = zlib.crc32(f"{platform.node()} {affinity()}".encode())
+    return int((ranks.sum(own * (np.arange(ranks.size) == ranks.rank)) == own).sum())
 
 
 def connect(config: Config) -> Ranks:
@@ -55,7 +68,9 @@ def connect(config: Config) -> Ranks:
     if not backend:
         return Ranks()
     if (backend, config.framework) not in _joined:
-        _joined[backend, config.framework] = _join(backend, config, launch)
+        with time_limited(launch, config.rank_timeout):
+            ranks = _joined[backend, config.framework] = _join(backend, config, launch)
+            ranks.launch = ranks.launch._replace(sharing=_sharing(ranks))
     return _joined[backend, config.framework]
 
 
@@ -68,6 +83,8 @@ def _join(backend: str, config: Config, launch: Launch) -> Ranks:
             f"{launch.launcher} starts no MPI job, which backend=mpi and TensorFlow need: "
             "use mpiexec or srun"
         )
+    if launch.launcher == "Open MPI" and "MPI4PY_LIBMPI" not in os.environ:
+        os.environ.setdefault("MPI4PY_MPIABI", "openmpi")  # or it would load the mpich wheel's
     try:
         engine = import_module(f"l2hmc.distributed.{module}").Engine(
             launch, config, cores_for(config, launch)
@@ -80,7 +97,8 @@ def _join(backend: str, config: Config, launch: Launch) -> Ranks:
     if launch.launcher and engine.size != launch.size:
         raise ConfigError(
             f"{launch.launcher} started {launch.size} ranks, but backend={backend} sees "
-            f"{engine.size}, so they would run as separate jobs: use the launcher of its own MPI"
+            f"{engine.size}, so they would run as separate jobs: use the launcher of its own MPI, "
+            "or name the launcher's library in MPI4PY_LIBMPI"
         )
     if engine.size > 1:
         shown = sys.excepthook

@@ -7,18 +7,19 @@ import subprocess
 import sys
 import time
 from datetime import timedelta
+from pathlib import Path
 
 import numpy as np
 import torch
 from torch import distributed
 
+from l2hmc.configs.environment import EnvConfig
 from l2hmc.configs.schema import Config
 from l2hmc.distributed.launch import Launch
 from l2hmc.distributed.protocol import Communicator
 from l2hmc.errors import ConfigError
 
 _DEFAULT_PORT = 29500
-_MEETING_TIME = timedelta(minutes=5)
 _LONGEST_WAIT = timedelta(hours=6)  # such as for rank 0's analysis of a long run
 _CLEAN_UP_SECONDS = 0.2
 
@@ -29,13 +30,14 @@ def _master(launch: Launch) -> str:
     if launch.one_machine:
         return "127.0.0.1"
     if nodes := os.environ.get("SLURM_STEP_NODELIST"):
-        return subprocess.check_output(["scontrol", "show", "hostnames", nodes], text=True).split()[
-            0
-        ]
+        hosts = subprocess.check_output(["scontrol", "show", "hostnames", nodes], text=True)
+        return hosts.split()[0]
+    if (nodes := EnvConfig().nodefile) and (listed := Path(nodes).read_text().split()):
+        return listed[0]
     raise ConfigError("on several machines, set MASTER_ADDR to rank 0's host, or use backend=mpi")
 
 
-def _store(launch: Launch, chosen: int | None) -> distributed.Store:
+def _store(launch: Launch, chosen: int | None, patience: timedelta) -> distributed.Store:
     announced = int(os.environ.get("MASTER_PORT") or _DEFAULT_PORT)
     host, port = _master(launch), chosen or (announced if launch.launcher else 0)
     served = port == announced and os.environ.get("TORCHELASTIC_USE_AGENT_STORE") == "True"
@@ -47,7 +49,7 @@ def _store(launch: Launch, chosen: int | None) -> distributed.Store:
             raise ConfigError(f"port={port}: {error.strerror}; choose another") from None
         port, listener = server.getsockname()[1], server.detach()
     store = distributed.TCPStore(
-        host, port, launch.size, serving, _MEETING_TIME, False, master_listen_fd=listener
+        host, port, launch.size, serving, patience, False, master_listen_fd=listener
     )
     return distributed.PrefixStore(os.environ.get("TORCHELASTIC_RESTART_COUNT", "0"), store)
 
@@ -66,7 +68,7 @@ class Engine(Communicator):
                 os.environ.setdefault("GLOO_SOCKET_IFNAME", "lo")
             distributed.init_process_group(
                 "cpu:gloo,cuda:nccl" if torch.cuda.is_available() else "gloo",
-                store=_store(launch, config.port),
+                store=_store(launch, config.port, timedelta(seconds=2 * config.rank_timeout)),
                 rank=launch.rank,
                 world_size=launch.size,
                 timeout=_LONGEST_WAIT,

@@ -3,6 +3,7 @@
 import os
 import re
 from collections.abc import Mapping
+from importlib import import_module
 from typing import NamedTuple
 
 from l2hmc.errors import ConfigError
@@ -14,6 +15,7 @@ class Launch(NamedTuple):
     rank: int = 0
     local_size: int = 1  # the ranks on this machine
     local_rank: int = 0
+    sharing: int | None = None  # the ranks that run on this one's very cores, once they have met
 
     @property
     def one_machine(self) -> bool:
@@ -26,6 +28,7 @@ _VARIABLES = {
     "horovodrun": "HOROVOD_SIZE HOROVOD_RANK HOROVOD_LOCAL_SIZE HOROVOD_LOCAL_RANK",
     "Open MPI": "OMPI_COMM_WORLD_SIZE OMPI_COMM_WORLD_RANK OMPI_COMM_WORLD_LOCAL_SIZE "
     "OMPI_COMM_WORLD_LOCAL_RANK",
+    "PALS": "PMI_SIZE PALS_RANKID PALS_LOCAL_SIZE PALS_LOCAL_RANKID",
     "MPICH": "PMI_SIZE PMI_RANK MPI_LOCALNRANKS MPI_LOCALRANKID",
     "submitit": "SUBMITIT_LOCAL_NTASKS SUBMITIT_LOCAL_GLOBALID SUBMITIT_LOCAL_NTASKS "
     "SUBMITIT_LOCAL_LOCALID",
@@ -34,14 +37,52 @@ _VARIABLES = {
 }
 
 
+MPI_LAUNCHERS = ("Open MPI", "PALS", "MPICH")
+
+# Cray's PMI has names of its own for these.
+_OTHER_NAMES = {
+    "PALS_LOCAL_SIZE": "PMI_LOCAL_SIZE",
+    "PALS_LOCAL_RANKID": "PMI_LOCAL_RANK",
+    "MPI_LOCALNRANKS": "PMI_LOCAL_SIZE",
+    "MPI_LOCALRANKID": "PMI_LOCAL_RANK",
+}
+
+
+def _is_typed_in_sruns_shell(environment: Mapping[str, str]) -> bool:
+    """`srun --pty bash` gives one task a shell, which starts each command as a process group."""
+    in_terminal = "SLURM_PTY_PORT" in environment and environment.get("SLURM_PROCID") == "0"
+    return in_terminal and os.getpgrp() != os.getsid(0)
+
+
+def _completed(environment: Mapping[str, str]) -> dict[str, str]:
+    """The variables under the names of `_VARIABLES`, and without those that describe no launch."""
+    found = {
+        name: environment[other] for name, other in _OTHER_NAMES.items() if other in environment
+    }
+    found |= environment
+    if _is_typed_in_sruns_shell(environment):
+        found.pop("SLURM_STEP_NUM_TASKS", None)
+        if "MPI_LOCALRANKID" not in environment:
+            found.pop("PMI_SIZE", None)
+    if found.get("PALS_RANKID") and not (found.get("PMI_SIZE") or found.get("WORLD_SIZE")):
+        try:  # with PMIx, PALS tells the number of ranks to MPI alone
+            found["PMI_SIZE"] = str(import_module("mpi4py.MPI").COMM_WORLD.size)
+        except (ImportError, RuntimeError):
+            raise ConfigError(
+                "PALS does not say how many ranks it started: install mpi4py, or set PMI_SIZE"
+            ) from None
+    return found
+
+
 def detect(environment: Mapping[str, str] = os.environ) -> Launch:
+    is_hydra, environment = "MPI_LOCALRANKID" in environment, _completed(environment)
     found = [
         _read(launcher, names.split(), environment)
         for launcher, names in _VARIABLES.items()
         if all(environment.get(name) for name in names.split()[:2])
     ]
     # srun sets MPICH's first two variables too, but only its own say who shares a machine.
-    if "MPI_LOCALRANKID" not in environment:
+    if not is_hydra:
         found.sort(key=lambda launch: launch.launcher == "MPICH")
     return next((launch for launch in found if launch.size > 1), found[0] if found else Launch())
 

@@ -29,9 +29,8 @@ from l2hmc.observables.flow_scales import PILOT_FIELDS, common_flow_time
 from l2hmc.observables.wilson_loops import LoopSettings
 from l2hmc.runs.provenance import record_start
 from l2hmc.storage.columns import Row
-from l2hmc.storage.files import replacing
 from l2hmc.storage.folder import RunFolder, read_record, write_record
-from l2hmc.storage.history import as_dataset
+from l2hmc.storage.history import as_dataset, write_history
 from l2hmc.storage.limits import memory_limit
 
 SAMPLER = "files"
@@ -197,8 +196,7 @@ def _write_history(
     }
     history = as_dataset(columns, rows, attrs | ({} if beta is None else {"beta": beta}))
     history = history.assign_coords({name: (("chain", "draw"), a) for name, a in labels.items()})
-    with replacing(folder.history(SAMPLER)) as scratch:
-        history.to_netcdf(scratch, engine="h5netcdf")
+    write_history(folder.history(SAMPLER), history)
 
     own_action = {"action_terms": "custom"} if metadata.get("action") == "custom" else {}
     exact: dict[str, Any] = {}

@@ -1,17 +1,20 @@
 """The run folder."""
 
+import fcntl
 import json
+import logging
 from collections.abc import Iterable, Iterator, Mapping
 from contextlib import contextmanager
 from pathlib import Path
 from typing import Any
 
 import yaml
-from filelock import FileLock, Timeout
 
 from l2hmc.errors import StorageError
 from l2hmc.storage.config_text import config_text, unescaped
 from l2hmc.storage.files import explained, write_text
+
+_log = logging.getLogger(__name__)
 
 RECORD_FORMAT = 1  # of progress.json and provenance.json
 
@@ -46,19 +49,23 @@ class RunFolder:
     @contextmanager
     def locked(self) -> Iterator[None]:
         """The system drops the lock when its holder dies, so none goes stale."""
-        lock = FileLock(self.path / ".lock", blocking=False)
         with explained("use the outdir", self.path):
             self.path.mkdir(parents=True, exist_ok=True)
+            lock = (self.path / ".lock").open("a")
+        with lock:
             try:
-                lock.acquire()
-            except Timeout:
+                fcntl.flock(lock, fcntl.LOCK_EX | fcntl.LOCK_NB)
+            except (BlockingIOError, PermissionError):
                 raise StorageError(
                     f"{self.path} is in use by another process: wait, or choose another outdir"
                 ) from None
-        try:
+            except OSError as error:
+                _log.warning(
+                    "The file system of %s has no locks (errno %d), so nothing keeps a second job "
+                    "out of this folder. Start only one.",
+                    *(self.path, error.errno),
+                )
             yield
-        finally:
-            lock.release()
 
     def write_config(self, config: Mapping[str, Any]) -> None:
         write_text(self.config, config_text(config))

@@ -8,15 +8,17 @@ and each swap costs only the new rows.
 import os
 import shutil
 from collections.abc import Mapping
+from contextlib import ExitStack
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
 import h5netcdf
 import numpy as np
 
-from l2hmc.errors import StorageError
+from l2hmc.errors import DamagedHistoryError, StorageError
+from l2hmc.storage import checksums
 from l2hmc.storage.columns import Column, Columns, Row
-from l2hmc.storage.files import explained, hdf5_target, hidden_sibling, sync
+from l2hmc.storage.files import explained, hdf5_target, hidden_sibling, replacing, sync
 
 if TYPE_CHECKING:
     import xarray as xr
@@ -27,6 +29,10 @@ FORMAT = 1
 _CHUNKS, _USUAL_CHUNK = {"draw": 128, "flow_time": 1}, 16
 _MAX_BUFFERED_ROWS = 1024
 _MAX_BUFFERED_BYTES = 2**25
+_REMEDY = (
+    "Restore a copy of it, or repeat the command that made it: a run then needs remeasure=true, "
+    "which moves this stage's folder aside and measures it again"
+)
 
 
 def _dimensions(column: Column) -> tuple[str, ...]:
@@ -63,18 +69,52 @@ def as_dataset(columns: Columns, rows: list[Row], attrs: Mapping[str, Any]) -> "
     return xr.Dataset(variables, _coordinates(columns, values), {"format": FORMAT, **attrs})
 
 
-def open_history(path: Path) -> "xr.Dataset":
-    """Opens a history without loading it: a variable is read when it is used."""
+def open_history(path: Path, rows: int = 0) -> "xr.Dataset":
+    """Verifies a history of at least `rows` draws. A variable is then read when it is used."""
     import xarray as xr
 
-    try:
-        dataset = xr.open_dataset(path, engine="h5netcdf", cache=False)
-    except (OSError, ValueError, KeyError, RuntimeError) as error:
-        raise StorageError(f"cannot read the history {path}: {error}") from error
-    if (version := dataset.attrs.get("format")) != FORMAT:
-        dataset.close()
-        raise StorageError(f"{path} has history format {version}, not {FORMAT}: upgrade l2hmc")
-    return dataset
+    with ExitStack() as stack:
+        try:
+            # Given a path, HDF5 would lock it, which some clusters' file systems cannot do.
+            source = stack.enter_context(path.open("rb"))
+            with h5netcdf.File(source) as file:
+                checksums.verify(file)
+            source.seek(0)
+            dataset = stack.enter_context(xr.open_dataset(source, engine="h5netcdf", cache=False))
+            if (version := dataset.attrs["format"]) != FORMAT:
+                raise StorageError(
+                    f"{path} has history format {version}, not {FORMAT}: upgrade l2hmc"
+                )
+            if (found := dataset.sizes["draw"]) < rows:
+                raise ValueError(f"it has {found} rows, and the run counts {rows}")
+        except PermissionError as error:
+            raise StorageError(f"cannot read {path}: {error.strerror}") from error
+        except Exception as error:  # a damaged structure can raise nearly any kind
+            if isinstance(error, StorageError | MemoryError):
+                raise
+            raise DamagedHistoryError(f"{path} {_fault(path, error)}. {_REMEDY}") from error
+        opened = dataset.copy()
+        opened.set_close(stack.pop_all().close)
+    return opened
+
+
+def _fault(path: Path, error: Exception) -> str:
+    if not path.exists():
+        return "is missing"
+    if not path.stat().st_size:
+        return "is empty"
+    if type(error) is ValueError:
+        return f"is damaged: {error}"
+    return "is cut short" if "truncated" in str(error) else "is damaged"
+
+
+def write_history(path: Path, history: "xr.Dataset") -> None:
+    """Writes a whole history at once."""
+    summed = {name: {"fletcher32": True} for name in history.data_vars}
+    with replacing(path) as scratch, hdf5_target(scratch) as target:
+        history.to_netcdf(target, engine="h5netcdf", encoding=summed)
+        with h5netcdf.File(target, "r+") as file:
+            checksums.update(file)
 
 
 class HistoryWriter:
@@ -94,11 +134,9 @@ class HistoryWriter:
             with explained("replace", path):
                 path.unlink(missing_ok=True)
             return
-        with open_history(path) as stored:
-            found = stored.sizes.get("draw", 0)
+        with open_history(path, rows) as stored:
+            found = stored.sizes["draw"]
             self._columns = {name: column for name, column in columns.items() if name in stored}
-        if found < rows:
-            raise StorageError(f"{path} has {found} rows, but the checkpoint counts {rows}")
         if found > rows:
             self._publish()
 
@@ -151,12 +189,14 @@ class HistoryWriter:
         values = _stacked(rows)
         if "draw" not in file.dimensions:
             self._define(file, values)
+        drops_rows = file.dimensions["draw"].size != start
         file.resize_dimension("draw", start + len(rows))
         if rows:
-            file["draw"][start:] = np.arange(start, start + len(rows))
+            values["draw"] = start + np.arange(len(rows))
         for name, array in values.items():
-            new_draws = (slice(None),) * self._columns[name].per_chain + (slice(start, None),)
-            file[name][new_draws] = array
+            before_draw = (slice(None),) * file[name].dimensions.index("draw")
+            file[name][(*before_draw, slice(start, None))] = array
+        checksums.update(file, None if drops_rows else values)
 
     def _define(self, file: h5netcdf.File, values: Mapping[str, np.ndarray]) -> None:
         file.attrs.update({"format": FORMAT, **self._attrs})
@@ -170,5 +210,5 @@ class HistoryWriter:
         for name, array in values.items():
             dims = _dimensions(self._columns[name])
             shape = tuple(chunks[dim] for dim in dims)
-            variable = file.create_variable(name, dims, array.dtype, chunks=shape)
+            variable = file.create_variable(name, dims, array.dtype, chunks=shape, fletcher32=True)
             variable.attrs.update(_description(self._columns[name]))

@@ -34,9 +34,10 @@ def memory_limit() -> int:
     return min([psutil.virtual_memory().total, *limits])
 
 
-def bound_cores() -> int:
+def affinity() -> list[int]:
     """The cores on which this process may run."""
-    return len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count() or 1
+    known = hasattr(os, "sched_getaffinity")
+    return sorted(os.sched_getaffinity(0) if known else range(os.cpu_count() or 1))
 
 
 def core_quota() -> float:
@@ -47,4 +48,4 @@ def core_quota() -> float:
 
 
 def available_cores() -> int:
-    return max(1, int(min(bound_cores(), core_quota())))
+    return max(1, int(min(len(affinity()), core_quota())))

@@ -67,6 +67,11 @@ class _Module(torch.nn.Module):
         return work()
 
 
+def _local_rank(device: torch.device, ranks: Ranks) -> int:
+    """DeepSpeed takes this number as that of its GPU."""
+    return ranks.launch.local_rank if device.index is None else device.index
+
+
 class DeepSpeedLearner(TorchLearner):
     exchanges = True
 
@@ -81,7 +86,7 @@ class DeepSpeedLearner(TorchLearner):
             DS_ACCELERATOR=device.type,
             RANK=str(self._ranks.rank),
             WORLD_SIZE=str(self._ranks.size),
-            LOCAL_RANK=str(device.index or self._ranks.launch.local_rank),
+            LOCAL_RANK=str(_local_rank(device, self._ranks)),
         )
         import deepspeed
 
