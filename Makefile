@@ -6,7 +6,9 @@ unexport PYTHONDONTWRITEBYTECODE
 
 .PHONY: run test test-slow horovod lint site install
 
-run: $(INSTALLED)
+# It installs only what this job needs.
+run: | $(BIN)/python
+	@$(BIN)/python scripts/install.py job $(ARGS)
 	$(BIN)/l2hmc $(ARGS)
 
 test: $(INSTALLED)
@@ -31,7 +33,9 @@ site: $(INSTALLED)
 
 install: $(INSTALLED)
 
-$(INSTALLED): pyproject.toml constraints.txt
-	$(PYTHON) -m venv .venv
-	$(BIN)/python -m pip install --quiet --constraint constraints.txt --editable '.[tensorflow,cuda,optuna,wandb,aim,tensorboard,mpi,deepspeed,submitit,site,dev]'
+$(INSTALLED): pyproject.toml constraints.txt | $(BIN)/python
+	$(BIN)/python scripts/install.py all
 	touch $@
+
+$(BIN)/python:
+	$(PYTHON) -m venv .venv

@@ -5,11 +5,12 @@ Words on the command line choose the cases whose names hold one of them.
 
 import sys
 
-from l2hmc.configs import get_config, get_experiment
+from l2hmc.configs import get_config
+from l2hmc.experiment import create_alone
 from l2hmc.runs.memory import needed_bytes
 from runs import run
 
-BRIEF = "seed=1 steps.nera=1 steps.nepoch=2 steps.extend_last_era=1 steps.therm=0 steps.test=2"
+BRIEF = "seed=1 steps.nera=1 steps.nepoch=1 steps.extend_last_era=1 steps.therm=0 steps.test=2"
 HMC = "samplers=[hmc] hmc.integrator=omf2 hmc.nleapfrog=2 dynamics.eps_hmc=0.05"
 SWEEPS = "samplers=[heatbath] heatbath.overrelax=1 heatbath.updates=1"
 TEMPERING = "samplers=[tempering] tempering.ladder=[1,0.8,0.6,0.5,0.4,0.3,0.2,0] tempering.defect=2"
@@ -27,32 +28,30 @@ def su3(side, chains=1):
     return "experiment=su3 flow.time=0.1 " + sizes.replace(", ", ",")
 
 
+SHORT, EAGER, DBW2 = "dynamics.nleapfrog=2", "compile=false", "action=dbw2 beta=1"
 CASES = {
-    "U(1) HMC": [u1(128, 2048), HMC],
-    "U(1) HMC, portable": [u1(128, 2048), HMC, PORTABLE, "compile=false"],
-    "U(1) heat bath": [u1(128, 1024), SWEEPS, "compile=false"],
-    "U(1) training": [u1(64, 1024), TRAIN, "network.patch=16 compile=false"],
-    "U(1) training, no shift": [u1(64, 1024), TRAIN, "compile=false"],
-    "U(1) training, compiled": [u1(64, 1024), TRAIN, "network.patch=16 steps.nepoch=24"],
+    "U(1) HMC": [u1(128, 1024), HMC],
+    "U(1) HMC, portable": [u1(128, 1024), HMC, PORTABLE, EAGER],
+    "U(1) heat bath": [u1(128, 256), SWEEPS, EAGER],
+    "U(1) training": [u1(64, 1024), TRAIN, "network.patch=16", EAGER],
+    "U(1) training, 16 layers": [u1(64, 256), TRAIN, "dynamics.nleapfrog=8", EAGER],
     "U(1) training, TensorFlow": [u1(64, 1024), TRAIN, "network.patch=16", TENSORFLOW],
-    "U(1) dense": [u1(32, 512), TRAIN, "network=dense compile=false"],
-    "U(1) dense, TensorFlow": [u1(32, 512), TRAIN, "network=dense", TENSORFLOW],
-    "U(1) convolved": [u1(32, 128), TRAIN, "network=dense conv=default compile=false"],
+    "U(1) dense": [u1(32, 256), TRAIN, "network=dense", EAGER],
+    "U(1) dense, TensorFlow": [u1(32, 256), TRAIN, "network=dense", TENSORFLOW],
+    "U(1) convolved": [u1(32, 64), TRAIN, "network=dense conv=default", EAGER],
     "SU(3) HMC": [su3(24), HMC],
     "SU(3) heat bath": [su3(24), SWEEPS, "observables=[wilson_loops] wilson_loops.max_r=2"],
     "SU(3) tempering": [su3(16), TEMPERING],
     "SU(3) bias": [su3(16, 2), BIAS, "start=hot precision=float32"],
-    "SU(3) bias with HMC": [su3(16), BIAS, "bias.move=hmc bias.step_size=0.1 steps.test=0"],
-    "SU(3) training": [su3(16, 4), TRAIN],
-    "SU(3) training, TensorFlow": [su3(16, 4), TRAIN, TENSORFLOW],
-    "SU(3) dense": [su3(4, 32), TRAIN, "network=dense"],
-    "SU(3) HMC, portable": [su3(12), HMC, PORTABLE],
-    "SU(3) DBW2 HMC, portable": [su3(10), HMC, PORTABLE, "action=dbw2 beta=1"],
-    "SU(3) HMC, portable, TensorFlow": [su3(12), HMC, PORTABLE, TENSORFLOW],
-    "SU(3) training, portable": [su3(4, 4), TRAIN, PORTABLE],
-    "SU(3) DBW2 training, portable": [su3(4), TRAIN, PORTABLE, "action=dbw2 beta=1"],
-    "SU(3) training, portable, TensorFlow": [su3(4, 4), TRAIN, PORTABLE, TENSORFLOW, "compile=false"],
-    "SU(3) dense, portable": [su3(4, 4), TRAIN, PORTABLE, "network=dense"],
+    "SU(3) training": [su3(16, 2), TRAIN, SHORT],
+    "SU(3) dense": [su3(4, 32), TRAIN, "network=dense", SHORT],
+    "portable SU(3) HMC": [su3(10), HMC, PORTABLE],
+    "portable SU(3) HMC, DBW2": [su3(8), HMC, PORTABLE, DBW2],
+    "portable SU(3) HMC, TensorFlow": [su3(10), HMC, PORTABLE, TENSORFLOW],
+    "portable SU(3) training": [su3(8), TRAIN, PORTABLE, SHORT],
+    "portable SU(3) training, DBW2": [su3(6), TRAIN, PORTABLE, SHORT, DBW2],
+    "portable SU(3) training, charge": [su3(6), TRAIN, PORTABLE, SHORT, "loss.charge_weight=1"],
+    "portable SU(3) training, TensorFlow": [su3(8), TRAIN, PORTABLE, SHORT, TENSORFLOW, EAGER],
 }
 
 print("| path | estimate, GB | peak, GB | ratio |\n| --- | --- | --- | --- |")
@@ -62,7 +61,7 @@ for name, parts in CASES.items():
         peak, config = run(*words)["peak_gb"], get_config([*words])
         parameters = 0
         if config.network.tied_to_volume:
-            layers = get_experiment(config)._simulation.trained.map.layers
+            layers = create_alone(config)._simulation.trained.map.layers
             parameters = layers.parameter_count()
         estimate = needed_bytes(config, parameters) / 1e9
         print(f"| {name} | {estimate:.2f} | {peak:.2f} | {estimate / peak:.2f} |", flush=True)

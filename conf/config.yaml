@@ -17,6 +17,7 @@ outdir: null
 load: null
 save: true
 restore: true
+remeasure: false
 checkpoint_seconds: 5
 
 framework: pytorch
@@ -27,6 +28,7 @@ threads: null
 device: null
 seed: null
 rng: native
+streams: null
 
 backend: null
 ranks: null

@@ -56,7 +56,7 @@ def test_the_files_of_a_run_give_its_own_numbers(make, analyse, group):
         np.testing.assert_allclose(history[name], own[name], atol=1e-10, err_msg=name)
     assert status == 0 and history["trajectory"].values.tolist() == [list(range(11))] * 2
     found = read_run("out").summary
-    assert found["exact"] == summary["exact"] and "a second" not in said and "steps." not in said
+    assert found["exact"] == summary["exact"] and "per second" not in said and "steps." not in said
     assert found["samplers"]["files"]["plaqs"] == pytest.approx(
         summary["samplers"]["heatbath"]["plaqs"]
     )

@@ -175,6 +175,8 @@ TESTED_ELSEWHERE = {
         " wandb.setup.tags wandb.setup.mode wandb.setup.save_code wandb.setup.sync_tensorboard"
     ),
     "test_a_rank_that_is_left_alone_gives_up_and_says_why": "rank_timeout",
+    "test_new_streams_do_not_repeat_and_old_ones_stay": "streams",
+    "test_a_damaged_history_stops_the_run_and_can_be_measured_again": "remeasure",
     "test_keep_and_skip_choose_the_columns": "keep skip",
     "test_an_idle_key_is_named": "default_mode",
     "test_deepspeed_takes_its_blocks_from_a_script": "ds_config",
@@ -259,7 +261,7 @@ compression=fp16 ds_config_path=d ds_config={a:1} ranks=null port=1 use_wandb=tr
 aim_repo=r use_tb=true wandb.setup.group=g wandb.setup.entity=e wandb.setup.project=p
 wandb.setup.tags=[t] wandb.setup.mode=offline wandb.setup.save_code=true wandb.setup.id=i
 wandb.setup.sync_tensorboard=true wandb.setup.resume=must wandb.setup.settings={console:wrap}
-rank_timeout=9
+rank_timeout=9 remeasure=true streams=1
 tracker_timeout=1 init_wandb=false keep=[acc] skip=[acc] default_mode=true steps.adaptive=false
 """.split()  # noqa: SIM905
 

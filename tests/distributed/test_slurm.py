@@ -6,6 +6,7 @@ import re
 import shutil
 import signal
 import subprocess
+import time
 from contextlib import suppress
 from pathlib import Path
 
@@ -81,6 +82,7 @@ def said(login, *command):
 def run_again_when_requeued(login, job):
     wait_for(lambda: re.search("PENDING.*Restarts=1", said(login, "scontrol", "-o", "show", "job")))
     Path("hold").unlink()
+    time.sleep(2)  # Slurm revokes all credentials of the second in which it requeued the job
     finish([*login, "scontrol", "update", f"JobId={job}", "StartTime=now"])  # not in 2 minutes
     wait_for(lambda: not said(login, "squeue", "--noheader"))
     assert "JobState=COMPLETED" in said(login, "scontrol", "show", "job")

@@ -12,9 +12,11 @@ from l2hmc.cli import plan
 from l2hmc.configs import get_config
 from l2hmc.configs.overrides import read_overrides
 from l2hmc.errors import ConfigError
-from l2hmc.runs.planning import budget_lines
+from l2hmc.observables.measurer import Measurer
+from l2hmc.runs.planning import budget_lines, prediction_lines
+from l2hmc.runs.stages import Sampling
 from l2hmc.storage.checkpoint import read_checkpoint
-from support import DENSE, SMALL, code_blocks, run_command
+from support import DENSE, SMALL, SU3, code_blocks, run_command
 
 
 def test_stages_pass_on_their_weights_and_resume(make):
@@ -86,10 +88,37 @@ def test_plan_predicts_the_trajectories_for_an_error(make, capsys, monkeypatch):
     )
     said = capsys.readouterr().out
     assert "meets the budget" in said and re.search(r"predicted: \d+ s and \d\.\d+ GB", said)
-    assert not list(Path().iterdir())
+    assert not list(Path().iterdir()) and "within 30%" in said
     needed = re.search(r"hmc: .*steps\.test of about (\d+)", said)[1]
     hmc = make("steps.nera=0", "nchains=128", f"steps.test={needed}").run()["samplers"]["hmc"]
     assert hmc["Q2"]["error"] == pytest.approx(0.01, rel=0.35)
+
+
+def test_plan_adds_up_each_part_of_a_run_on_a_counting_clock(make, monkeypatch):
+    """A step takes 1 s and a flow 4 s. Thermalisation has no flows, and the turns count too."""
+    clock, step, measure = [0.0], Sampling.step, Measurer.measure
+
+    def ticking(function, seconds):
+        def tick(*arguments):
+            clock[0] += seconds(*arguments)
+            return function(*arguments)
+
+        return tick
+
+    monkeypatch.setattr(Sampling, "step", ticking(step, lambda *_: 1))
+    monkeypatch.setattr(Measurer, "measure", ticking(measure, lambda _, x, flow=True: 4 * flow))
+    monkeypatch.setattr("time.perf_counter", lambda: clock[0])
+    settings = [*SU3, "nchains=1", "samplers=[hmc,heatbath]", "steps.therm=200", "steps.test=100"]
+    settings += ["heatbath.overrelax=0", "heatbath.updates=1", "flow.every=2"]
+    make(*settings).run()
+    real, lines = clock[0], prediction_lines(make(*settings)._samplers, 1, 0.01, 0.0)
+    assert int(re.search(r"predicted: (\d+)", " ".join(lines))[1]) == pytest.approx(real, rel=0.06)
+
+
+def test_plan_says_when_it_is_rough(make, monkeypatch):
+    monkeypatch.setattr("l2hmc.runs.planning._TRIAL_SECONDS", 0.01)
+    *_, last = prediction_lines(make("steps.adaptive=true")._samplers, 1, 0.01, 0.0)
+    assert "rough" in last and "steps.test" in last
 
 
 @pytest.mark.slow

@@ -28,7 +28,8 @@ def test_a_thinned_flow_is_recorded_resumed_and_summarised(make, framework, caps
     np.testing.assert_equal(np.round(hmc["Q"].values) + 0.0, hmc["intQ"].values + 0.0)
     np.testing.assert_allclose(hmc["flow_Q"][:, ::3, 0], hmc["sinQ"][:, ::3])
     assert (
-        summary["compared_on"] == "E" and "judged on the flowed energy" in capsys.readouterr().out
+        summary["compared_on"] == "E"
+        and "compared on the energy density E after" in capsys.readouterr().out
     )
     assert summary["samplers"]["hmc"]["E"]["mean"] == pytest.approx(hmc["E"].mean())
 

@@ -49,9 +49,10 @@ def test_a_recorded_run_is_repeated_and_continued(runs, case):
     paths = [path.relative_to(whole) for path in whole.rglob("history.h5")]
     histories = {path: xr.load_dataset(whole / path, engine="h5netcdf") for path in paths}
     assert histories
-    # Version 0.1 gave SU(3) the loss of U(1). A new run has to ask for it, and a stored one has it.
+    # Version 0.1 gave SU(3) the loss of U(1). A new run asks for that, and for its streams.
     first_loss = ["loss.charge_weight=1", "loss.rmse_weight=0"]
     first_loss += ["loss.plaq_weight=0.1"] * ("dense" not in case)
-    for outdir, own in ((Path("fresh"), first_loss * ("su3" in case)), (runs / case / "part", [])):
+    as_then = ["streams=1", *first_loss * ("su3" in case)]
+    for outdir, own in ((Path("fresh"), as_then), (runs / case / "part", [])):
         summary = get_experiment(quick_config(*overrides, *own, f"outdir={outdir}")).run()
         assert_repeats(summary, outdir, whole, histories)

@@ -70,11 +70,11 @@ class Run:
     def summary(self) -> dict[str, Any]:
         return summarise_run(self.record, self._loaded)
 
-    def table(self) -> "pd.DataFrame":
-        """The closing table of the run, as text with errors."""
+    def table(self, spelled_out: bool = False) -> "pd.DataFrame":
+        """The closing table of the run, as text with errors. Its rows have short names."""
         import pandas as pd
 
-        header, *rows = comparison_rows(self.summary) or [[""]]
+        header, *rows = comparison_rows(self.summary, spelled_out) or [[""]]
         return pd.DataFrame(rows, columns=header).set_index("").rename_axis(None)
 
     @cached_property

@@ -27,8 +27,31 @@ _FURTHER_ROWS = {
     "its square root": "sqrt_string_tension",
     "r0": "r0",
 }
+# Scripts look rows up by their short names. Readers get these.
+_SPELLED_OUT = {
+    "Q^2": "<Q^2>",
+    "Q^2, rounded": "<Q^2>, Q rounded",
+    "Q^2, unrounded": "<Q^2>, Q unrounded",
+    "Q^2, improved": "<Q^2>, improved Q",
+    "Q^2 at t0": "<Q^2> at flow time t0",
+    "exp(-dH)": "<exp(-dH)>",
+    "tau_int(Q)": "tau_int(Q), in draws",
+    "samples of Q a second": "effective samples of Q per second",
+    "samples of E a second": "effective samples of E per second",
+    "E": "energy density E",
+    "flowed E": "energy density E after the flow",
+    "susceptibility": "topological susceptibility",
+    "susceptibility x t0^2": "topological susceptibility x t0^2",
+    "its susceptibility": "susceptibility of |Polyakov loop|",
+    "its square root": "sqrt(string tension)",
+    "round trips": "round trips of the replicas",
+    "forces a trajectory": "force evaluations per draw",
+    "sweeps a draw": "sweeps per draw",
+    "seconds": "seconds for these draws",
+    "of which updating": "the same without measuring",
+}
 _CHARGE_ROWS = ("Q^2", "tau_int(Q)", "samples of Q", "susceptibility")
-_UNITS = {"per_second": "second", "per_force_eval": "force", "per_trajectory": "trajectory"}
+_UNITS = {"per_second": "second", "per_force_eval": "force evaluation", "per_trajectory": "draw"}
 
 
 def _tau_and_rate(sampler: Mapping[str, Any], name: str) -> list[tuple[str, str]]:
@@ -85,7 +108,7 @@ def _column(sampler: Mapping[str, Any], tabled: Mapping[str, str]) -> list[tuple
     ]
 
 
-def comparison_rows(summary: Mapping[str, Any]) -> list[list[str]]:
+def comparison_rows(summary: Mapping[str, Any], spelled_out: bool = True) -> list[list[str]]:
     """The closing table, with a column for each sampler. The header comes first."""
     if not (samplers := list(summary["samplers"].values())):
         return []
@@ -100,7 +123,8 @@ def comparison_rows(summary: Mapping[str, Any]) -> list[list[str]]:
     for row in zip(*(_column(sampler, tabled) for sampler in samplers), strict=True):
         label, cells = row[0][0], [cell for _, cell in row]
         if any(cells) and not label.startswith(hidden):
-            rows.append([label, *cells, exact.pop(label, "")])
+            shown = _SPELLED_OUT.get(label, label) if spelled_out else label
+            rows.append([shown, *cells, exact.pop(label, "")])
     return rows
 
 
@@ -121,6 +145,9 @@ def closing_text(title: str, summary: Mapping[str, Any], width: int | None = Non
         page = io.StringIO()
         Console(file=page, width=width, force_jupyter=False).print(table)
         lines += [line.rstrip() for line in page.getvalue().splitlines()]
+        lines.append(
+            "Brackets hold the error of the last digits. 2 tau_int draws make one effective sample."
+        )
     return "\n".join([*lines, *verdict_lines(summary)])
 
 
@@ -134,15 +161,21 @@ def verdict_lines(summary: Mapping[str, Any]) -> list[str]:
         lines.append(f"Training: {summary['train_seconds']:.1f} s, not counted in the gain{repaid}")
     if slow == "E" and any(sampler["flow_time"] for sampler in samplers.values()):
         lines.append(
-            "No topology is seen (the lattice is too small, or the charge is frozen at 0), so "
-            "autocorrelations are judged on the flowed energy E, not on Q."
+            "Q stays at 0: the volume is too small for Q to vary, or Q is frozen. So the samplers "
+            "are compared on the energy density E after the flow."
         )
     elif slow == "E":
-        lines.append("Without a flow Q is noise, so autocorrelations are judged on the energy E.")
+        lines.append(
+            "Without a Wilson flow Q is only noise, so the samplers are compared on the energy "
+            "density E."
+        )
     if len(samplers) > 1:
         lines.append(f"Verdict: {verdict_sentence(summary)}")
         for other, gain in samplers[verdict["sampler"]]["gain_over"].items():
-            lines.append(f"Gain over {samplers[other]['label']} in {slow}: {_gains(gain)}")
+            lines.append(
+                f"Gain over {samplers[other]['label']}, in effective samples of {slow}: "
+                + _gains(gain)
+            )
     return lines
 
 
@@ -163,8 +196,8 @@ def verdict_sentence(summary: Mapping[str, Any]) -> str:
     doubt = f" The run is too short for the tau_int of {' and '.join(short)}, so this is rough."
     doubt *= bool(short) and "above" not in gain
     return (
-        f"{label} gives {factor} times the effective samples of {summary['compared_on']} "
-        f"per second of the best other sampler, {other}.{doubt}"
+        f"{label} gives {factor} times as many effective samples of {summary['compared_on']} "
+        f"per second as the best other sampler, {other}.{doubt}"
     )
 
 
@@ -178,12 +211,14 @@ def _settings(sampler: Mapping[str, Any]) -> str:
     settings = dict(sampler["settings"])
     tuned = ", ".join(settings.pop("tuned", [])) or "nothing"
     shown = (f"{key} {_setting(value)}" for key, value in settings.items())
-    return f"{sampler['label']}: {', '.join(shown)} (tuned: {tuned})"
+    return f"Settings of {sampler['label']}: {', '.join(shown)} (the tuner chose: {tuned})"
 
 
 def _gains(gain: Mapping[str, Any]) -> str:
     bounds = gain.get("above", {})
-    return ", ".join(
+    known = [
         (f"> {bounds[name]:.3g}" if bounds.get(name) else show(gain[name])) + f" per {unit}"
         for name, unit in _UNITS.items()
-    )
+        if bounds.get(name) or gain[name]
+    ]
+    return ", ".join(known) or "not measurable in this run"

@@ -75,8 +75,8 @@ def _on_the_length(sampler: Mapping[str, Any], slow: str, longer: str) -> Iterat
     tau, draws = sampler[f"tau_int_{slow}"], sampler["draws"]
     if sampler["frozen"] and slow == "Q":
         yield (
-            "the charge is frozen, or the run too short to see it move. "
-            "tau_int is only bounded, and Q^2 is not measured."
+            "the charge is frozen, or the run is too short to see it move. So <Q^2> cannot be "
+            f"measured, and tau_int(Q) has only a lower bound. {longer}"
         )
     elif not tau:
         yield f"the run is too short to measure tau_int({slow}). {longer}"
@@ -88,7 +88,8 @@ def _on_the_length(sampler: Mapping[str, Any], slow: str, longer: str) -> Iterat
     if bound := sampler.get("tau_int_below", {}).get(slow):
         yield (
             f"tau_int({slow}) is below {bound:.3g} and not resolved, because flow.every measures "
-            f"{slow} too seldom. Its samples per second are then a lower bound. Lower flow.every."
+            f"{slow} too seldom. The effective samples per second are then a lower bound. "
+            "Lower flow.every."
         )
 
 
@@ -114,11 +115,11 @@ def _on_the_equilibrium(
             "unthermalised, or rounding biases them: raise steps.therm, or use precision=float64."
         )
 
-    for name in ("plaqs", "Q2"):
+    for name, shown in (("plaqs", "the plaquette"), ("Q2", "<Q^2>")):
         found: Estimate | None = sampler[name]
         if found and name in exact and abs(found["mean"] - exact[name]) > SIGMAS * found["error"]:
             yield (
-                f"{name} = {show(found)} misses the exact {exact[name]:.6f}. "
+                f"{shown} = {show(found)} misses the exact {exact[name]:.6f}. "
                 f"The chains are unthermalised or stuck. {later}"
             )
 
@@ -130,9 +131,9 @@ def _on_the_flow(history: xr.Dataset, sampler: Mapping[str, Any], slow: str) -> 
     if distance > _MOST_DISTANCE_FROM_INTEGERS:
         yield (
             f"Q is not near integers at flow time {sampler['flow_time']:g}: it lies {distance:.2f} "
-            f"from one, in the mean. So Q^2 depends on the rounding: it is {show(sampler['Q2'])} "
-            f"with it, and {show(sampler['Q2_unrounded'])} without. A longer flow or a finer "
-            "lattice helps."
+            f"from the nearest, as a root mean square. So <Q^2> is {show(sampler['Q2'])} if Q is "
+            f"rounded, and {show(sampler['Q2_unrounded'])} if not. Raise flow.time, or use a finer "
+            "lattice."
         )
 
 

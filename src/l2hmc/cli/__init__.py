@@ -11,6 +11,18 @@ from l2hmc.errors import L2hmcError
 
 COMMANDS = ("check", "plan", "report", "analyse", "measure", "convert")
 _OTHER_SPELLINGS = {"analyze": "analyse"}
+_LESS_MEMORY = "Ask for more, or use a smaller lattice or network, or fewer chains or replicas"
+
+
+def _is_failed_allocation(error: Exception) -> bool:
+    """NumPy, PyTorch and TensorFlow each have errors of their own for it."""
+    kinds = ("OutOfMemoryError", "ResourceExhaustedError")
+    words = ("allocate memory", "bad_alloc")
+    return (
+        isinstance(error, MemoryError)
+        or type(error).__name__ in kinds
+        or (isinstance(error, RuntimeError | OSError) and any(w in str(error) for w in words))
+    )
 
 
 def main() -> None:
@@ -25,8 +37,11 @@ def main() -> None:
         # Imported only now, so that each command pays for its own libraries alone.
         command = import_module(f"l2hmc.cli.{word if named else 'run'}")
         command.main(sys.argv[2 if named else 1 :])
-    except L2hmcError as error:
-        if error.show_traceback:
+    except Exception as error:
+        if _is_failed_allocation(error):
+            cause = " ".join(str(error).split())[:200] or type(error).__name__
+            error = L2hmcError(f"out of memory ({cause}). {_LESS_MEMORY}")
+        if not isinstance(error, L2hmcError) or error.show_traceback:
             raise
         from l2hmc.distributed.connect import abort, let_root_speak
 

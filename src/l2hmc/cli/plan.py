@@ -1,7 +1,9 @@
 """`l2hmc plan [budget=STEPS] [target_error=E] [key=value ...]`: what will this run take?"""
 
+import time
 from typing import Annotated
 
+import psutil
 from pydantic import Field
 
 from l2hmc.cli.run import print_notices, samplers_alone
@@ -28,9 +30,12 @@ def main(arguments: list[str]) -> None:
         return
     print_notices(config)
     keep_freed_memory()
+    started = psutil.Process().create_time()
     for name, stage in stage_configs(config).items() if config.stages else [("", config)]:
         prefix = f"{name}: " if name else ""
         for line in budget_lines(stage, goals.budget):
             print(prefix + line, flush=True)
-        for line in prediction_lines(samplers_alone(stage), stage.ranks or 1, goals.target_error):
+        samplers, ranks = samplers_alone(stage), stage.ranks or 1
+        for line in prediction_lines(samplers, ranks, goals.target_error, time.time() - started):
             print(prefix + line, flush=True)
+        started = time.time()

@@ -32,7 +32,7 @@ Values = dict[str, Any]  # by dotted key
 _FEWEST_KEYS_OF_A_RECORD = 125
 # These describe one start of a run, and the next start does not take them over.
 _OF_ONE_START = (
-    *("outdir", "restore", "init_wandb"),
+    *("outdir", "restore", "remeasure", "init_wandb"),
     *("ranks", "backend", "port", "rank_timeout", "compression", "ds_config_path", "ds_config"),
 )
 

@@ -75,6 +75,8 @@ class Config(KeyGroup):
     """false: keep no checkpoint, so the run cannot be resumed."""
     restore: Annotated[bool, OPERATIONAL]
     """false: refuse an `outdir` that holds a run, instead of continuing it."""
+    remeasure: Annotated[bool, OPERATIONAL]
+    """If a history is damaged or missing, move its stage's folder aside and measure it again."""
     checkpoint_seconds: Annotated[NonNegative, OPERATIONAL]
     """The time between checkpoints, stretched to keep them under 5% of the run. 0: every step."""
 
@@ -86,16 +88,21 @@ class Config(KeyGroup):
     """Use `torch.compile` or `tf.function`. Without a C++ compiler PyTorch warns and runs eagerly.
     PyTorch does not compile SU(3), the work of the kernels, or a short training of U(1)."""
     kernels: Annotated[bool, OPERATIONAL]
-    """On a CPU: use the fused kernels. false: compute in the framework."""
+    """Use l2hmc's own compiled kernels, which on a GPU serve SU(3) alone. false: compute with
+    the framework's array operations, which is far slower."""
     threads: Annotated[Annotated[Integer, Field(ge=1, le=4096)] | None, Nullable, OPERATIONAL]
-    """The threads of each rank. null: up to all cores."""
+    """The threads of each rank. null: up to all the cores that the job may use."""
     device: Annotated[Text | None, Nullable, OPERATIONAL]
-    """Such as `cpu` or `cuda:0`. null: a GPU if there is one."""
+    """Such as `cpu` or `cuda:0`. null: a GPU, if there is one and it is not known to be slower.
+    The log says which was chosen, and why."""
     seed: Annotated[Annotated[Integer, Field(ge=0, lt=2**64)] | None, Nullable]
     """The seed of all random numbers. null: drawn, then recorded."""
     rng: Annotated[str, one_of("native", "portable")]
     """`native`: the framework's generator. `portable`: one NumPy stream a chain, the same in both
     frameworks, and slower."""
+    streams: Annotated[Annotated[Integer, Field(ge=1, le=2)] | None, Nullable]
+    """The version of the random streams. null: 2 for a new run, and a stored run keeps its own. Use
+    1 only to repeat a run whose `config.yaml` lacks this key: it repeats some random numbers."""
 
     backend: Annotated[_Engine | None, Nullable, OPERATIONAL]
     """The engine that joins the ranks. null: chosen by the launcher."""

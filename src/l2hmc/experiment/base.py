@@ -267,9 +267,9 @@ class BaseExperiment(ABC):
             writing = recorded and self._ranks.is_root
             if writing:
                 stack.enter_context(self._folder.locked())
+            stack.enter_context(self._display.logging_to(self._folder.log if writing else None))
             if recorded:
                 self._progress.open()
-            stack.enter_context(self._display.logging_to(self._folder.log if writing else None))
             self._tracking = stack.enter_context(tracking(self.config, self._folder, writing))
             profiler = partial(profile, self._trace, self.outdir, self._ranks.rank)
             yield Loop(self._simulation, self._progress, self._display, check_signals, profiler)

@@ -11,6 +11,7 @@ from l2hmc.configs.stages import stage_configs
 from l2hmc.configs.validate import replace, unannounced, validate
 from l2hmc.distributed.connect import connect
 from l2hmc.errors import ConfigError, StorageError
+from l2hmc.kernels.cuda.driver import gpu_memories
 from l2hmc.runs.display import Display
 from l2hmc.runs.memory import check_memory
 from l2hmc.runs.notices import notices
@@ -19,8 +20,18 @@ from l2hmc.runs.resuming import (
     counted,
     folder_for,
     seed_for,
+    streams_for,
     with_loaded_architecture,
 )
+from l2hmc.samplers.noise import key_of
+
+
+def _seed_of_stage(config: Config, offset: int) -> int:
+    """With the first streams, stage 2 of one seed has the numbers of stage 1 of the next seed."""
+    assert config.seed is not None
+    if config.streams == 1 or not offset:
+        return (config.seed + offset) % 2**64
+    return key_of((config.seed, "stage", offset))
 
 
 class StagedExperiment:
@@ -30,10 +41,12 @@ class StagedExperiment:
         self.outdir = self._folder.path
         earlier = self._earlier(config)
         settled = {"seed": seed_for(config, earlier, ranks), "ranks": counted(ranks)}
+        settled["streams"] = streams_for(config, earlier)
         self.config = replace(config, settled | {"outdir": str(self.outdir)})
         self._stages = stage_configs(self.config)
         for stage in self._stages.values():
-            check_memory(stage, ranks.launch.local_size)
+            if stage.device == "cpu" or not gpu_memories():  # on a GPU, each stage checks its own
+                check_memory(stage, ranks.launch.local_size)
         if earlier:
             self._check_resumable(earlier)
         self.config._mark_in_use()
@@ -73,7 +86,7 @@ class StagedExperiment:
                 self._folder.write_config(self.config.model_dump(mode="json"))
             load = self.config.load
             for offset, (name, stage) in enumerate(self._stages.items()):
-                outdir, seed = str(Path(self.outdir, name)), ((stage.seed or 0) + offset) % 2**64
+                outdir, seed = str(Path(self.outdir, name)), _seed_of_stage(stage, offset)
                 own = {"outdir": outdir, "load": load, "seed": seed, "restore": True}
                 summary["stages"][name] = self._create(unannounced(replace(stage, own))).run()
                 if writing:

@@ -1,5 +1,6 @@
 """`Ops` on PyTorch, compiled by `torch.compile`."""
 
+import hashlib
 import logging
 import math
 from collections.abc import Sequence
@@ -28,11 +29,16 @@ _log = logging.getLogger(__name__)
 # Left alone, Inductor evaluates each sine again for every neighbour that reads it.
 _INDUCTOR_OPTIONS: dict[str, Any] = {"realize_reads_threshold": 0}
 _FEWEST_AHEAD = 2**19  # fewer random numbers are drawn before a thread would pay
+_TWISTER_WORDS = slice(3, 3 + 624)  # in a generator's state, as 64-bit words
 
 
 class TorchOps(Ops):
-    def __init__(self, device: str = "cpu", compiled: bool = False) -> None:
-        self.device = torch.device(device)
+    """With `short_keys`, random numbers on a CPU depend on only 32 bits of their key."""
+
+    def __init__(
+        self, device: str = "cpu", compiled: bool = False, short_keys: bool = False
+    ) -> None:
+        self.device, self._short_keys = torch.device(device), short_keys
         self.on_cpu, self._compiled = self.device.type == "cpu", compiled
         self.device_name = device
         if self.device.type == "cuda":
@@ -84,8 +90,18 @@ class TorchOps(Ops):
     def take(self, a: Array, indices: Indices, axis: int = 0) -> Array:
         return torch.index_select(a, axis, torch.as_tensor(indices, device=a.device))
 
+    def _seeded(self, generator: torch.Generator, key: int) -> torch.Generator:
+        """`manual_seed` gives only 32 bits to the CPU's Mersenne Twister, so this fills it all."""
+        generator.manual_seed(key)
+        if self._short_keys or not self.on_cpu:
+            return generator
+        state = generator.get_state()
+        words = hashlib.shake_128(key.to_bytes(8)).digest(4 * 624)
+        state.numpy().view(np.uint64)[_TWISTER_WORDS] = np.frombuffer(words, "<u4")
+        return generator.set_state(state)
+
     def normal(self, key: int, shape: tuple[int, ...], dtype: str) -> Array:
-        return self.empty(shape, dtype).normal_(generator=self._generator.manual_seed(key))
+        return self.empty(shape, dtype).normal_(generator=self._seeded(self._generator, key))
 
     def normal_ahead(self, key: int, next_key: int, shape: tuple[int, ...], dtype: str) -> Array:
         """PyTorch's generator runs on one core, so a second core can serve the next call."""
@@ -94,14 +110,14 @@ class TorchOps(Ops):
         if not self.on_cpu or torch.get_num_threads() == 1 or math.prod(shape) < _FEWEST_AHEAD:
             return self.normal(key, shape, dtype)
         with ThreadPoolExecutor(1) as helper:
-            generator = torch.Generator().manual_seed(next_key)
+            generator = self._seeded(torch.Generator(), next_key)
             upcoming = helper.submit(self.empty(shape, dtype).normal_, generator=generator)
             drawn = self.normal(key, shape, dtype)
         self._drawn_ahead = {(next_key, shape, dtype): upcoming.result()}
         return drawn
 
     def uniform(self, key: int, shape: tuple[int, ...]) -> Array:
-        return self.empty(shape, "float64").uniform_(generator=self._generator.manual_seed(key))
+        return self.empty(shape, "float64").uniform_(generator=self._seeded(self._generator, key))
 
     def empty(self, shape: tuple[int, ...], dtype: str) -> Array:
         return torch.empty(shape, dtype=getattr(torch, dtype), device=self.device)
@@ -125,7 +141,7 @@ class TorchOps(Ops):
         return a, a.data_ptr()
 
     def unfused(self) -> Ops:
-        return TorchOps(str(self.device))
+        return TorchOps(str(self.device), short_keys=self._short_keys)
 
     def compile(self, function: Function) -> Function:
         if not self._compiled:

@@ -149,7 +149,7 @@ def _comparison(scan: Scan) -> dict[str, Any] | None:
     keys = [key for key in keys if key in frame]
     speeds = {
         "tau_int": "τ_int",
-        "ess_per_second": "samples a second",
+        "ess_per_second": "effective samples per second",
         "gain_over_best": "gain over the best other",
     }
     headers = {"volume": "lattice", "beta": "β", "best_other": "which is"} | speeds

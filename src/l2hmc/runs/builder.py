@@ -113,7 +113,8 @@ def _su3(config: Config, ops: Ops, cores: int, cuda: bool) -> Theory:
     threads = cores if config.kernels and (ops.on_cpu or cuda) else None
     if cuda:
         check_gpu(ops, config.dtype)
-    lattice = SU3Lattice(ops, config.dynamics.latvolume, config.dtype, threads, cuda=cuda)
+    shape, by_lane = config.dynamics.latvolume, config.streams == 1
+    lattice = SU3Lattice(ops, shape, config.dtype, threads, cuda=cuda, momenta_by_lane=by_lane)
     action, times = (
         su3_action(config, lattice),
         flow_times(float(config.flow.time), config.flow.step),

@@ -21,6 +21,12 @@ def notices(asked: Config, settled: Config, backend: str | None) -> list[str]:
         lines.append(
             f"{settled.outdir} holds a sweep, and this is one run: a sweep goes on with -m"
         )
+    for key, work in (("steps.test", "made more draws"), ("steps.nera", "trained for longer")):
+        if values[key] < used[key]:
+            lines.append(
+                f"{key}={values[key]} has no effect, because this run has {work}: it keeps "
+                f"{key}={used[key]}. For a shorter run, choose another outdir"
+            )
     if settled.stages:
         reasons, of_stages = _idle_in_every_stage(settled, backend)
         lines += of_stages

@@ -7,12 +7,12 @@ import time
 from collections.abc import Iterator
 
 import numpy as np
-import psutil
 
 from l2hmc.configs.schema import Config
 from l2hmc.observables.measurer import Measurer
 from l2hmc.runs.registry import Samplers
 from l2hmc.runs.stages import Sampling, Stage, training_stage
+from l2hmc.runs.turns import Measured, expected_seconds
 from l2hmc.samplers.chains import Chains
 
 _TRIAL_SECONDS = 3.0
@@ -55,18 +55,37 @@ def budget_lines(config: Config, budget: int | None) -> Iterator[str]:
             yield f"  {key}: no whole number does"
 
 
-def _trial(stage: Stage, measurer: Measurer) -> tuple[float, np.ndarray]:
-    """The stage's predicted seconds, and the charges [draw, chain] that its trial saw."""
-    started = time.perf_counter()
-    chains = Chains.at(stage.start(), measurer)
-    stage.warm_up(chains)
-    ready, done, charges = time.perf_counter(), 0, []
-    while done < stage.total and (done < 3 or time.perf_counter() < ready + _TRIAL_SECONDS):
-        chains, row = stage.step(chains, done)
-        done += 1
-        charges += [row["intQ"]] if row and np.isfinite(row["intQ"]).all() else []
-    a_step = (time.perf_counter() - ready) / done
-    return ready - started + _SAVING_FACTOR * a_step * stage.total, np.array(charges, float)
+class _Trial:
+    """Runs the first steps of each part of a stage, and extrapolates their time."""
+
+    def __init__(self, stage: Stage, measurer: Measurer) -> None:
+        self._stage, self._chains = stage, Chains.at(stage.start(), measurer)
+        stage.warm_up(self._chains)
+        self.charges: list[np.ndarray] = []  # of each recorded draw
+        self.spent = 0.0  # on steps
+
+    def pace(self, first: int, stop: int, share: float = 1.0, period: int = 1) -> float:
+        """The seconds for a step from `first` on. The cost repeats after `period` steps."""
+        started, index = time.perf_counter(), first
+        while index < min(stop, self._stage.total):
+            self._chains, row = self._stage.step(self._chains, index)
+            self.charges += [row["intQ"]] if row and np.isfinite(row["intQ"]).all() else []
+            index += 1
+            timed_out = time.perf_counter() > started + share * _TRIAL_SECONDS
+            if timed_out and (index - first) % period == 0:
+                break
+        self.spent += (elapsed := time.perf_counter() - started)
+        return _SAVING_FACTOR * elapsed / max(index - first, 1)
+
+
+def _doubts(config: Config) -> Iterator[str]:
+    """Why the time of this run cannot be known to 30% beforehand."""
+    if config.steps.adaptive and config.dynamics.group == "U1" and config.measured():
+        yield "each sampler draws until its tau_int is known (give steps.test to fix the number)"
+    if config.trains and config.network.kind == "bias" and config.bias.tolerance:
+        yield "the training of the bias ends once it has converged"
+    if config.trains and (config.annealing_schedule.dynamic or config.steps.window):
+        yield "the training reacts to its loss"
 
 
 def _trajectories(charges: np.ndarray, every: int, error: float) -> str:
@@ -80,32 +99,50 @@ def _trajectories(charges: np.ndarray, every: int, error: float) -> str:
     return f"steps.test of about {float(f'{needed:.2g}'):.0f}"
 
 
-def prediction_lines(samplers: Samplers, ranks: int, target_error: float) -> Iterator[str]:
-    """Compiles and tunes one rank's share as the run would, and times each stage briefly."""
+def prediction_lines(
+    samplers: Samplers, ranks: int, target_error: float, set_up: float
+) -> Iterator[str]:
+    """Compiles and tunes one rank's share as the run would, and times each stage briefly.
+
+    `set_up` is the time that it took to build the experiment.
+    """
     simulation, config = samplers.simulation, samplers.simulation.config
     pooled_error = target_error * math.sqrt(ranks)  # what one rank must reach
-    total = time.time() - psutil.Process().create_time() + _CLOSING_SECONDS
+    total, measured, every = set_up + _CLOSING_SECONDS, Measured(), config.flow.every
     goal = f"for an error of {target_error:g} on Q^2"
 
     if config.trains:
-        seconds, _ = _trial(training_stage(simulation), simulation.measurer)
+        started, training = time.perf_counter(), training_stage(simulation)
+        trial = _Trial(training, simulation.measurer)
+        seconds = time.perf_counter() - started
+        trial.pace(0, 1)  # the first step may set the optimizer up, or fit the bias's smearing
+        seconds += trial.spent + trial.pace(1, training.total) * (training.total - 1)
         total += seconds
-        yield f"train: {seconds:.0f} s" + ", or less if it converges" * (
-            config.network.kind == "bias"
-        )
+        converges = ", or less if it converges" * (config.network.kind == "bias")
+        yield f"train: {seconds:.0f} s{converges}"
     for name in config.measured():
         started, notes = time.perf_counter(), dict[str, int]()
         stage = Sampling(samplers, name, config, notes)
-        caveat = "; that is after a few steps of training, and should fall" * bool(
-            notes.get("updates")
+        trial, settling, first = (
+            _Trial(stage, simulation.measurer),
+            stage.settling,
+            stage.first_timed,
         )
-        stage.first_timed = min(stage.first_timed, stage.settling)
-        tuning = time.perf_counter() - started
-        seconds, charges = _trial(stage, simulation.measurer)
-        total += tuning + seconds
-        needed = _trajectories(charges, config.flow.every, pooled_error)
-        yield f"{name}: {tuning + seconds:.0f} s; {goal}: {needed}{caveat}"
+        seconds = time.perf_counter() - started + trial.pace(0, settling) * settling
+        seconds += trial.pace(settling, first, share=0.2) * (first - settling)
+        pace = trial.pace(first, sys.maxsize, period=every)
+        measured[name] = (stage.total - first, pace * (stage.total - first))
+        seconds += measured[name][1]
+        total += seconds
+        needed = _trajectories(np.array(trial.charges, float), every, pooled_error)
+        caveat = "; that is after a few steps of training, and should fall"
+        yield f"{name}: {seconds:.0f} s; {goal}: {needed}{caveat * bool(notes.get('updates'))}"
+    total += expected_seconds(measured, every)
     peak = resource.getrusage(resource.RUSAGE_SELF).ru_maxrss * (
         1 if sys.platform == "darwin" else 1024
     )
     yield f"predicted: {total:.0f} s and {peak / 1e9 + _CLOSING_GB:.2f} GB"
+    if doubts := "; and ".join(_doubts(config)):
+        yield f"The time is rough, and may be off by a factor of 2 or more, because {doubts}."
+    else:
+        yield "The time is usually right within 30%, if the machine stays as busy as it is now."

@@ -11,13 +11,14 @@ from typing import Any
 import numpy as np
 
 from l2hmc.analysis.run import Run
-from l2hmc.errors import StorageError
+from l2hmc.errors import DamagedHistoryError, StorageError
 from l2hmc.runs.provenance import record_start
 from l2hmc.runs.resuming import check_resumable, own_checkpoint
 from l2hmc.runs.simulation import Simulation
 from l2hmc.storage.checkpoint import Checkpoint, write_checkpoint
 from l2hmc.storage.files import move_aside
 from l2hmc.storage.folder import RunFolder, write_record
+from l2hmc.storage.history import open_history
 
 _log = logging.getLogger(__name__)
 
@@ -52,6 +53,7 @@ class RunProgress:
         self.chains: dict[str, dict[str, np.ndarray]] = {}
         self.unsaved = False  # a stage ended on an error, so memory is ahead of the checkpoint
         self._revision: str | None = None  # of the checkpoint that memory reflects
+        self._verified: str | None = None  # the revision whose histories are known to be whole
 
     def _set_stages(self, stored: dict[str, Any], observables: Sequence[Any] = ()) -> None:
         """A stage that made no step starts afresh, so its sampler's settings may still change."""
@@ -91,6 +93,8 @@ class RunProgress:
         """Starts work in the folder. The checkpoint comes first, so that it can be resumed."""
         self.ranks.wait()  # for rank 0 to hold the lock
         self.refresh()
+        if self._revision != self._verified:
+            self._check_histories()
         self.save()
         if self.ranks.is_root:
             self.folder.write_config(self._config.model_dump(mode="json"))
@@ -102,6 +106,29 @@ class RunProgress:
                 backend=self.ranks.backend,
             )
         self.ranks.wait()
+
+    def _check_histories(self) -> None:
+        faults = {}
+        for name, stage in self.stages.items():
+            try:
+                if stage.rows and self.ranks.is_root:
+                    open_history(self.folder.history(name), stage.rows).close()
+            except DamagedHistoryError as error:
+                faults[name] = str(error)
+        if (faults := self.ranks.broadcast(faults)) and not self._config.remeasure:
+            raise DamagedHistoryError("\n".join(faults.values()))
+        for name in faults:
+            if name == "train":
+                self._forget_training_rows()
+            else:
+                self._draw_again(name, "its history is damaged")
+
+    def _forget_training_rows(self) -> None:
+        """The weights are in the checkpoint, so the training need not be repeated."""
+        self._move_aside("train", "its history is damaged, and its weights are kept")
+        self.stages["train"].rows = 0
+        for course in self.stages["train"].notes.get("courses", ()):
+            course["first_row"] = 0
 
     def save(self) -> None:
         """Writes the checkpoint and progress.json. Every rank must call it."""
@@ -120,7 +147,7 @@ class RunProgress:
             if self.ranks.is_root:
                 config = self._config.model_dump(mode="json")
                 write_checkpoint(self.folder.checkpoint, Checkpoint(config, progress, arrays))
-        self._revision = revision
+        self._revision = self._verified = revision
         if self.ranks.is_root:
             write_record(self.folder.progress, self.record())
         self.ranks.wait()  # if a rank exited now, its launcher could kill rank 0 in mid-write
@@ -160,16 +187,22 @@ class RunProgress:
         """A sampler that lacks an observable repeats its draws, with the settings that it had."""
         notes, wanted = self.stages[name].notes, list(self._config.observables)
         if self.stages[name].step and any(a not in notes.get("observables", ()) for a in wanted):
-            notes = {key: a for key, a in notes.items() if key not in _NOTES_OF_THE_DRAWS}
-            self._start_over(name, notes, "an observable was added, so its draws are made again")
-        notes["observables"] = wanted
+            self._draw_again(name, "an observable was added")
+        self.stages[name].notes["observables"] = wanted
+
+    def _draw_again(self, name: str, reason: str) -> None:
+        notes = {k: a for k, a in self.stages[name].notes.items() if k not in _NOTES_OF_THE_DRAWS}
+        self._start_over(name, notes, f"{reason}, so its draws are made again")
 
     def _start_over(self, name: str, notes: dict[str, Any], reason: str) -> None:
+        self._move_aside(name, reason)
+        self.stages[name] = StageProgress(notes=notes)
+        self.chains.pop(name, None)
+
+    def _move_aside(self, name: str, reason: str) -> None:
         folder = self.folder.history(name).parent
         if self.ranks.is_root and self.stages[name].rows and folder.exists():
             _log.info("%s: %s; earlier results are now in %s", name, reason, move_aside(folder))
-        self.stages[name] = StageProgress(notes=notes)
-        self.chains.pop(name, None)
 
     def write_results(self) -> dict[str, Any]:
         """Writes summary.json, the tables and the plots, and returns the summary."""

@@ -14,7 +14,7 @@ from l2hmc.configs.keys import among, flatten, show
 from l2hmc.configs.parts import sampler_name
 from l2hmc.configs.schema import Config
 from l2hmc.configs.scripts import OUTPUTS_DIR
-from l2hmc.configs.validate import BETAS, FIRST_BETA, flat_values, replace, validate
+from l2hmc.configs.validate import ADAPTIVE, BETAS, FIRST_BETA, flat_values, replace, validate
 from l2hmc.distributed.ranks import Ranks
 from l2hmc.errors import ConfigError, StorageError
 from l2hmc.storage.checkpoint import Checkpoint, read_checkpoint
@@ -25,6 +25,7 @@ _claimed: set[Path] = set()
 _OWN_TO_A_RANK = ("outdir", "seed", "device", "threads")  # rank 0 decides the first two
 ARCHITECTURE_KEYS = keys_with(ARCHITECTURE, Config)
 _MAY_CHANGE = keys_with(OPERATIONAL, Config) + keys_with(SHARING, Config)
+_LATEST_STREAMS = 2
 _BATCH = "ranks x dynamics.nchains x gradient_accumulation_steps"
 
 
@@ -44,6 +45,11 @@ def seed_for(config: Config, earlier: Config | None, ranks: Ranks) -> int:
     return ranks.broadcast(drawn if config.seed is None else config.seed)
 
 
+def streams_for(config: Config, earlier: Config | None) -> int:
+    """A stored config without the key `streams` has the first ones."""
+    return config.streams or ((earlier.streams or 1) if earlier else _LATEST_STREAMS)
+
+
 def counted(ranks: Ranks) -> int | None:
     """The value of the key `ranks`."""
     return ranks.size if ranks.size > 1 else None
@@ -59,7 +65,10 @@ def resolve(config: Config, ranks: Ranks) -> Resolved:
     loaded = read_checkpoint(_find(config.load)) if config.load and not own else None
     changes: dict[str, object] = {"outdir": str(folder.path), "ranks": counted(ranks)}
     changes["seed"] = seed_for(config, earlier, ranks)
+    changes["streams"] = streams_for(config, earlier)
     changes |= _found_flow_time(config, earlier)
+    if own and earlier:
+        changes |= _lengths_already_run(config, earlier, own)
     if loaded:
         changes |= _loaded_architecture(config, loaded)
     elif own and earlier and (own.has_weights or config.load):
@@ -94,10 +103,23 @@ def as_resumed(config: Config, earlier: Config) -> Config:
     """The config with what it leaves open settled as in an earlier run."""
     seed = earlier.seed if config.seed is None else config.seed
     architecture = {} if earlier.stages else _architecture(config, earlier)
-    return replace(
-        config,
-        {"seed": seed, "ranks": earlier.ranks} | architecture | _found_flow_time(config, earlier),
-    )
+    settled = {"seed": seed, "ranks": earlier.ranks, "streams": streams_for(config, earlier)}
+    return replace(config, settled | architecture | _found_flow_time(config, earlier))
+
+
+def _lengths_already_run(config: Config, earlier: Config, own: Checkpoint) -> dict[str, Any]:
+    """Draws and training are never undone, so config.yaml must not count fewer than there are."""
+    stages, steps, kept = own.progress["stages"], config.steps, dict[str, Any]()
+    trained = stages.get("train", {"step": 0, "notes": {}})
+    by_eras = "courses" not in trained["notes"]
+    if by_eras and 0 < steps.nera < earlier.steps.nera and trained["step"] > steps.training:
+        kept = {key: earlier[key] for key in ("steps.nera", BETAS)}
+    draws = max((stages[n]["rows"] for n in config.stage_names[1:] if n in stages), default=0)
+    only_trains = not steps.test and steps.nera > earlier.steps.nera
+    if steps.test < min(draws, earlier.steps.test) and not only_trains:
+        adaptive = earlier.steps.adaptive
+        kept |= {"steps.test": earlier.steps.test if adaptive else draws, ADAPTIVE: adaptive}
+    return kept
 
 
 def _found_flow_time(config: Config, earlier: Config | None) -> dict[str, Any]:
@@ -142,7 +164,7 @@ def lasting_values(config: Config) -> dict[str, Any]:
     """What a resumed run must keep."""
     values = {k: a for k, a in flat_values(config).items() if not among(k, _MAY_CHANGE)}
     counts = {"nchains": config.eval_chains, "network.sweeps": config.sweeps}
-    return values | {_BATCH: config.global_batch} | counts
+    return values | {_BATCH: config.global_batch, "streams": config.streams or 1} | counts
 
 
 def changed_keys(earlier: Config, config: Config) -> list[str]:

@@ -12,9 +12,34 @@ from l2hmc.samplers.chains import Chains
 
 _log = logging.getLogger(__name__)
 
+Measured = dict[str, tuple[int, float]]  # each sampler's draws, and their seconds
+
 _FEWEST_ROUNDS, _MOST_ROUNDS = 5, 20
 _SHARE_OF_THE_RUN = 0.1
 _LONGEST_BLOCK_SECONDS = 0.1
+
+
+def _rounds(draws: Collection[int], every: int) -> int:
+    rounds = min(int(_SHARE_OF_THE_RUN * min(draws, default=0) / every), _MOST_ROUNDS)
+    return rounds if len(draws) > 1 and rounds >= _FEWEST_ROUNDS else 0
+
+
+def _lengths(measured: Measured, rounds: int, every: int) -> dict[str, int]:
+    """The draws of each sampler's block."""
+    whole = sum(seconds for _, seconds in measured.values())
+    block = min(_SHARE_OF_THE_RUN * whole / (rounds * len(measured)), _LONGEST_BLOCK_SECONDS)
+    return {
+        name: every * max(int(block * draws / seconds / every), 1)
+        for name, (draws, seconds) in measured.items()
+    }
+
+
+def expected_seconds(measured: Measured, every: int) -> float:
+    """How long the turns will take."""
+    if not (rounds := _rounds([draws for draws, _ in measured.values()], every)):
+        return 0.0
+    lengths = _lengths(measured, rounds, every)
+    return sum((1 + rounds * lengths[n]) * time / draws for n, (draws, time) in measured.items())
 
 
 def take_turns(
@@ -27,16 +52,12 @@ def take_turns(
     simulation, config = samplers.simulation, samplers.simulation.config
     finished = {n: s for n, s in run.stages.items() if n in names and s.rows and s.step >= s.total}
     rows, every = {name: stage.rows for name, stage in finished.items()}, config.flow.every
-    rounds = min(int(_SHARE_OF_THE_RUN * min(rows.values(), default=0) / every), _MOST_ROUNDS)
+    rounds = _rounds(rows.values(), every)
     timed = [stage.notes.get("turns_after", {}) for stage in finished.values()]
-    if len(rows) < 2 or rounds < _FEWEST_ROUNDS or all(rows.items() <= t.items() for t in timed):
+    if not rounds or all(rows.items() <= t.items() for t in timed):
         return
-    _log.info("timing %s in %d turns each", ", ".join(rows), rounds)
-    whole = sum(stage.seconds for stage in finished.values())
-    block = min(_SHARE_OF_THE_RUN * whole / (rounds * len(rows)), _LONGEST_BLOCK_SECONDS)
-    lengths = {
-        n: every * max(int(block * s.rows / s.seconds / every), 1) for n, s in finished.items()
-    }
+    _log.info("timing %s in alternation, %d short blocks each", ", ".join(rows), rounds)
+    lengths = _lengths({n: (s.rows, s.seconds) for n, s in finished.items()}, rounds, every)
     lengths = run.ranks.broadcast(lengths)
 
     stages, chains = {}, {}

@@ -12,6 +12,12 @@ from l2hmc.lattice.protocol import Lattice
 from l2hmc.ops import Array
 
 
+def key_of(path: tuple[int | str, ...]) -> int:
+    """63 bits that depend on every part of the path."""
+    label = "/".join(map(str, path)).encode()
+    return int.from_bytes(hashlib.blake2b(label, digest_size=8).digest()) >> 1
+
+
 @dataclass(frozen=True)
 class Noise:
     """One branch of a run's random numbers. The same branch and purpose give the same numbers.
@@ -54,8 +60,7 @@ class Noise:
         )
 
     def _key(self, *branch: int | str) -> int:
-        label = "/".join(map(str, self.path + branch)).encode()
-        return int.from_bytes(hashlib.blake2b(label, digest_size=8).digest()) >> 1
+        return key_of(self.path + branch)
 
     def generator(self, *branch: int | str) -> np.random.Generator:
         """A NumPy generator that is the same for all chains, and on all ranks."""

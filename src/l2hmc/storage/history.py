@@ -30,8 +30,8 @@ _CHUNKS, _USUAL_CHUNK = {"draw": 128, "flow_time": 1}, 16
 _MAX_BUFFERED_ROWS = 1024
 _MAX_BUFFERED_BYTES = 2**25
 _REMEDY = (
-    "Restore a copy of it, or repeat the command that made it: a run then needs remeasure=true, "
-    "which moves this stage's folder aside and measures it again"
+    "Restore a copy of it, or measure it again with l2hmc outdir=RUN remeasure=true, which keeps "
+    "the damaged folder aside. For a folder of l2hmc analyse, repeat that command"
 )
 
 
