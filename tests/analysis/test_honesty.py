@@ -56,7 +56,7 @@ def test_both_squares_of_the_charge_are_given():
     sharp, shrunk = summary_of(0.98 * CHARGES), summary_of(0.8 * CHARGES)
     found, text = shrunk["samplers"]["hmc"], closing_text("", shrunk)
     assert found["Q2_unrounded"]["mean"] == pytest.approx(0.64 * found["Q2"]["mean"])
-    assert "Q^2, rounded" in text and "Q^2, unrounded" in text
+    assert "<Q^2>, Q rounded" in text and "<Q^2>, Q unrounded" in text
     assert "not near integers" in shrunk["warnings"][0] and not sharp["warnings"]
 
 

@@ -112,7 +112,7 @@ CHANGES = {
     "learning_rate.patience=2": PLATEAU,
     "learning_rate.cooldown=2": PLATEAU,
     "learning_rate.factor=0.1": PLATEAU,
-    "learning_rate.min_delta=100": PLATEAU,
+    "learning_rate.min_delta=100": (*PLATEAU, "learning_rate.mode=max"),
     "learning_rate.min_lr=0.007": PLATEAU,
     "optimizer.collapse_acceptance=0.9": ("learning_rate.lr_init=0.5", "dynamics.eps=0.1"),
     "compare_winding=true": (),

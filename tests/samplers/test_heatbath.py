@@ -221,7 +221,7 @@ def test_the_ensemble_preset_writes_files_and_loads_no_framework():
         [sys.executable, "-c", script, *settings.split()], capture_output=True, text=True
     )
     assert done.returncode == 0, done.stderr
-    assert re.search(r"heat bath: overrelax \d, updates \d+ \(tuned", done.stdout)
+    assert re.search(r"heat bath: overrelax \d, updates \d+ \(the tuner", done.stdout)
     first, last = map(read_gauge, sorted(Path("run/heatbath/gauge").glob("*.nersc")))
     assert first.plaqs == pytest.approx(0.573, abs=0.025) and last.metadata["beta"] == 5.8
 

@@ -94,7 +94,7 @@ def test_any_family_of_actions_can_be_tempered_with_any_transition(make, kind):
         transitions = [HeatBath(updates_for(action), 1, 1) for action in actions]
     tempered, noise, rows = Tempered.of(lattice, actions, transitions), simulation.noise, []
     state = tempered.start(State(noise.links("cold", beta, chains), {}), beta, noise)
-    for index in range(160):
+    for index in range(220):
         state, _ = tempered.step(state, beta, noise.at(index))
         rows.append(simulation.measurer.measure(state.x))
     exact = simulation.theory.exact(beta)

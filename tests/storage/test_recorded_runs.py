@@ -18,6 +18,12 @@ CASES = [
     pytest.param(name, marks=[needs_tensorflow, pytest.mark.slow] * ("tensorflow" in name))
     for name in runpy.run_path(str(RECORDED / "record.py"))["CASES"]
 ]
+# A warning of version 0.1, and today's words for it.
+REWORDED = (
+    "run too short to see it move. tau_int is only bounded, and Q^2 is not measured.",
+    "run is too short to see it move. So <Q^2> cannot be measured, and tau_int(Q) has only a lower "
+    "bound. Raise steps.test.",
+)
 
 
 @pytest.fixture(scope="module")
@@ -35,6 +41,8 @@ def assert_repeats(summary, outdir, recorded, histories):
         assert repr(sorted(found.attrs.items())) == repr(sorted(expected.attrs.items()))
     found = flatten(summary)
     for key, value in flatten(json.loads((recorded / "summary.json").read_text())).items():
+        if key.endswith("warnings"):
+            value = [text.replace(*REWORDED) for text in value]
         if value is not None and "second" not in key and "break_even" not in key:
             rounded = np.asarray(value).dtype.kind == "f"
             assert found[key] == (pytest.approx(value, rel=1e-6) if rounded else value), key
