@@ -1,4 +1,4 @@
-"""Runs each `sh` and `python` block of the README, as a reader would."""
+"""Runs each `sh` and `python` block of the README and the tutorial, as a reader would."""
 
 import os
 import re
@@ -11,7 +11,8 @@ environment = os.environ | {
     "FI_TCP_IFACE": "lo",
     "PATH": f"{Path(sys.executable).parent}{os.pathsep}{os.environ['PATH']}",
 }
-blocks = re.findall(r"^```(sh|python)\n(.*?)^```", (root / "README.md").read_text(), re.M | re.S)
+text = "\n".join((root / page).read_text() for page in ("README.md", "docs/tutorial.md"))
+blocks = re.findall(r"^```(sh|python)\n(.*?)^```", text, re.M | re.S)
 assert blocks, "the README has no examples"
 for language, code in blocks:
     code = re.sub(r"^make test\b.*$", "", code, flags=re.M)  # .ci/run runs it itself

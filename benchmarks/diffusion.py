@@ -61,7 +61,7 @@ def random_walk(sigma, steps):
     return np.array(labels).T, jumps
 
 
-print("| sampler | changes of mode | first weight | calls | seconds | in 1000 calls | a second |")
+print("| sampler | changes of mode | first weight | calls | seconds | in 1000 calls | per second |")
 print("| --- " * 7 + "|")
 history = sample(DiffusionConfig(log_likelihood, DIM, -8, 8, SEEDS, draws=4000, seed=1))
 cost = [history.attrs[key] + history.attrs[f"adaptation_{key}"] for key in ("calls", "seconds")]

@@ -10,7 +10,7 @@ import numpy as np
 from l2hmc.gauge import read_gauge, write_gauge
 from l2hmc.group.su3 import haar
 
-print("| file | MB | seconds | ms a MB | peak memory / size |\n" + "| --- " * 5 + "|")
+print("| file | MB | seconds | ms per MB | peak memory / size |\n" + "| --- " * 5 + "|")
 for name in ("8.nersc", "16.nersc", "16.ildg", "16.h5"):
     with tempfile.TemporaryDirectory() as folder:
         path = Path(folder, name)

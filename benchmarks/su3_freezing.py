@@ -236,8 +236,8 @@ def bias_row(beta: float, found: dict, square: dict, training_step: float) -> st
 
 def tables() -> None:
     rates = header(
-        *("β", "Q²", "sampler", "draws", "seconds a draw", "share of measuring", "changes"),
-        *("undone by the next", "samples an hour, from changes", "from τ_int"),
+        *("β", "Q²", "sampler", "draws", "seconds per draw", "share of measuring", "changes"),
+        *("undone by the next", "samples per hour, from changes", "from τ_int"),
         *("gain over the heat bath", "as a τ in heat-bath updates"),
     )
     gains = header(

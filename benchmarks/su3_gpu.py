@@ -57,7 +57,7 @@ def main(arguments=None):
     options = parser.parse_args(arguments)
     ops, links = TorchOps(options.device), 4 * options.side**4
     print(f"{ops.device_name}, {options.side}^4\n")
-    print("| work | precision | ns a link | of the bandwidth |\n| --- | --- | --- | --- |")
+    print("| work | precision | ns per link | of the bandwidth |\n| --- | --- | --- | --- |")
     for dtype in options.precision:
         checking = seconds(lambda dtype=dtype: check_gpu(ops, dtype)).mean()
         lattice = SU3Lattice(ops, (options.side,) * 4, dtype, cuda=True)

@@ -58,7 +58,7 @@ def report(root: Path) -> None:
     found = [entry(root / name, sampler) for name, (sampler, _, _) in RUNS.items()]
     rows = {
         "draws of each of 2 chains": [str(s["draws"]) for s in found],
-        "forces or sweeps a draw": [str(s.get("sweeps", s["force_evals"])) for s in found],
+        "forces or sweeps per draw": [str(s.get("sweeps", s["force_evals"])) for s in found],
         "seconds": [f"{s['seconds']:.0f}" for s in found],
         "share of measuring": [f"{1 - s['update_seconds'] / s['seconds']:.2f}" for s in found],
     }

@@ -8,7 +8,7 @@ SETTINGS = ["experiment=su3", "seed=0", "flow.time=0", "steps.therm=2", "steps.n
 SETTINGS += ["hmc.integrator=omf4", "dynamics.eps_hmc=0.25", "hmc.nleapfrog=8"]
 SETTINGS += ["dynamics.nleapfrog=20"]
 CASES = [((4, 4, 4, 4), 8, 120), ((8, 8, 8, 8), 1, 60), ((16, 16, 16, 16), 1, 3)]
-COLUMNS = ["framework", "lattice", "chains", "HMC, ns a link", "baseline", "ratio"]
+COLUMNS = ["framework", "lattice", "chains", "HMC, ns per link", "baseline", "ratio"]
 COLUMNS += ["learned / HMC", "GB"]
 
 print("|", " | ".join(COLUMNS), "|\n" + "| --- " * len(COLUMNS) + "|")

@@ -43,7 +43,7 @@ COLUMNS = [(8, 1), (16, 1), (16, 2)]
 
 
 def timer(name: str, action: str, precision: str, extent: int, threads: int) -> Callable[[], float]:
-    """A function that makes two draws, and returns the ns a link of a sweep or an HMC step."""
+    """A function that makes two draws, and returns the ns per link of a sweep or an HMC step."""
     settings = f"{SAMPLERS[name]} {ACTIONS[action]} precision={precision} threads={threads}"
     volume = f"dynamics.latvolume={[extent] * 4}"
     experiment = get_experiment([*COMMON, *settings.split(), volume])
@@ -83,7 +83,13 @@ if options.yardstick:
     printed = subprocess.check_output([sys.executable, options.yardstick])
     baselines["yardstick"] = json.loads(printed)["su3_8^4_1"]
 
-header = ["sampler", "action", "precision", "8⁴, ns a link", *(f"over the {n}" for n in baselines)]
+header = [
+    "sampler",
+    "action",
+    "precision",
+    "8⁴, ns per link",
+    *(f"over the {n}" for n in baselines),
+]
 header += ["16⁴ / 8⁴", "speed-up on 2 threads", "of 2 jobs"]
 print("|", " | ".join(header), "|\n" + "| --- " * len(header) + "|")
 for row in ROWS:

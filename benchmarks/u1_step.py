@@ -7,7 +7,7 @@ from runs import ns_per_link, run, volume
 HMC = ["hmc.integrator=omf2", "dynamics.eps_hmc=0.22", "hmc.nleapfrog=24"]
 CASES = [((16, 16), 128, 600), ((40, 64), 128, 60), ((16, 16), 1280, 60)]
 
-print("| framework | lattice | chains | ns a link | baseline | ratio |\n" + "| --- " * 6 + "|")
+print("| framework | lattice | chains | ns per link | baseline | ratio |\n" + "| --- " * 6 + "|")
 for framework in ("pytorch", "tensorflow"):
     for extents, chains, draws in CASES:
         size = [f"dynamics.latvolume={volume(extents)}", f"nchains={chains}", f"steps.test={draws}"]

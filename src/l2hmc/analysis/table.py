@@ -35,7 +35,6 @@ _SPELLED_OUT = {
     "Q^2, improved": "<Q^2>, improved Q",
     "Q^2 at t0": "<Q^2> at flow time t0",
     "exp(-dH)": "<exp(-dH)>",
-    "tau_int(Q)": "tau_int(Q), in draws",
     "samples of Q a second": "effective samples of Q per second",
     "samples of E a second": "effective samples of E per second",
     "E": "energy density E",
@@ -47,8 +46,7 @@ _SPELLED_OUT = {
     "round trips": "round trips of the replicas",
     "forces a trajectory": "force evaluations per draw",
     "sweeps a draw": "sweeps per draw",
-    "seconds": "seconds for these draws",
-    "of which updating": "the same without measuring",
+    "of which updating": "seconds, not measuring",
 }
 _CHARGE_ROWS = ("Q^2", "tau_int(Q)", "samples of Q", "susceptibility")
 _UNITS = {"per_second": "second", "per_force_eval": "force evaluation", "per_trajectory": "draw"}

@@ -37,10 +37,10 @@ class Annealing(KeyGroup):
     """One beta an era, in place of equal steps. It sets `steps.nera`, `beta_init` and
     `beta_final`."""
     dynamic: bool
-    """Climb one rung only after an era whose second half had a lower loss than its first. Training
+    """Raise beta only after an era whose second half had a lower loss than its first. Training
     may then end below `beta_final`."""
     patience: Count
-    """With `dynamic`: the eras without improvement to hold beta for, before it retreats a rung."""
+    """With `dynamic`: the eras without improvement to hold beta for, before it is lowered one step."""
 
     @classmethod
     def _implied(cls, given: dict[str, Any]) -> dict[str, Any]:

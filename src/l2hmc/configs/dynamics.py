@@ -65,13 +65,13 @@ class Dynamics(KeyGroup):
     nleapfrog: Annotated[StepCount, ARCHITECTURE]
     """The steps of a learned trajectory. Those of HMC are `hmc.nleapfrog`."""
     eps: Positive
-    """Their size before training."""
+    """The step size of a learned trajectory, before training."""
     eps_fixed: Annotated[bool, ARCHITECTURE]
     """Do not train the step sizes."""
     eps_hmc: Annotated[Positive | None, Nullable, PER_STAGE]
     """The step size of HMC. null: tuned."""
     merge_directions: Annotated[bool, ARCHITECTURE]
-    """Run the layers there and back. false: each chain draws a direction."""
+    """Run the layers forwards and then backwards. false: each chain picks one way at random."""
     use_separate_networks: Annotated[bool, ARCHITECTURE]
     """Each layer has its own weights."""
     use_split_xnets: Annotated[bool, ARCHITECTURE]
@@ -142,9 +142,9 @@ class Flow(KeyGroup):
     """The flow time, in lattice units. 0 skips the flow. `scales`: just beyond t0 and w0, as a
     short chain of the heat bath finds them; that time is then recorded."""
     step: Annotated[Real, Field(ge=1e-3, le=0.15)]  # the integrator is unstable beyond
-    """Its step, which is shortened to divide the time."""
+    """The step size of the flow. It is shortened so that it divides the flow time."""
     every: PositiveCount
-    """Flow only every Nth row."""
+    """Flow only every Nth draw, which saves time."""
 
 
 class WilsonLoops(KeyGroup):
@@ -159,7 +159,7 @@ class WilsonLoops(KeyGroup):
     smearing: Annotated[Annotated[str, one_of("ape", "stout")] | None, Nullable]
     """SU(3): the smearing of the spatial links. null: none."""
     steps: Annotated[Integer, Field(ge=1, le=1000)]
-    """Its number of steps."""
+    """The number of smearing steps."""
     weight: Annotated[Annotated[Real, Field(gt=0, le=0.9)] | None, Nullable]
     """APE's alpha, or stout's rho of at most 0.25. null: 0.5 or 0.1."""
 
@@ -189,4 +189,4 @@ class SaveGauge(KeyGroup):
     format: Annotated[
         Annotated[str, one_of("nersc", "scidac", ildg="lime", h5="hdf5")] | None, Nullable
     ]
-    """null: `nersc` for SU(3). U(1) has only `h5`."""
+    """The file format. null: `nersc` for SU(3). U(1) has only `h5`."""

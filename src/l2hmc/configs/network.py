@@ -18,7 +18,7 @@ class Network(KeyGroup):
     _positional = ("units", "activation_fn", "dropout_prob", "use_batch_norm")
 
     kind: Annotated[str, one_of("equivariant", "dense", "custom", "bias")]
-    """Set by the preset `network=`."""
+    """The kind of learned sampler. The preset `network=` sets it."""
     custom: Block | None
     """A network of your own: a block with a `_target_`."""
     patch: Annotated[Annotated[Integer, Field(ge=0, le=1024)] | None, Nullable]

@@ -32,15 +32,15 @@ class Hmc(KeyGroup):
     _key = "hmc"
 
     integrator: Annotated[IntegratorName | None, Nullable]
-    """null: tuned."""
+    """The scheme of a step, with 1, 2 or 5 force evaluations. null: tuned."""
     nleapfrog: Annotated[StepCount | None, Nullable]
-    """The mean number of steps. null: tuned."""
+    """The mean number of steps in a trajectory. null: tuned."""
     jitter: Fraction
     """Each trajectory's length varies uniformly by up to this fraction."""
     tune_seconds: Annotated[Positive, OPERATIONAL]
-    """The tuner's most time for the length; the step size takes about as long again. HMC counts it
-    in usual costs, and not on the clock. It is also the time for choosing `heatbath.overrelax` and
-    `bias.step_size`."""
+    """The most time for tuning the trajectory length. Tuning the step size takes about as long
+    again. For HMC it is an estimate of the work, so that a seed gives one choice. It is also the
+    time for choosing `heatbath.overrelax` and `bias.step_size`."""
 
 
 class Heatbath(KeyGroup):

@@ -83,7 +83,8 @@ class Config(KeyGroup):
     framework: Annotated[_Framework, OPERATIONAL]
     """The framework that computes and trains."""
     precision: Annotated[str, one_of_spellings(*PRECISIONS)]
-    """null: float32 for U(1), float64 for SU(3). Half precision serves only the networks."""
+    """The floating-point type. null: float32 for U(1), float64 for SU(3). Half precision serves
+    only the networks."""
     compile: Annotated[bool, OPERATIONAL]
     """Use `torch.compile` or `tf.function`. Without a C++ compiler PyTorch warns and runs eagerly.
     PyTorch does not compile SU(3), the work of the kernels, or a short training of U(1)."""
@@ -107,10 +108,10 @@ class Config(KeyGroup):
     backend: Annotated[_Engine | None, Nullable, OPERATIONAL]
     """The engine that joins the ranks. null: chosen by the launcher."""
     ranks: Annotated[Annotated[Integer, Field(ge=1, le=10**6)] | None, Nullable, SHARING]
-    """null: as launched, then recorded. A number must match the launch; `l2hmc plan ranks=8` plans
-    for it."""
+    """The number of processes. null: as many as were launched. A number must match the launch;
+    `l2hmc plan ranks=8` plans for it."""
     port: Annotated[Annotated[Integer, Field(ge=1, le=65535)] | None, Nullable, OPERATIONAL]
-    """Where DDP and DeepSpeed meet. null: `MASTER_PORT`, or 29500."""
+    """The network port at which the ranks of DDP and DeepSpeed meet. null: `MASTER_PORT`, or 29500."""
     rank_timeout: Annotated[Real, Field(gt=0, le=10**5), OPERATIONAL]
     """The most seconds that a rank waits for the others to start."""
     compression: Annotated[str, one_of(none="false", fp16="float16 half 16 true"), OPERATIONAL]

@@ -37,7 +37,7 @@ class WandbSetup(KeyGroup):
     tags: Texts
     """As in `wandb.init`."""
     mode: Annotated[Annotated[str, one_of("online", "offline", "disabled")] | None, Nullable]
-    """null: wandb's own setting."""
+    """Whether wandb uploads. null: wandb's own setting."""
     resume: Annotated[str, one_of("must", "auto", allow="true", never="false")]
     """Whether the run of `id` may exist already."""
     entity: _Label

@@ -29,15 +29,15 @@ class Steps(KeyGroup):
     _positional = ("nera", "nepoch", "test", "log", "print", "extend_last_era")
 
     nera: Annotated[Count, OPERATIONAL]
-    """The eras of training. With 0, only HMC runs, and the sampler of `load`."""
+    """The eras of training, each of `nepoch` steps at one beta. 0: train nothing."""
     nepoch: PositiveCount
     """The optimizer steps in an era."""
     extend_last_era: Annotated[PositiveCount, Nullable]
     """Multiplies the steps of the last era. null: 1."""
     therm: Count
-    """The draws that each sampler discards."""
+    """The draws of thermalisation, which each sampler makes first and discards."""
     test: Annotated[Count, OPERATIONAL]
-    """The draws that each sampler then measures. 0: only train."""
+    """The draws that each sampler measures, on each chain. 0: only train."""
     adaptive: Annotated[bool | None, Nullable, OPERATIONAL]
     """U(1): each sampler measures until τ_int(Q) is known to about 5%, with between an eighth of
     `steps.test` and 8 times that. null: true unless `steps.test` or `save_gauge.every` is given."""

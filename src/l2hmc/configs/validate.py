@@ -53,8 +53,8 @@ def unannounced(config: Config) -> Config:
 
 class BetaKey(Section):
     beta: Annotated[Beta | None, Nullable]
-    """The beta that is measured at. It sets `annealing_schedule.beta_final`, and lowers a
-    `beta_init` above it that was not given with it."""
+    """The inverse coupling at which the run measures. It sets `annealing_schedule.beta_final`,
+    and lowers a `beta_init` above it that was not given with it."""
 
 
 def implied_values(values: Mapping[str, Any], priority: Callable[[str], int]) -> dict[str, Any]:

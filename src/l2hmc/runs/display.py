@@ -18,6 +18,7 @@ from l2hmc.storage.files import explained
 
 _log = logging.getLogger("l2hmc")
 
+_WIDTH_IN_A_FILE = 140
 _SHOWN = {"beta": "beta", "loss": "loss", "acc": "acc", "dQint": "|dQ|", "plaqs": "plaq"}
 
 
@@ -107,7 +108,8 @@ class Display:
             yield report
 
     def closing_table(self, title: str, summary: Mapping[str, Any]) -> None:
-        text = "\n" + closing_text(title, summary, self._console.width)
+        width = self._console.width if self._console.is_terminal else self._config.width
+        text = "\n" + closing_text(title, summary, width or _WIDTH_IN_A_FILE)
         _log.info("%s", text if self._console.encoding == "utf-8" else text.replace("─", "-"))
         for warning in summary["warnings"]:
             _log.warning("%s", warning)
