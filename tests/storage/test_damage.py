@@ -108,6 +108,14 @@ def test_a_finished_run_cannot_be_shortened(make, caplog, key, lower, kept):
     assert summary["samplers"] == before["samplers"]
 
 
+def test_nor_can_a_run_with_stages(make, caplog):
+    settings = ["outdir=run", "steps.nera=0", "stages=[{name:a}]"]
+    make(*settings).run()
+    make(*settings, "steps.test=3").run()
+    assert "steps.test=3 has no effect" in caplog.text
+    assert get_config(["outdir=run"]).steps.test == 8
+
+
 @pytest.mark.slow
 def test_a_failed_allocation_is_explained():
     def limit():

@@ -40,7 +40,7 @@ class Annealing(KeyGroup):
     """Raise beta only after an era whose second half had a lower loss than its first. Training
     may then end below `beta_final`."""
     patience: Count
-    """With `dynamic`: the eras without improvement to hold beta for, before it is lowered one step."""
+    """With `dynamic`: the eras without improvement to hold beta for, before it is lowered."""
 
     @classmethod
     def _implied(cls, given: dict[str, Any]) -> dict[str, Any]:

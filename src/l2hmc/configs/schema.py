@@ -111,7 +111,7 @@ class Config(KeyGroup):
     """The number of processes. null: as many as were launched. A number must match the launch;
     `l2hmc plan ranks=8` plans for it."""
     port: Annotated[Annotated[Integer, Field(ge=1, le=65535)] | None, Nullable, OPERATIONAL]
-    """The network port at which the ranks of DDP and DeepSpeed meet. null: `MASTER_PORT`, or 29500."""
+    """The port at which the ranks of DDP and DeepSpeed meet. null: `MASTER_PORT`, or 29500."""
     rank_timeout: Annotated[Real, Field(gt=0, le=10**5), OPERATIONAL]
     """The most seconds that a rank waits for the others to start."""
     compression: Annotated[str, one_of(none="false", fp16="float16 half 16 true"), OPERATIONAL]

@@ -2,6 +2,7 @@
 
 import json
 import math
+import os
 from collections.abc import Callable, Mapping
 from typing import Any, TypeVar
 
@@ -24,7 +25,11 @@ class Ranks:
     ) -> None:
         self.engine, self.backend, self.launch = engine or Alone(), backend, launch or Launch()
         self.rank, self.size = self.engine.rank, self.engine.size
-        self.is_root = self.rank == 0
+        self.is_root, self._parent = self.rank == 0, os.getppid()
+
+    def has_lost_torchrun(self) -> bool:
+        """Whether torchrun started this process, and has died since."""
+        return "TORCHELASTIC_RUN_ID" in os.environ and os.getppid() != self._parent
 
     def _exchange(self, call: Callable[[np.ndarray], Result], data: np.ndarray) -> Result:
         try:

@@ -8,7 +8,7 @@ from typing import Any
 from l2hmc.analysis.summary import FORMAT
 from l2hmc.configs.schema import Config
 from l2hmc.configs.stages import stage_configs
-from l2hmc.configs.validate import replace, unannounced, validate
+from l2hmc.configs.validate import ADAPTIVE, replace, unannounced, validate
 from l2hmc.distributed.connect import connect
 from l2hmc.errors import ConfigError, StorageError
 from l2hmc.kernels.cuda.driver import gpu_memories
@@ -42,6 +42,9 @@ class StagedExperiment:
         earlier = self._earlier(config)
         settled = {"seed": seed_for(config, earlier, ranks), "ranks": counted(ranks)}
         settled["streams"] = streams_for(config, earlier)
+        if earlier and self._folder.summary.exists():  # its results are never shortened
+            lowered = config.steps.test < earlier.steps.test
+            settled |= {key: earlier[key] for key in ("steps.test", ADAPTIVE) if lowered}
         self.config = replace(config, settled | {"outdir": str(self.outdir)})
         self._stages = stage_configs(self.config)
         for stage in self._stages.values():

@@ -1,6 +1,5 @@
 """Signals wait for the end of a step, so that the checkpoint is consistent."""
 
-import os
 import signal
 import threading
 from collections.abc import Callable, Iterator
@@ -11,7 +10,6 @@ from l2hmc.errors import Interrupted
 
 # Schedulers send the last two ahead of a time limit.
 _STOPS = (signal.SIGINT, signal.SIGTERM, signal.SIGUSR1, signal.SIGUSR2)
-_FIRST_PARENT = os.getppid()
 
 
 @contextmanager
@@ -26,7 +24,7 @@ def deferred_signals(ranks: Ranks) -> Iterator[Callable[[], None]]:
 
     def check() -> None:
         # By default torchrun dies of SIGUSR1 and SIGUSR2, and tells its ranks nothing.
-        if ranks.launch.launcher == "torchrun" and os.getppid() != _FIRST_PARENT:
+        if ranks.has_lost_torchrun():
             received.append(signal.SIGTERM)
         if ranks.any(bool(received)):
             counts = ranks.sum([number in received for number in _STOPS])

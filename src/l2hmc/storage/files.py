@@ -1,5 +1,6 @@
 """Writing files so that a kill or a full disk never leaves half of one."""
 
+import fcntl
 import io
 import os
 from collections.abc import Iterator
@@ -29,6 +30,16 @@ def move_aside(path: Path) -> Path:
     names = (path.with_stem(f"{path.stem}-earlier-{n}") for n in count(1))
     with explained("move", path):
         return path.rename(next(name for name in names if not name.exists()))
+
+
+def can_lock(path: Path) -> bool:
+    """HDF5 locks each file that it opens, which some clusters' file systems cannot do."""
+    with path.open("rb") as file:
+        try:
+            fcntl.flock(file, fcntl.LOCK_SH | fcntl.LOCK_NB)
+        except OSError as error:
+            return isinstance(error, BlockingIOError)
+    return True
 
 
 def sync(path: Path) -> None:

@@ -18,7 +18,7 @@ import numpy as np
 from l2hmc.errors import DamagedHistoryError, StorageError
 from l2hmc.storage import checksums
 from l2hmc.storage.columns import Column, Columns, Row
-from l2hmc.storage.files import explained, hdf5_target, hidden_sibling, replacing, sync
+from l2hmc.storage.files import can_lock, explained, hdf5_target, hidden_sibling, replacing, sync
 
 if TYPE_CHECKING:
     import xarray as xr
@@ -75,27 +75,25 @@ def open_history(path: Path, rows: int = 0) -> "xr.Dataset":
 
     with ExitStack() as stack:
         try:
-            # Given a path, HDF5 would lock it, which some clusters' file systems cannot do.
-            source = stack.enter_context(path.open("rb"))
-            with h5netcdf.File(source) as file:
+            options = {} if can_lock(path) else {"locking": False}
+            with h5netcdf.File(path, **options) as file:
                 checksums.verify(file)
-            source.seek(0)
-            dataset = stack.enter_context(xr.open_dataset(source, engine="h5netcdf", cache=False))
+            dataset = xr.open_dataset(path, engine="h5netcdf", cache=False, driver_kwds=options)
+            stack.enter_context(dataset)
             if (version := dataset.attrs["format"]) != FORMAT:
                 raise StorageError(
                     f"{path} has history format {version}, not {FORMAT}: upgrade l2hmc"
                 )
             if (found := dataset.sizes["draw"]) < rows:
                 raise ValueError(f"it has {found} rows, and the run counts {rows}")
-        except PermissionError as error:
+        except (PermissionError, BlockingIOError) as error:
             raise StorageError(f"cannot read {path}: {error.strerror}") from error
+        except (StorageError, MemoryError):
+            raise
         except Exception as error:  # a damaged structure can raise nearly any kind
-            if isinstance(error, StorageError | MemoryError):
-                raise
             raise DamagedHistoryError(f"{path} {_fault(path, error)}. {_REMEDY}") from error
-        opened = dataset.copy()
-        opened.set_close(stack.pop_all().close)
-    return opened
+        stack.pop_all()
+    return dataset
 
 
 def _fault(path: Path, error: Exception) -> str:
