@@ -61,6 +61,7 @@ def test_an_open_reader_does_not_block_the_writer(tmp_path, monkeypatch, hard_li
     with open_history(path) as early:
         for value in (2.0, 3.0, 4.0):
             fill(writer, [value])
+            assert stored(path)[-1] == value
         assert early["loss"].values[0] == 1
     writer.close()
     assert stored(path) == [1, 2, 3, 4]

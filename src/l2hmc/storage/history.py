@@ -18,7 +18,15 @@ import numpy as np
 from l2hmc.errors import DamagedHistoryError, StorageError
 from l2hmc.storage import checksums
 from l2hmc.storage.columns import Column, Columns, Row
-from l2hmc.storage.files import can_lock, explained, hdf5_target, hidden_sibling, replacing, sync
+from l2hmc.storage.files import (
+    can_lock,
+    explained,
+    has_reader,
+    hdf5_target,
+    hidden_sibling,
+    replacing,
+    sync,
+)
 
 if TYPE_CHECKING:
     import xarray as xr
@@ -160,6 +168,8 @@ class HistoryWriter:
     def _publish(self) -> None:
         with explained("write", self._path):
             self._path.parent.mkdir(exist_ok=True)
+            if self._spare.exists() and has_reader(self._spare):  # since it was the visible one
+                self._spare.unlink()
             if not self._spare.exists():
                 self._behind = []
                 if self.rows:
