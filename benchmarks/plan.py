@@ -21,12 +21,13 @@ CASES = {
     "U(1), the default run": "",
 }
 
-print("| run | predicted, s | real, s | ratio | called rough |\n" + "| --- " * 5 + "|")
+print("| run | predicted, s | real, s | ratio | stated accuracy |\n" + "| --- " * 5 + "|")
 for name, settings in CASES.items():
     if any(word in name for word in sys.argv[1:] or [""]):
         words = ["seed=1", *settings.split()]
         real = run(*words)["wall_seconds"]
         said = subprocess.check_output([sys.executable, "-m", "l2hmc", "plan", *words], text=True)
-        predicted, rough = int(re.search(r"predicted: (\d+)", said)[1]), "is rough" in said
-        cells = [name, predicted, round(real), f"{predicted / real:.2f}", "yes" if rough else "no"]
+        predicted = int(re.search(r"predicted: (\d+)", said)[1])
+        stated = re.search(r"factor of 2|\d+%", said.splitlines()[-1])[0]
+        cells = [name, predicted, round(real), f"{predicted / real:.2f}", stated]
         print("|", " | ".join(map(str, cells)), "|", flush=True)

@@ -119,6 +119,9 @@ def test_plan_says_when_it_is_rough(make, monkeypatch):
     monkeypatch.setattr("l2hmc.runs.planning._TRIAL_SECONDS", 0.01)
     *_, last = prediction_lines(make("steps.adaptive=true")._samplers, 1, 0.01, 0.0)
     assert "rough" in last and "steps.test" in last
+    sweeping = make("samplers=[heatbath]", "heatbath.overrelax=1")
+    *_, last = prediction_lines(sweeping._samplers, 1, 0.01, 0.0)
+    assert "off by 50%" in last and "heatbath.updates" in last
 
 
 @pytest.mark.slow

@@ -88,6 +88,13 @@ def _doubts(config: Config) -> Iterator[str]:
         yield "the training reacts to its loss"
 
 
+def _tuned_on_the_clock(config: Config) -> list[str]:
+    """The open keys that set the length of a draw from a short timing of the measurements."""
+    keys = {"heatbath": "heatbath.updates", "tempering": "tempering.cycles"}
+    keys |= {"eval": "bias.cycles"} if config.network.kind == "bias" else {}
+    return [key for name, key in keys.items() if name in config.measured() and not config[key]]
+
+
 def _trajectories(charges: np.ndarray, every: int, error: float) -> str:
     """The draws that give Q^2 this error, if 2 tau_int = 4 var / <jump^2> - 1."""
     jumps = np.diff(charges**2, axis=0)
@@ -144,5 +151,10 @@ def prediction_lines(
     yield f"predicted: {total:.0f} s and {peak / 1e9 + _CLOSING_GB:.2f} GB"
     if doubts := "; and ".join(_doubts(config)):
         yield f"The time is rough, and may be off by a factor of 2 or more, because {doubts}."
+    elif open_keys := _tuned_on_the_clock(config):
+        yield (
+            f"The time may be off by 50%, because {' and '.join(open_keys)} will be tuned on the "
+            "clock. With a value given, it is usually right within 30%."
+        )
     else:
         yield "The time is usually right within 30%, if the machine stays as busy as it is now."
