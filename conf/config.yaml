@@ -11,13 +11,15 @@ defaults:
   - override hydra/job_logging: none
   - override hydra/hydra_logging: none
 
-format: 1
+format: 2
 name: null
 outdir: null
 load: null
 save: true
 restore: true
 remeasure: false
+trust: false
+figures: true
 checkpoint_seconds: 5
 
 framework: pytorch
@@ -28,7 +30,6 @@ threads: null
 device: null
 seed: null
 rng: native
-streams: null
 
 backend: null
 ranks: null
@@ -39,6 +40,7 @@ ds_config_path: null
 ds_config: null
 
 start: null
+start_sha256: null
 beta: null
 c1: 0.0
 action_terms: []
@@ -78,6 +80,7 @@ wandb:
     save_code: false
     sync_tensorboard: false
     settings: null
+    config: null
 
 steps:
   nera: 3
@@ -140,14 +143,14 @@ bias:
   tolerance: 0.3
 
 flow:
-  time: 1.0
+  time: scales
   step: 0.1
   every: 1
 
 wilson_loops:
   max_r: null
   max_t: null
-  smearing: null
+  smearing: ape
   steps: 20
   weight: null
 

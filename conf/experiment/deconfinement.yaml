@@ -9,3 +9,4 @@ steps: {therm: 200, test: 2500, print: 250}
 annealing_schedule: {beta_init: 5.69, beta_final: 5.69}
 dynamics: {latvolume: [4, 16, 16, 16]}
 flow: {time: 0}
+save_gauge: {every: 0}

@@ -9,4 +9,4 @@ heatbath: {overrelax: 4, updates: 30, thermalise: 200}
 steps: {therm: 5, test: 150, print: 20}
 annealing_schedule: {beta_init: 5.96, beta_final: 5.96}
 dynamics: {latvolume: [12, 12, 12, 12]}
-flow: {time: scales}
+save_gauge: {every: 0}

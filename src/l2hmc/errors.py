@@ -29,3 +29,7 @@ class Interrupted(KeyboardInterrupt):
     def __init__(self, signal_number: int) -> None:
         super().__init__(signal_number)
         self.signal_number = signal_number
+
+
+class Abandoned(Interrupted):
+    """A signal stopped a long step, which has changed nothing."""

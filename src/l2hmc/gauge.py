@@ -13,6 +13,7 @@ from l2hmc.storage.container import read_container, write_container
 from l2hmc.storage.files import explained, replacing
 from l2hmc.storage.gauge import hirep, ildg, milc, nersc, openqcd
 from l2hmc.storage.gauge.field import (
+    METADATA,
     GaugeField,
     Refusal,
     check_memory,
@@ -71,8 +72,14 @@ def write_gauge(
     beta: float | None = None,
     c1: float | None = None,
     trajectory: int | None = None,
+    **more: Any,
 ) -> None:
-    """Writes one chain's links atomically, in their own precision and in the suffix's format."""
+    """Writes one chain's links atomically, in their own precision and in the suffix's format.
+
+    `more` takes the other entries of a field's `metadata`.
+    """
+    if unknown := more.keys() - METADATA.keys():
+        raise ConfigError(f"a gauge file has no entry {min(unknown)}: use {', '.join(METADATA)}")
     target, array = Path(path).expanduser(), np.asarray(links)
     if (suffix := target.suffix.lower()) not in _WRITERS:
         raise ConfigError(f"cannot write {target}: its suffix must be one of {', '.join(_WRITERS)}")
@@ -82,7 +89,7 @@ def write_gauge(
         single = array.dtype.name in ("float32", "complex64")
         kind = np.complex64 if array.ndim == 7 or array.dtype.kind == "c" else np.float32
         array = array.astype(kind if single else np.result_type(kind, np.float64), copy=False)
-    given: dict[str, Any] = {"action": action, "beta": beta, "c1": c1, "trajectory": trajectory}
+    given = {"action": action, "beta": beta, "c1": c1, "trajectory": trajectory, **more}
     metadata = typed_metadata({name: value for name, value in given.items() if value is not None})
     try:
         stored = verify(GaugeField(array, suffix[1:], metadata))
@@ -92,7 +99,7 @@ def write_gauge(
 
     if (writer := _WRITERS[suffix]) is None:
         header = {"metadata": metadata, "plaqs": stored.plaqs, "link_trace": stored.link_trace}
-        write_container(target, _KIND, _FORMAT, header, {"links": array})
+        write_container(target, _KIND, _FORMAT, header, {"links": stored.links})
     elif array.ndim == 3:
         raise ConfigError(f"cannot write {target}: that format holds only SU(3); use .h5 for U(1)")
     else:

@@ -12,6 +12,7 @@ from numpy.typing import ArrayLike
 
 from l2hmc.analysis.estimate import Estimate, estimate
 from l2hmc.analysis.gamma import gamma_method
+from l2hmc.analysis.spacing import as_chains
 from l2hmc.errors import ConfigError
 
 # The derivatives are taken over this fraction of each mean's naive error. It is small because a
@@ -23,20 +24,30 @@ def derive(function: Callable[..., ArrayLike], *series: ArrayLike) -> Any:
     """The estimate of `function(*means)`, for series [chain, draw, ...] of the same draws.
 
     A function that returns an array gives nested lists, with None for what has no finite error.
+    A series may be complex, and its chains may differ in length.
     """
-    arrays = [np.asarray(one, np.float64) for one in series]
+    chains = list(map(as_chains, series))
+    arrays = [np.asarray(one) for one, _ in chains]
+    arrays = [np.ascontiguousarray(a, np.result_type(a, np.float64)) for a in arrays]
     if len({a.shape[:2] for a in arrays}) != 1 or arrays[0].ndim < 2 or not arrays[0].size:
         raise ConfigError("each series must be [chain, draw, ...], with the same chains and draws")
-    data = np.concatenate([a.reshape(*a.shape[:2], -1) for a in arrays], axis=2)
-    ends, means = np.cumsum([a[0, 0].size for a in arrays])[:-1], data.mean((0, 1))
+    times = next((own for _, own in chains if own is not None), None)
+    # A complex number counts as its two parts.
+    reals = [a.reshape(*a.shape[:2], -1).view(np.float64) for a in arrays]
+    data, ends = np.concatenate(reals, axis=2), np.cumsum([a.shape[2] for a in reals])[:-1]
+    drawn = data.reshape(-1, data.shape[2]) if times is None else data[times == times]
+    means, steps = drawn.mean(0), _STEP * drawn.std(0) / math.sqrt(len(drawn))
     data -= means
 
     def at(point: np.ndarray) -> np.ndarray:
-        parts = (p.reshape(a.shape[2:]) for p, a in zip(np.split(point, ends), arrays, strict=True))
+        parts = zip(np.split(point, ends), arrays, strict=True)
         with np.errstate(all="ignore"):
-            return np.asarray(function(*parts), np.float64)
+            value = np.asarray(function(*(p.view(a.dtype).reshape(a.shape[2:]) for p, a in parts)))
+        if value.dtype.kind == "c":
+            raise ConfigError("the function is complex: let it return its real and imaginary parts")
+        return value.astype(np.float64)
 
-    values, steps = at(means), _STEP * data.std((0, 1)) / math.sqrt(data[..., 0].size)
+    values = at(means)
     slopes = np.zeros((len(means), values.size))
     for index in np.flatnonzero(steps > 0):
         shift = steps[index] * (np.arange(len(means)) == index)
@@ -46,7 +57,7 @@ def derive(function: Callable[..., ArrayLike], *series: ArrayLike) -> Any:
     def with_error(value: float, slope: np.ndarray) -> Estimate | None:
         if not (used := np.flatnonzero(slope)).size or not np.isfinite(slope).all():
             return None
-        found = gamma_method(data[..., used] @ slope[used]).mean
+        found = gamma_method(data[..., used] @ slope[used], times=times).mean
         return found and estimate(value, found["error"])
 
     found = np.empty(values.size, object)

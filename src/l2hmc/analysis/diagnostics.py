@@ -36,12 +36,23 @@ class Motion(NamedTuple):
 
 
 def motion(charge: Any) -> Motion:
-    changes, squared = [], 0.0
+    """The jumps of a series [chain, draw]. Padding and chains of one draw do not count."""
+    changes, squared, transitions = [], 0.0, 0
     for block in chain_blocks(charge):
         jumps = np.diff(block)
-        changes.append(np.count_nonzero(jumps, axis=1))
-        squared += float(np.sum(jumps**2))
-    return Motion(np.concatenate(changes), squared, charge.shape[0] * (charge.shape[1] - 1))
+        known = jumps == jumps
+        changes.append(np.sum(abs(jumps) > 0, axis=1)[known.any(1)])
+        squared, transitions = squared + float(np.nansum(jumps**2)), transitions + int(known.sum())
+    return Motion(np.concatenate(changes), squared, transitions)
+
+
+def chain_average(series: Any, transform: Transform | None = None) -> float:
+    """The plain mean of a series [chain, draw], without its padding."""
+    total, count = 0.0, 0
+    for block in chain_blocks(series, transform):
+        with np.errstate(invalid="ignore"):
+            total, count = total + np.nansum(block), count + int(np.sum(block == block))
+    return float(total / count) if count else math.nan
 
 
 def early_drift(series: Any, head: int, transform: Transform | None = None) -> float:
@@ -50,7 +61,7 @@ def early_drift(series: Any, head: int, transform: Transform | None = None) -> f
     late = gamma_method(series[:, draws // 2 :], transform)
     if late.mean is None or not 0 < head <= draws // 2:
         return 0.0
-    early = np.concatenate([b.mean(1) for b in chain_blocks(series[:, :head], transform)])
+    early = chain_average(series[:, :head], transform)
     worth = max(head / (2 * late.tau_int["mean"]), 1.0) if late.tau_int else 1.0
     error = math.hypot(math.sqrt(late.variance / (chains * worth)), late.mean["error"])
-    return abs(early.mean() - late.mean["mean"]) / error if error else 0.0
+    return abs(early - late.mean["mean"]) / error if error else 0.0

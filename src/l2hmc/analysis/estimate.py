@@ -29,7 +29,10 @@ def ratio(top: Estimate | None, bottom: Estimate | None, factor: float = 1.0) ->
 def chain_mean(values: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
     """The mean over independent chains, on the first axis, and its error: 0 for a single chain."""
     values = np.asarray(values, np.float64)
-    return values.mean(0), values.std(0) / math.sqrt(max(len(values) - 1, 1))
+    present = values == values
+    with np.errstate(invalid="ignore"):
+        mean = np.nansum(values, 0) / (count := present.sum(0))
+        return mean, np.sqrt(np.nansum((values - mean) ** 2, 0) / count / np.maximum(count - 1, 1))
 
 
 def show(value: Estimate | None) -> str:

@@ -103,8 +103,6 @@ def save_table(table: pd.DataFrame, stem: Path, has_math: bool = False) -> None:
     write_text(Path(f"{stem}.csv"), inert.to_csv(index=False))
     if len(table) <= _MOST_LATEX_ROWS:
         write_text(Path(f"{stem}.tex"), _latex(table, has_math))
-    else:
-        Path(f"{stem}.tex").unlink(missing_ok=True)
 
 
 def _latex(table: pd.DataFrame, has_math: bool) -> str:

@@ -13,6 +13,13 @@ from l2hmc.analysis.gamma import gamma_method
 
 # The value of t^2 <E> at t0 (arXiv:1006.4518), and of t d/dt of that at w0^2 (arXiv:1203.4469).
 T0_LEVEL = 0.3
+_CHI_T0_SQUARED = 6.7e-4  # in SU(3) (arXiv:1506.06052)
+LEAST_SQUARED_CHARGE = 0.05  # below this <Q^2>, a volume is too small for the charge to matter
+
+
+def expected_squared_charge(energy: float, time: float, volume: int) -> float:
+    """A rough <Q^2> = chi V from E at one flow time, taking t^2 E to grow in proportion to t."""
+    return _CHI_T0_SQUARED * volume * (time * energy / T0_LEVEL) ** 2
 
 
 def flowed_draws(history: xr.Dataset) -> tuple[xr.Dataset, int]:
@@ -51,7 +58,7 @@ def flow_figures(history: xr.Dataset, squared_charge: Estimate | None) -> dict[s
     volume, times = math.prod(map(int, history.attrs["latvolume"])), history["flow_time"].values
     found = {
         "E": gamma_method(history["E"]).mean,
-        "chi_top": ratio(squared_charge, estimate(volume, 0.0)),
+        "chi_top_rounded": ratio(squared_charge, estimate(volume, 0.0)),
         "flow_time": float(times[-1]),
     }
     for suffix in ("", "_plaq"):
@@ -62,13 +69,14 @@ def flow_figures(history: xr.Dataset, squared_charge: Estimate | None) -> dict[s
         if column in history:
             found[name] = squared_charge and gamma_method(history[column], np.square).mean
 
-    def at_t0(energy: np.ndarray, squares: np.ndarray) -> tuple[float, float]:
+    def at_t0(energy: np.ndarray, squares: np.ndarray) -> tuple[float, float, float]:
         t0 = scales(times, energy)[0]
         square = float(CubicSpline(times, squares)(t0))
-        return square, square * t0**2 / volume
+        return square, square / volume, square * t0**2 / volume
 
-    found["Q2_at_t0"] = found["chi_top_t0_squared"] = None
+    names = ("Q2_at_t0", "chi_top", "chi_top_t0_squared")
+    found |= dict.fromkeys(names)
     if found["t0"] and squared_charge and "flow_Q" in history:
         squares = np.square(history["flow_Q"].values)
-        found["Q2_at_t0"], found["chi_top_t0_squared"] = derive(at_t0, history["flow_E"], squares)
+        found |= zip(names, derive(at_t0, history["flow_E"], squares), strict=True)
     return found

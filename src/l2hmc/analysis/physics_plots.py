@@ -54,7 +54,7 @@ def polyakov_loop(samplers: list[Shown]) -> Figure:
             sampler.history[f"polyakov_{part}"].values.ravel()[::stride] for part in ("re", "im")
         )
         panel.plot(re, im, ".", color=colour(sampler.place), markersize=2.5, markeredgewidth=0)
-        reach = max(reach, 1.1 * np.hypot(re, im).max())
+        reach = max(reach, 1.1 * np.nanmax(np.hypot(re, im)))
         panel.set(xlabel=r"$\mathrm{Re}\,P$", ylabel=r"$\mathrm{Im}\,P$", aspect="equal")
         panel.set_title(sampler.label * (len(samplers) > 1), fontsize="medium")
         panel.locator_params(nbins=5)
@@ -87,7 +87,7 @@ def static_potential(samplers: list[Shown], exact: Mapping[str, Any]) -> Figure:
         fit, tension = found["potential_fit"], found["string_tension"]
         if fit and tension and fit.get("e") and fit["V0"]:
             r = np.linspace(fit["range"][0], fit["range"][1], 50)
-            coulomb = np.array(list(map(lattice_coulomb, distances))) * distances
+            coulomb = np.array([n * lattice_coulomb(n, fit["c1"]) for n in distances])
             curve = fit["V0"]["mean"] + tension["mean"] * r
             curve -= fit["e"]["mean"] * np.interp(r, distances, coulomb) / r
             label = rf"$a\sqrt{{\sigma}}$ = {show(found['sqrt_string_tension'])}"

@@ -67,22 +67,20 @@ def charge_history(samplers: list[Shown], slow: str) -> Figure:
 
 def charge_histogram(samplers: list[Shown], exact: Mapping[str, Any]) -> Figure:
     figure, (panel,) = panels(1, 1)
-    reach = int(max(abs(b).max() for s in samplers for b in chain_blocks(s.history["intQ"]))) + 1
+    blocks = (block for sampler in samplers for block in chain_blocks(sampler.history["intQ"]))
+    reach = int(max(np.nanmax(abs(block)) for block in blocks)) + 1
     charges = np.arange(-reach, reach + 1, 1 + 2 * reach // _HISTOGRAM_BINS)
     if known := exact.get("Q_distribution"):
         panel.bar(known["Q"], known["p"], color="0.85", label="exact")
-    for sampler in samplers:
+    for number, sampler in enumerate(samplers):
         shares, series = [], sampler.history["intQ"]
         for q in charges:
             found = gamma_method(series, lambda a, q=q: 1.0 * (a == q))  # type: ignore[misc]
             if found.mean:
                 shares.append((q, found.mean["mean"], found.mean["error"]))
-            elif series[0, 0] == q:  # a charge that never changed has no error to show
-                shares.append((q, float((series[:, 0] == q).mean()), 0.0))
         at, share, error = np.array(shares).reshape(-1, 3).T
-        label = sampler.label + " (frozen)" * sampler.summary["frozen"]
-        at = at + min(0.25, 0.8 / len(samplers)) * (sampler.place - (len(samplers) - 1) / 2)
-        panel.errorbar(at, share, error, label=label, **points(sampler.place))
+        at = at + min(0.25, 0.8 / len(samplers)) * (number - (len(samplers) - 1) / 2)
+        panel.errorbar(at, share, error, label=sampler.label, **points(sampler.place))
     panel.set(xlabel="$Q$", ylabel="$P(Q)$", xlim=(-reach - 0.6, reach + 0.6))
     panel.xaxis.set_major_locator(MaxNLocator(integer=True))
     panel.set_ylim(bottom=0)
@@ -105,8 +103,7 @@ def autocorrelations(samplers: list[Shown], slow: str) -> Figure:
         tau = rf"$\tau_\mathrm{{int}}$ = {show(measured)}"
         if below := sampler.summary.get("tau_int_below", {}).get(slow):
             tau = rf"$\tau_\mathrm{{int}} < {below:.3g}$"
-        frozen = sampler.summary["frozen"] and slow == "Q"
-        panel.set_title(f"{sampler.label}: {'frozen' if frozen else tau}", fontsize="medium")
+        panel.set_title(f"{sampler.label}: {tau}", fontsize="medium")
         panel.set_xlabel("lag (draws)")
         if panel.get_subplotspec().is_first_col():
             panel.set_ylabel(rf"$\rho_{slow}$")
@@ -127,10 +124,11 @@ def run_figures(
             plots.append(partial(charge_traces, timed, slow))
         plots.append(partial(charge_history, timed, slow))
         working = [shown for shown in flowed if not shown.summary.get("failure")]
-        if working and all(shown.summary.get("flow_time", 1) for shown in whole):
-            plots.append(partial(charge_histogram, working, summary["exact"]))
-        if working:
-            plots.append(partial(autocorrelations, working, slow))
+        moving = [shown for shown in working if not shown.summary["frozen"]]
+        if moving and all(shown.summary.get("flow_time", 1) for shown in whole):
+            plots.append(partial(charge_histogram, moving, summary["exact"]))
+        if measured := moving if slow == "Q" else working:
+            plots.append(partial(autocorrelations, measured, slow))
         plots.append(partial(health_plots.thermalisation, whole, record))
         if with_energy := [shown for shown in whole if "dH" in shown.history]:
             plots.append(partial(health_plots.energy_change, with_energy))

@@ -14,9 +14,10 @@ def has_polyakov_loop(history: xr.Dataset) -> bool:
     return "polyakov_re" in history and "polyakov_im" in history
 
 
-def modulus(history: xr.Dataset) -> np.ndarray:
+def modulus(history: xr.Dataset) -> xr.DataArray:
     """|P| as [chain, draw], where P is the mean over space."""
-    return np.hypot(history["polyakov_re"].values, history["polyakov_im"].values)
+    real = history["polyakov_re"]
+    return real.copy(data=np.hypot(real.values, history["polyakov_im"].values))
 
 
 def polyakov_figures(history: xr.Dataset) -> dict[str, Any]:

@@ -10,13 +10,14 @@ from typing import Any, NamedTuple
 
 import numpy as np
 import xarray as xr
-from scipy import integrate, special
+from scipy import integrate
 
 from l2hmc.analysis.derived import derive
 from l2hmc.analysis.estimate import Estimate
 
 SOMMER_LEVEL = 1.65  # of r^2 F(r) at r0 (hep-lat/9310022)
 
+_MOMENTA, _LATE = 2048, 1e5
 _LEAST_SIGNAL = 5  # a loop is used while it lies this many errors above zero
 _SIGMAS = 2  # a difference within this is no sign of excited states
 
@@ -44,20 +45,28 @@ def creutz_ratios(loops: np.ndarray) -> np.ndarray:
 
 
 @cache
-def lattice_coulomb(r: int) -> float:
-    """What takes the place of 1 / R along an axis, at tree level of Wilson's action."""
+def lattice_coulomb(r: int, c1: float = 0.0) -> float:
+    """What takes the place of 1 / R along an axis, at tree level of the action with this c1.
 
-    def heat_kernel(t: float) -> float:
-        return special.ive(r, 2 * t) * special.ive(0, 2 * t) ** 2
+    The propagator 1 / sum (k^2 - c1 k^4) is the integral over t of exp(-t sum ...), which is a
+    product over the three directions. At late t it is that of the continuum.
+    """
+    angles = np.pi * (np.arange(_MOMENTA) + 0.5) / _MOMENTA
+    squares = 4 * np.sin(angles / 2) ** 2
 
-    return 4 * math.pi * integrate.quad(heat_kernel, 0, math.inf, limit=200)[0]
+    def heat_kernel(log_t: float) -> float:
+        decay = np.exp(-math.exp(log_t) * (squares - c1 * squares**2))
+        return math.exp(log_t) * np.mean(np.cos(r * angles) * decay) * np.mean(decay) ** 2
+
+    early = integrate.quad(heat_kernel, -30, math.log(_LATE), limit=200)[0]
+    return 4 * math.pi * early + math.erf(r / (2 * math.sqrt(_LATE))) / r
 
 
 def _is_significant(found: Estimate | None, sigmas: float) -> bool:
     return bool(found and abs(found["mean"]) > sigmas * found["error"])
 
 
-def _plateaus(series: np.ndarray, loops: list, effective: list, first_time: int) -> list[Plateau]:
+def _plateaus(series: xr.DataArray, loops: list, effective: list, first_time: int) -> list[Plateau]:
     """Each begins where the effective potential stops falling, and ends with the signal."""
     falls, plateaus = derive(lambda w: np.diff(effective_potential(w), axis=1), series), []
     for r, row in enumerate(effective, 1):
@@ -84,16 +93,16 @@ def _fit(
     return lambda loops: solver @ [plateau(loops) for plateau in plateaus]
 
 
-def _cornell_terms(r: int) -> list[float]:
-    return [r, 1, -lattice_coulomb(r)]
-
-
 def _cornell_fit(
-    series: np.ndarray, plateaus: list[Plateau], errors: list[float]
+    series: xr.DataArray, plateaus: list[Plateau], errors: list[float], c1: float
 ) -> dict[str, Any]:
-    """V = sigma R + V0 - e / R from R = 2, or from a later R if sigma then changes clearly."""
+    """V = sigma R + V0 - e / R from R = 2, or from a later R if sigma then changes clearly.
+
+    Each fit has at least four points, and so one degree of freedom.
+    """
     fits = [
-        _fit(plateaus[skip:], errors[skip:], _cornell_terms) for skip in range(1, len(plateaus) - 2)
+        _fit(plateaus[skip:], errors[skip:], lambda r: [r, 1, -lattice_coulomb(r, c1)])
+        for skip in range(1, len(plateaus) - 3)
     ]
     if not fits:
         return {}
@@ -108,12 +117,16 @@ def _cornell_fit(
     found = dict(zip(names, derive(parameters, series), strict=True))
     if found["r0"] and found["r0"]["mean"] > plateaus[-1].r:  # it would be an extrapolation
         found["r0"] = None
-    return found | {"range": [chosen + 2, plateaus[-1].r]}
+    return found | {
+        "range": [chosen + 2, plateaus[-1].r],
+        "dof": len(plateaus) - chosen - 4,
+        "c1": c1,
+    }
 
 
-def loop_figures(history: xr.Dataset) -> dict[str, Any]:
+def loop_figures(history: xr.Dataset, c1: float = 0.0) -> dict[str, Any]:
     """The entries of the summary. The choices of ranges are held fixed in the errors."""
-    series, is_u1 = history["wilson_loops"].values, history.attrs["group"] == "U1"
+    series, is_u1 = history["wilson_loops"].compute(), history.attrs["group"] == "U1"
     loops, effective = derive(lambda w: w, series), derive(effective_potential, series)
     # U(1) in two dimensions has no excited states.
     plateaus = _plateaus(series, loops, effective, 1 if is_u1 else 2)
@@ -122,10 +135,10 @@ def loop_figures(history: xr.Dataset) -> dict[str, Any]:
     errors = [value["error"] for value in values[: len(plateaus)]]
     fit: dict[str, Any] = {}
     if not is_u1:
-        fit = _cornell_fit(series, plateaus, errors)
-    elif plateaus:
+        fit = _cornell_fit(series, plateaus, errors, c1)
+    elif len(plateaus) > 1:
         (tension,) = derive(_fit(plateaus, errors, lambda r: [r]), series)
-        fit = {"string_tension": tension, "range": [1, plateaus[-1].r]}
+        fit = {"string_tension": tension, "range": [1, plateaus[-1].r], "dof": len(plateaus) - 1}
     potential = [
         {
             "R": p.r,

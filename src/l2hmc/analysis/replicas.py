@@ -12,8 +12,7 @@ import xarray as xr
 
 _SWAP_COLUMNS = ("rung", "swap_acc", "swap_rate", "round_trips")
 _FEWEST_ROUND_TRIPS = 20
-# With fewer changes of charge, a replica is still at its start, or may well remember it.
-_FROZEN_CHANGES, _FEWEST_CHANGES = 2, 10
+_RELAXATIONS, _FEWEST_CHANGES = 4, 10
 
 
 def is_tempered(history: xr.Dataset) -> bool:
@@ -25,9 +24,13 @@ def by_replica(history: xr.Dataset) -> xr.Dataset:
 
     The coordinate `drawn_from` names each draw's replica. Any other history is returned as it is.
     """
-    if not is_tempered(history):
+    if "replica_of_file" in history.coords:
+        labels = np.where(history["chain_of_file"] < 0, np.inf, history["replica_of_file"])
+    elif is_tempered(history):
+        labels = history["rung"].values.argmin(-1)
+    else:
         return history
-    every, labels = history.attrs.get("flow_every", 1), history["rung"].values.argmin(-1)
+    every = history.attrs.get("flow_every", 1)
     # A flowed draw takes the unflowed ones after it along. An incomplete last group stays last.
     draws = np.arange(labels.shape[1])
     keys = np.where(draws < len(draws) // every * every, labels[:, draws // every * every], np.inf)
@@ -45,30 +48,30 @@ def without_swaps(charge: xr.DataArray) -> Any:
     """A series whose jumps are those of the charge within one replica, in `by_replica`'s order."""
     if "drawn_from" not in charge.coords:
         return charge
-    jumps = np.diff(charge.values) * (np.diff(charge["drawn_from"].values) == 0)
+    labels = charge["drawn_from"].values
+    jumps = np.diff(charge.values) * (labels[:, 1:] == labels[:, :-1])
     return np.pad(jumps, [(0, 0), (1, 0)]).cumsum(1)
 
 
-def replicas_are_frozen(history: xr.Dataset, changes: int) -> bool:
-    """Replicas share their start, so their spread means nothing until each has changed."""
-    return is_tempered(history) and changes < _FROZEN_CHANGES * _replicas(history)
+def replica_count(history: xr.Dataset) -> int:
+    """Of all chains together. It is 0 without tempering."""
+    return history.sizes["chain"] * history.sizes["replica"] if is_tempered(history) else 0
 
 
-def _replicas(history: xr.Dataset) -> int:
-    return history.sizes["chain"] * history.sizes["replica"]
+def jumps_to_forget(replicas: int, squared_charge: float) -> float:
+    """The squared jumps of all replicas together, after which they have forgotten their start.
+
+    In each relaxation time, the squared jumps of one replica add up to 2 <Q^2>.
+    """
+    return max(2 * _RELAXATIONS * replicas * squared_charge, _FEWEST_CHANGES)
 
 
 def replica_warnings(history: xr.Dataset, sampler: Mapping[str, Any]) -> Iterator[str]:
     if not is_tempered(history):
         return
-    replicas, trips = _replicas(history), sampler["total_round_trips"]
+    replicas, trips = replica_count(history), sampler["total_round_trips"]
     if trips < (needed := max(replicas, _FEWEST_ROUND_TRIPS)):
         yield (
             f"{sampler['label']}: {trips} round trips are too few to trust Q, which needs at "
             f"least {needed}. Raise steps.test."
-        )
-    elif 0 < (changes := sampler["Q_changes"]) < _FEWEST_CHANGES * replicas:
-        yield (
-            f"{sampler['label']}: Q changed only {changes} times in {replicas} replicas, so they "
-            "may still remember their start. Raise steps.therm and steps.test."
         )

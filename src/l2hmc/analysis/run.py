@@ -10,8 +10,10 @@ import xarray as xr
 from l2hmc.analysis.summary import summarise_run
 from l2hmc.analysis.table import comparison_rows
 from l2hmc.errors import ConfigError
+from l2hmc.storage import migrate
 from l2hmc.storage.folder import RunFolder
 from l2hmc.storage.history import open_history
+from l2hmc.storage.results import renewed_results
 
 if TYPE_CHECKING:
     import pandas as pd
@@ -45,7 +47,7 @@ class Run:
         }
         # Rows beyond the record's count have no time on the clock yet.
         self.histories: dict[str, xr.Dataset] = {
-            name: file.isel(draw=slice(record["stages"][name]["rows"]))
+            name: migrate.history(file.isel(draw=slice(record["stages"][name]["rows"])))
             for name, file in self._files.items()
         }
 
@@ -102,12 +104,13 @@ class Run:
 
         return result_tables(self.summary)
 
-    def save_results(self) -> None:
-        """Writes summary.json, the tables, and each figure with its data."""
+    def save_results(self, figures: bool = True) -> None:
+        """Writes the tables, each figure with its data, and summary.json."""
         from l2hmc.analysis.export import save_figure_and_data, save_table
 
+        with renewed_results(self.folder.path) as folder:
+            for name, table in self.tables().items():
+                save_table(table, folder / "tables" / name)
+            for name in self.figures if figures else ():
+                save_figure_and_data(self.figure(name, titled=False), folder / "plots" / name)
         self.folder.write_summary(self.summary)
-        for name, table in self.tables().items():
-            save_table(table, self.folder.tables / name)
-        for name in self.figures:
-            save_figure_and_data(self.figure(name, titled=False), self.folder.plots / name)

@@ -7,31 +7,32 @@ from typing import Any
 import numpy as np
 import xarray as xr
 
-from l2hmc.analysis import gains, released
-from l2hmc.analysis.diagnostics import motion
+from l2hmc.analysis import gains
+from l2hmc.analysis.diagnostics import chain_average, motion
 from l2hmc.analysis.estimate import Estimate, estimate, ratio
-from l2hmc.analysis.flow import flow_figures, flowed_draws
-from l2hmc.analysis.gamma import chain_blocks, gamma_method
+from l2hmc.analysis.flow import LEAST_SQUARED_CHARGE, flow_figures, flowed_draws
+from l2hmc.analysis.gamma import gamma_method
+from l2hmc.analysis.judge import CHARGES, judged_charge
 from l2hmc.analysis.polyakov import has_polyakov_loop, polyakov_figures
 from l2hmc.analysis.potential import loop_figures
 from l2hmc.analysis.replicas import (
     by_replica,
     is_tempered,
+    replica_count,
     replica_warnings,
-    replicas_are_frozen,
-    without_swaps,
 )
+from l2hmc.analysis.spacing import closest_step, times_of
 from l2hmc.analysis.warnings import correlated_files, failure, is_too_short, warnings_for
 
-FORMAT = 1
+FORMAT = 2
 
-_MIN_Q2 = 0.05
 # The keys of a sampler's entry that are not estimates of a column.
 _FIGURES = {
-    *("label", "trained", "tabled", "settings", "gain", "gain_over", "best_other", "bounds"),
+    *("label", "trained", "tabled", "settings", "gain_over", "best_other", "bounds"),
     *("seconds", "update_seconds", "force_evals", "sweeps", "chains", "draws", "turns"),
     *("frozen", "acceptance", "Q_changes", "total_round_trips"),
     *("Q", "Q2", "Q_unrounded", "exp_minus_dH", "holds_topology", "E", "t0", "chi_top"),
+    *("chi_top_rounded", "remembers_start", "lengths", "spacing"),
     *("failure", "too_short", "flow_time", "w0", "t0_plaq", "w0_plaq", "chi_top_t0_squared"),
     *("Q2_unrounded", "Q2_improved", "Q2_at_t0", "polyakov_abs", "chi_polyakov"),
     *("wilson_loops", "creutz_ratios", "effective_potential", "potential", "potential_fit"),
@@ -48,7 +49,7 @@ def summarise_run(record: Mapping[str, Any], histories: Mapping[str, xr.Dataset]
     """The summary of what progress.json holds, and of the histories that it counts."""
     stages, exact = record["stages"], record["exact"]
     samplers = {
-        name: _sampler_entry(released.described(name, stages[name]), history, exact)
+        name: _sampler_entry(stages[name], history, exact, record["effective_c1"])
         for name, history in histories.items()
         if name != "train"
     }
@@ -71,8 +72,6 @@ def summarise_run(record: Mapping[str, Any], histories: Mapping[str, xr.Dataset]
             "not finite. Lower dynamics.eps or learning_rate.lr_init."
         )
     train_seconds = stages["train"]["seconds"] + stages["train"].get("setup_seconds", 0.0)
-    learned, baseline = (samplers.get(name, {}) for name in (released.LEARNED, released.BASELINE))
-    rates = [sampler.get(f"ess_{slow}_per_second") for sampler in (learned, baseline)]
     return {
         "format": FORMAT,
         "name": record["name"],
@@ -81,17 +80,14 @@ def summarise_run(record: Mapping[str, Any], histories: Mapping[str, xr.Dataset]
         "skipped_steps": skipped,
         "exact": exact,
         "samplers": samplers,
-        "winding": released.winding_entry(samplers, dict(gains.NO_GAIN)),
         "compared_on": slow,
         "verdict": gains.verdict(samplers, slow, train_seconds),
-        "gain": dict(learned.get("gain_over", {}).get(released.BASELINE, gains.NO_GAIN)),
-        "break_even_samples": gains.break_even(train_seconds, *rates),
         "warnings": warnings,
     }
 
 
 def _sampler_entry(
-    stage: Mapping[str, Any], history: xr.Dataset, exact: Mapping[str, Any]
+    stage: Mapping[str, Any], history: xr.Dataset, exact: Mapping[str, Any], c1: float
 ) -> dict[str, Any]:
     seconds, measuring = stage["seconds"], stage.get("measuring_seconds")
     entry = {"label": str(stage["label"]), "trained": "updates" in stage}
@@ -99,7 +95,10 @@ def _sampler_entry(
         seconds = history.sizes["draw"] * float(np.mean(turns))
         measuring = measuring and measuring * seconds / stage["seconds"]
     clock_error = gains.clock_error(turns, [1.0] * len(turns)) if turns else 0.0
-    entry |= summarise_sampler(history, seconds, stage["force_evals"], exact, clock_error)
+    known = {key: stage[key] for key in ("forgot_start", "frozen") if key in stage}
+    entry |= summarise_sampler(history, seconds, stage["force_evals"], exact, clock_error, **known)
+    if "wilson_loops" in history:
+        entry |= loop_figures(by_replica(history), c1)
     settings = stage.get("settings", {})
     entry["failure"] = failure(history, settings, "updates" in stage) if seconds else None
     if entry["failure"]:
@@ -122,20 +121,24 @@ def summarise_sampler(
     force_evals: int,
     exact: Mapping[str, Any],
     clock_error: float = 0.0,
+    forgot_start: bool = False,
+    frozen: bool = False,
 ) -> dict[str, Any]:
     """The figures of one sampler that need no other.
 
-    `seconds` is the time of its draws, and `clock_error` the relative error of that.
+    `seconds` is the time of its draws, and `clock_error` the relative error of that. `frozen`
+    says that the charge of a part of the chains is.
     """
     history = by_replica(history)
     flowed, every = flowed_draws(history)
     charge, (chains, draws) = flowed["intQ"], history["plaqs"].shape
-    moved, columns = motion(without_swaps(charge)), column_estimates(history)
+    judged = judged_charge(charge, replica_count(history), forgot_start)
+    moved, frozen, columns = judged.motion, frozen or judged.frozen, column_estimates(history)
     if "Q" in columns:
         columns["tau_int_Q_unrounded"] = columns["tau_int_Q"]
-    frozen = moved.frozen or replicas_are_frozen(history, int(moved.changes.sum()))
     if frozen:
-        columns |= {name: None for name in ("intQ", "tau_int_intQ", "Q") if name in columns}
+        of_charge = (*CHARGES, "Q_unrounded")
+        columns |= {name: None for name in columns if name.removeprefix("tau_int_") in of_charge}
     tau = columns["tau_int_intQ"]
     half_pace = chains * draws / (2 * seconds) if seconds else math.nan
     rate = estimate(half_pace, half_pace * clock_error)
@@ -145,8 +148,9 @@ def summarise_sampler(
         "chains": chains,
         "draws": draws,
         "frozen": frozen,
+        "remembers_start": judged.remembers_start,
         "Q_changes": int(moved.changes.sum()),
-        "acceptance": _mean(history["acc"]) if "acc" in history else None,
+        "acceptance": chain_average(history["acc"]) if "acc" in history else None,
         "acc": None,
         "exp_minus_dH": None,
         **columns,
@@ -154,6 +158,12 @@ def summarise_sampler(
         "tau_int_Q": tau,
         "ess_Q_per_second": ratio(rate, tau),
     }
+    if times_of(charge) is not None:
+        present = history["chain_of_file"].values >= 0
+        numbers = [
+            row[kept] for row, kept in zip(history["trajectory"].values, present, strict=True)
+        ]
+        summary |= {"lengths": present.sum(1).tolist(), "spacing": closest_step(numbers)}
     if is_tempered(history):
         summary["total_round_trips"] = int(history["round_trips"].sum())
     if "dH" in history:
@@ -168,13 +178,11 @@ def summarise_sampler(
         summary |= flow_figures(flowed, summary["Q2"])
         summary["ess_E_per_second"] = ratio(rate, summary["tau_int_E"])
         # Without a flow the clover charge is noise, and in a small volume it is nearly always 0.
-        squares = sum(np.sum(block**2) for block in chain_blocks(charge)) / charge.size
-        summary["holds_topology"] = bool(history["flow_time"][-1] > 0 and squares >= _MIN_Q2)
+        varies = chain_average(charge, np.square) >= LEAST_SQUARED_CHARGE
+        summary["holds_topology"] = bool(history["flow_time"][-1] > 0 and varies)
         summary["tau_int_below"] = _unresolved(summary, every)
     if has_polyakov_loop(history):
         summary |= polyakov_figures(history)
-    if "wilson_loops" in history:
-        summary |= loop_figures(history)
     return summary
 
 
@@ -208,11 +216,6 @@ def column_estimates(history: xr.Dataset) -> dict[str, Estimate | None]:
         tau = gamma.tau_int
         found[str(name)] = gamma.mean
         if not gamma.variance and chains_move and name != "dQint":
-            found[str(name)] = estimate(_mean(series), 0.0)
+            found[str(name)] = estimate(chain_average(series), 0.0)
         found[f"tau_int_{name}"] = tau and estimate(spacing * tau["mean"], spacing * tau["error"])
     return found
-
-
-def _mean(series: xr.DataArray) -> float:
-    with np.errstate(invalid="ignore"):
-        return float(sum(block.sum() for block in chain_blocks(series)) / series.size)

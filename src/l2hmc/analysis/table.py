@@ -18,8 +18,9 @@ _FURTHER_ROWS = {
     "t0, from the plaquette": "t0_plaq",
     "w0": "w0",
     "w0, from the plaquette": "w0_plaq",
-    "susceptibility": "chi_top",
+    "susceptibility, rounded": "chi_top_rounded",
     "Q^2 at t0": "Q2_at_t0",
+    "susceptibility": "chi_top",
     "susceptibility x t0^2": "chi_top_t0_squared",
     "|Polyakov loop|": "polyakov_abs",
     "its susceptibility": "chi_polyakov",
@@ -39,6 +40,7 @@ _SPELLED_OUT = {
     "samples of E a second": "effective samples of E per second",
     "E": "energy density E",
     "flowed E": "energy density E after the flow",
+    "susceptibility, rounded": "<Q^2> / V, Q rounded",
     "susceptibility": "topological susceptibility",
     "susceptibility x t0^2": "topological susceptibility x t0^2",
     "its susceptibility": "susceptibility of |Polyakov loop|",
@@ -72,6 +74,11 @@ def _number(value: float | None, form: str) -> str:
     return "" if value is None else format(value, form)
 
 
+def _lengths(sampler: Mapping[str, Any]) -> str:
+    fewest, most = min(sampler.get("lengths", [sampler["draws"]])), sampler["draws"]
+    return f"({fewest} to {most})" if fewest < most else str(most)
+
+
 def _column(sampler: Mapping[str, Any], tabled: Mapping[str, str]) -> list[tuple[str, str]]:
     """Each row's label and this sampler's cell, which is empty for what it does not record."""
     acceptance = _number(sampler["acceptance"], ".3f")
@@ -100,7 +107,7 @@ def _column(sampler: Mapping[str, Any], tabled: Mapping[str, str]) -> list[tuple
         ("round trips", str(sampler.get("total_round_trips", ""))),
         ("forces a trajectory", str(sampler["force_evals"] or "")),
         ("sweeps a draw", str(sampler.get("sweeps", ""))),
-        ("chains x draws", f"{sampler['chains']} x {sampler['draws']}"),
+        ("chains x draws", f"{sampler['chains']} x {_lengths(sampler)}"),
         ("seconds", _number(sampler["seconds"], ".1f")),
         ("of which updating", _number(sampler["update_seconds"], ".1f")),
     ]

@@ -6,30 +6,21 @@ from typing import Any
 import numpy as np
 import xarray as xr
 
-from l2hmc.analysis.diagnostics import SIGMAS, early_drift, motion
+from l2hmc.analysis.diagnostics import SIGMAS, early_drift
 from l2hmc.analysis.estimate import Estimate, show
 from l2hmc.analysis.flow import flowed_draws
-from l2hmc.analysis.gamma import chain_blocks
+from l2hmc.analysis.judge import has_failed
 from l2hmc.analysis.replicas import is_tempered
 
 _MIN_LENGTH_IN_TAU = 10
 _MAX_TAU_ERROR = 0.25
-_LEAST_ACCEPTANCE, _FEWEST_DRAWS_TO_FAIL = 1e-3, 10
 # Charges that lie anywhere would be 0.29 from an integer.
 _MOST_DISTANCE_FROM_INTEGERS = 0.15
 
 
 def failure(history: xr.Dataset, settings: Mapping[str, Any], trained: bool) -> str | None:
     """Why the draws are no sample of anything, if they are not, and what would mend it."""
-    if history["plaqs"].size < _FEWEST_DRAWS_TO_FAIL or is_tempered(history):
-        return None
-    if "acc" in history:
-        if (
-            sum(block.sum() for block in chain_blocks(history["acc"]))
-            >= _LEAST_ACCEPTANCE * history["acc"].size
-        ):
-            return None
-    elif history.sizes["draw"] < _FEWEST_DRAWS_TO_FAIL or motion(history["plaqs"]).changes.any():
+    if is_tempered(history) or not has_failed(history["plaqs"], history.get("acc")):
         return None
     mend = "Make its steps smaller."
     if "eps" in settings:
@@ -73,7 +64,12 @@ def warnings_for(
 
 def _on_the_length(sampler: Mapping[str, Any], slow: str, longer: str) -> Iterator[str]:
     tau, draws = sampler[f"tau_int_{slow}"], sampler["draws"]
-    if sampler["frozen"] and slow == "Q":
+    if sampler.get("remembers_start") and slow == "Q":
+        yield (
+            "the replicas may still remember the charge that they started with, so Q has no "
+            f"estimates. {'Raise steps.therm.' if sampler['seconds'] else longer}"
+        )
+    elif sampler["frozen"] and slow == "Q":
         yield (
             "the charge is frozen, or the run is too short to see it move. So <Q^2> cannot be "
             f"measured, and tau_int(Q) has only a lower bound. {longer}"
@@ -128,11 +124,12 @@ def _on_the_flow(history: xr.Dataset, sampler: Mapping[str, Any], slow: str) -> 
     if "Q" not in history or not (sampler["flow_time"] or slow == "Q"):
         return
     distance = np.sqrt(np.nanmean((history["Q"].values - history["intQ"].values) ** 2))
+    both = f" So <Q^2> is {show(sampler['Q2'])} if Q is rounded, and "
+    both = f"{both}{show(sampler['Q2_unrounded'])} if not." * bool(sampler["Q2"])
     if distance > _MOST_DISTANCE_FROM_INTEGERS:
         yield (
             f"Q is not near integers at flow time {sampler['flow_time']:g}: it lies {distance:.2f} "
-            f"from the nearest, as a root mean square. So <Q^2> is {show(sampler['Q2'])} if Q is "
-            f"rounded, and {show(sampler['Q2_unrounded'])} if not. Raise flow.time, or use a finer "
+            f"from the nearest, as a root mean square.{both} Raise flow.time, or use a finer "
             "lattice."
         )
 
@@ -143,7 +140,7 @@ def _on_the_potential(sampler: Mapping[str, Any]) -> Iterator[str]:
     if not sampler["string_tension"]:
         yield (
             "the loops are too few or too noisy for a string tension. In SU(3) it needs V(R) up to "
-            "R = 4: smear the loops, and use more draws or a larger lattice."
+            "R = 5, for a fit with a degree of freedom: use more draws or a larger lattice."
         )
     elif unsure := [str(point["R"]) for point in sampler["potential"] if not point["confirmed"]]:
         yield (

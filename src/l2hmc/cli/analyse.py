@@ -26,11 +26,12 @@ def main(arguments: list[str]) -> None:
     add("--name", help="a label for the table and the report")
     add("--workers", type=int, metavar="N", help="default: all cores, as far as memory allows")
     add = parser.add_argument_group("Wilson loops; see l2hmc --help wilson_loops").add_argument
-    add("--smearing", metavar="ape|stout")
+    add("--smearing", metavar="ape|stout|none", help="default: ape")
     add("--smearing-steps", metavar="N")
     add("--smearing-weight", metavar="W")
     add("--max-r", metavar="R")
     add("--max-t", metavar="T")
+    add("--c1", type=float, help="of the action, for the potential of files that do not state it")
     options = parser.parse_intermixed_args(arguments)
     if options.workers is not None and options.workers < 1:
         parser.error("--workers must be at least 1")
@@ -75,4 +76,8 @@ def _given_keys(options: dict) -> dict:
         raise ConfigError(f"--observables {','.join(options['observables'])}: {error}") from None
     latvolume = {"latvolume": list(options["latvolume"])} if options["latvolume"] else {}
     given |= {"name": options["name"]} if options["name"] else {}
+    if (c1 := options["c1"]) is not None:
+        if not -10 <= c1 < 0.125:
+            raise ConfigError(f"--c1 {c1:g}: use a number from -10 to below 0.125")
+        given["c1"] = c1
     return given | latvolume | ({"observables": chosen} if chosen else {})

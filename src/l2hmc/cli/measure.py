@@ -55,25 +55,14 @@ def _measure(path: str, options: argparse.Namespace) -> dict[str, Any]:
             raise Refusal("it holds U(1), which has no Wilson flow here: leave --flow-time out")
     except Refusal as refusal:
         raise StorageError(f"{path}: {refusal}") from None
+    described: dict[str, Any] = {"file": path, "format": stored.format}
+    described |= {"latvolume": list(stored.latvolume), "boundary": stored.boundary, **stored.metadata}
+    described |= {"link_trace": stored.link_trace, "flow_time": options.flow_time, "E": None}
+    if stored.boundary != "periodic":  # the other observables would count the missing links
+        return described | {"plaqs": stored.plaqs, "p4x4": None, "Q": None}
     found = measure_all(stored.links[None], options.flow_time, options.flow_step)
     numbers = {name: float(value[0]) for name, value in found.items() if value.ndim == 1}
-    described = {
-        "file": path,
-        "format": stored.format,
-        "latvolume": list(stored.latvolume),
-        "boundary": stored.boundary,
-    }
-    return (
-        described
-        | stored.metadata
-        | {
-            "link_trace": stored.link_trace,
-            "flow_time": options.flow_time,
-            "E": None,
-            "Q": numbers["intQ"],
-            **numbers,
-        }
-    )
+    return described | {"Q": numbers["intQ"], **numbers}
 
 
 def _print_table(results: list[dict[str, Any]], flow_time: float) -> None:

@@ -34,7 +34,7 @@ def main(arguments: list[str]) -> None:
     elif len(jobs) > 1 and detect().rank == 0:
         from l2hmc.report.scan import close_sweep
 
-        close_sweep([Path(str(config.outdir)) for config, _ in jobs])
+        close_sweep([Path(str(config.outdir)) for config, _ in jobs], jobs[0][0].figures)
     if not jobs:
         return
     from l2hmc.analysis.table import failure_lines  # SciPy takes too long for a quick error

@@ -14,6 +14,7 @@ from typing import Any
 import hydra
 from hydra.core.hydra_config import HydraConfig
 from hydra.core.override_parser.overrides_parser import OverridesParser
+from hydra.errors import HydraException
 from omegaconf import DictConfig
 
 from l2hmc.configs.compose import explained_errors, key_of, preset_sources, request_of, word_sources
@@ -24,8 +25,9 @@ from l2hmc.configs.schema import Config
 from l2hmc.configs.tracking import refuse_secrets
 from l2hmc.configs.validate import replace
 from l2hmc.configs.yaml_files import as_typed, explained_reading, read_yaml_text
-from l2hmc.errors import ConfigError
+from l2hmc.errors import ConfigError, L2hmcError
 from l2hmc.storage.config_text import config_text
+from l2hmc.storage.folder import read_small_file
 
 Job = Callable[[Config], Any]
 
@@ -67,11 +69,12 @@ def composed_config(arguments: list[str], sweep: Job | None = None) -> Config | 
     flags = [word for word in arguments if word not in ours and word not in parsed.overrides]
     # Hydra would print its own tree, which lacks stored settings and the defaults of SU(3).
     shows = flags in (["--cfg", "job"], ["-c", "job"], ["--cfg=job"])
-    found: list[Request] = []
+    found, finished = list[Request](), list[Any]()
 
     def task(composed: DictConfig) -> Any:
         if sweep and parsed.multirun:
-            return sweep(_job_config(composed, sources, typed))
+            finished.append(sweep(_job_config(composed, sources, typed)))
+            return finished[-1]
         return found.append(_request(composed, sources))
 
     submits = parsed.multirun and bool(parsed.config_path or parsed.config_dir)
@@ -83,7 +86,8 @@ def composed_config(arguments: list[str], sweep: Job | None = None) -> Config | 
             overrides += _sweep_folder(overrides)
         sys.argv = [sys.argv[0], *overrides, *([] if shows else flags)]
         os.environ["HYDRA_FULL_ERROR"] = "1"  # errors then reach us, and are printed our way
-        hydra.main(str(shipped("conf")), "config", version_base="1.3")(task)()
+        with _record_kept_if_refused(overrides if parsed.multirun else [], finished):
+            hydra.main(str(shipped("conf")), "config", version_base="1.3")(task)()
     config = found[0].config() if found else None
     if config and shows:
         print(config_text(config.to_dict()), end="")
@@ -99,6 +103,27 @@ def _scratch_folder(for_jobs: bool) -> Iterator[Path]:
     finally:
         if not (for_jobs and isinstance(sys.exception(), KeyboardInterrupt)):
             shutil.rmtree(folder)
+
+
+@contextmanager
+def _record_kept_if_refused(overrides: list[str], finished: list[Any]) -> Iterator[None]:
+    """Hydra writes multirun.yaml before any job can be refused."""
+    words = [word for word in overrides if key_of(word) == "hydra.sweep.dir"]
+    if not words:
+        yield
+        return
+    record = Path(str(OverridesParser.create().parse_override(words[-1]).value()), "multirun.yaml")
+    earlier = read_small_file(record) if record.is_file() else None
+    try:
+        yield
+    except (L2hmcError, HydraException):
+        with suppress(OSError):
+            if earlier is not None and not finished:
+                record.write_bytes(earlier)
+            elif not finished and not any(record.parent.glob("*/checkpoint.h5")):
+                record.unlink()
+                record.parent.rmdir()
+        raise
 
 
 def _request(composed: DictConfig, sources: list[Source]) -> Request:

@@ -10,6 +10,7 @@ from l2hmc.configs.keys import flatten
 from l2hmc.configs.request import Request, Source, is_record
 from l2hmc.configs.schema import Config
 from l2hmc.configs.validate import replace
+from l2hmc.storage import migrate
 
 Columns = str | Iterable[str] | None
 
@@ -18,7 +19,7 @@ def experiment_config(arguments: Mapping[str, Any]) -> Config:
     """What `ExperimentConfig(**arguments)` gives."""
     groups = {key.partition(".")[0] for key in defaults() if "." in key}
     arguments = {name: a for name, a in arguments.items() if a is not None or name not in groups}
-    values = flatten(plain(arguments))
+    values = flatten(migrate.config(plain(arguments)))
     typed = set(typed_keys(arguments))
     if is_record(values) and not any(isinstance(a, KeyGroup) for a in arguments.values()):
         # A run stores no `beta`. Hydra's tree has one, and no longer tells what was typed.

@@ -22,6 +22,7 @@ from l2hmc.configs.overrides import clean_override
 from l2hmc.configs.request import Request, Source, Values, is_record
 from l2hmc.configs.schema import Config
 from l2hmc.errors import ConfigError
+from l2hmc.storage import migrate
 
 # The presets that conf/config.yaml picks are defaults, unless a user names them.
 _DEFAULT_FILES = ("config", "network/equivariant", "conv/none")
@@ -45,7 +46,7 @@ def request_of(composed: DictConfig, sources: Sequence[Source]) -> Request:
     chosen = {key for source in sources for key in source.keys}
     values = {
         key: value
-        for key, value in flatten(plain(tree)).items()
+        for key, value in flatten(migrate.config(plain(tree))).items()
         if key in chosen or key not in defaults() or value != defaults()[key]
     }
     return Request(values, sources, partial(_interpolated, composed))
@@ -80,7 +81,7 @@ def preset_sources(config_name: str, words: Sequence[str]) -> Iterator[Source]:
         if ours and path.removesuffix(".yaml") in _DEFAULT_FILES and group not in named:
             continue
         tree = OmegaConf.to_container(folder.load_config(path).config)
-        values = flatten(plain({entry.package: tree} if entry.package else tree))
+        values = flatten(migrate.config(plain({entry.package: tree} if entry.package else tree)))
         values = {key: a for key, a in values.items() if not among(key, ("defaults", "hydra"))}
         preset = f"{group}={option}" if group in named else ""
         yield Source(values.keys(), not (ours or is_record(values)), preset, values)

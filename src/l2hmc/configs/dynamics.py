@@ -23,6 +23,7 @@ from l2hmc.configs.fields import (
 )
 from l2hmc.configs.group import KeyGroup
 from l2hmc.configs.samplers import IntegratorName
+from l2hmc.errors import ConfigError
 
 
 class GroupFacts(NamedTuple):
@@ -64,8 +65,9 @@ class Dynamics(KeyGroup):
     with its own learned step sizes. A large SU(3) lattice needs `omf4`."""
     nleapfrog: Annotated[StepCount, ARCHITECTURE]
     """The steps of a learned trajectory. Those of HMC are `hmc.nleapfrog`."""
-    eps: Positive
-    """The step size of a learned trajectory, before training."""
+    eps: Annotated[Positive | None, Nullable]
+    """The step size of a learned trajectory, before training. null: 0.1 on up to 256 sites, and
+    falling as the fourth root of a larger volume."""
     eps_fixed: Annotated[bool, ARCHITECTURE]
     """Do not train the step sizes."""
     eps_hmc: Annotated[Positive | None, Nullable, PER_STAGE]
@@ -148,7 +150,7 @@ class Flow(KeyGroup):
 
 
 class WilsonLoops(KeyGroup):
-    """The planar loops of `observables=[wilson_loops]`. In SU(3) the potential needs smearing."""
+    """The planar loops of `observables=[wilson_loops]`."""
 
     _key = "wilson_loops"
 
@@ -157,19 +159,21 @@ class WilsonLoops(KeyGroup):
     max_t: Annotated[Annotated[Integer, Field(ge=1, le=64)] | None, Nullable]
     """The longest side in time. null: half the time extent, and at most 12."""
     smearing: Annotated[Annotated[str, one_of("ape", "stout")] | None, Nullable]
-    """SU(3): the smearing of the spatial links. null: none."""
+    """SU(3): the smearing of the spatial links, which the potential needs. `none` or null gives
+    unsmeared loops."""
     steps: Annotated[Integer, Field(ge=1, le=1000)]
     """The number of smearing steps."""
-    weight: Annotated[Annotated[Real, Field(gt=0, le=0.9)] | None, Nullable]
-    """APE's alpha, or stout's rho of at most 0.25. null: 0.5 or 0.1."""
+    weight: Annotated[Annotated[Real, Field(gt=0, le=1)] | None, Nullable]
+    """APE's alpha of at most 2/3, or stout's rho of at most 1/6. null: 0.5 or 0.1."""
 
-    @model_validator(mode="after")
-    def _check_weight(self) -> Self:
-        if self.smearing == "stout" and (self.weight or 0) > 0.25:
-            raise ValueError(
-                f"stout smearing is unstable with the weight {self.weight}: use 0.25 or less"
+    def refuse_roughening(self) -> None:
+        """Beyond these weights a step overshoots the shortest waves, which then grow."""
+        most, shown = {"ape": (2 / 3, "2/3"), "stout": (1 / 6, "1/6")}[self.smearing or "ape"]
+        if self.smearing and (self.weight or 0) > most + 1e-3:
+            raise ConfigError(
+                f"{self.smearing} smearing with the weight {self.weight:g} roughens the field: "
+                f"use {shown} or less"
             )
-        return self
 
     def misfit(self, latvolume: tuple[int, ...]) -> str | None:
         """Why these loops do not fit into the lattice, if they do not."""

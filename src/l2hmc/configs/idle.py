@@ -158,6 +158,7 @@ def _of_the_samplers(config: Config, measured: list[str]) -> Iterator[Condition]
     yield sweeps, "heatbath" in measured, " without heatbath in samplers"
     yield ("tempering",), "tempering" in measured, " without tempering in samplers"
     far = config.start in ("hot", "cold")
+    yield ("start_sha256",), config.starts_from_a_file, " without a gauge file as the start"
     yield ("heatbath.thermalise",), far, f" with start={config.start}: use hot or cold"
     settles = far and not config.heatbath.thermalise and not biased
     jitters = hmc or settles or config.diffusion.moves or (biased and _bias_may_integrate(config))
@@ -167,8 +168,8 @@ def _of_the_samplers(config: Config, measured: list[str]) -> Iterator[Condition]
     yield ("rng",), has_momenta or config.rng == "native", ": SU(3) sweeps have their own streams"
     tuned = (
         (hmc and None in map(config.get, HMC_KEYS))
-        or ("heatbath" in measured and config.heatbath.overrelax is None)
-        or (biased and _bias_may_integrate(config) and config.bias.step_size is None)
+        or ("heatbath" in measured and None in map(config.get, sweeps))
+        or ("winding" in measured and not config.winding)
     )
     yield ("hmc.tune_seconds",), tuned, ", because no setting is left to tune"
     trajectories = hmc or ("eval" in measured and not biased)

@@ -5,7 +5,7 @@ from collections.abc import Iterable, Mapping
 from typing import Any
 
 # Each of these keys holds a mapping of another library's settings.
-FREE_KEYS = ("wandb.setup.settings", "ds_config")
+FREE_KEYS = ("wandb.setup.settings", "wandb.setup.config", "ds_config")
 
 
 def among(key: str, groups: Iterable[str]) -> bool:

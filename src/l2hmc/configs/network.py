@@ -18,7 +18,8 @@ class Network(KeyGroup):
     _positional = ("units", "activation_fn", "dropout_prob", "use_batch_norm")
 
     kind: Annotated[str, one_of("equivariant", "dense", "custom", "bias")]
-    """The kind of learned sampler. The preset `network=` sets it."""
+    """The kind of learned sampler. The preset `network=` sets it. `network.units` alone makes it
+    `dense`."""
     custom: Block | None
     """A network of your own: a block with a `_target_`."""
     patch: Annotated[Annotated[Integer, Field(ge=0, le=1024)] | None, Nullable]
@@ -26,7 +27,7 @@ class Network(KeyGroup):
     least 64 sites and 200 optimizer steps (16 with `network.sweeps=0`), else 0."""
     sweeps: Annotated[Annotated[Integer, Field(ge=0, le=1000)] | None, Nullable]
     """U(1): after each measured trajectory, how often the shift is offered to patches all over the
-    lattice. null: that of `load`; 0 if `network.patch` is given; else 3."""
+    lattice. null: that of `load`, or else 3."""
     basis_size: Annotated[Integer, Field(ge=1, le=12)]
     """Equivariant: the coefficients of the learned function."""
     units: Annotated[Sizes, Field(min_length=1)]

@@ -14,8 +14,7 @@ from l2hmc.configs.keys import FREE_KEYS, among, flatten, show
 from l2hmc.configs.schema import Config, all_text_keys
 from l2hmc.configs.yaml_files import read_settings
 from l2hmc.errors import ConfigError
-from l2hmc.storage.config_text import escaped
-from l2hmc.storage.folder import RunFolder
+from l2hmc.storage import migrate
 
 _MAX_OVERRIDE_LENGTH = 8192
 _QUOTED = r"""\s*(?:'(?:\\.|[^'\\])*'|"(?:\\.|[^"\\])*")\s*"""
@@ -81,15 +80,13 @@ def _with_text_quoted(key: str, value: str) -> str:
 
 def dict_to_list_of_overrides(settings: Mapping[str, Any]) -> list[str]:
     """`{"steps": {"nera": 2}}` becomes `["steps.nera=2"]`."""
-    return [f"{key}={_literal(value)}" for key, value in flatten(plain(settings)).items()]
+    values = flatten(migrate.config(plain(settings)))
+    return [f"{key}={_literal(value)}" for key, value in values.items()]
 
 
 def read_overrides(path: Path) -> list[str]:
     """The settings of a YAML file, such as a run's config.yaml."""
-    settings, folder = read_settings(path, Config._is_text), RunFolder(path.parent)
-    if path == folder.config and folder.progress.exists() and "${" in str(settings):
-        settings = escaped(folder.read_config())  # version 0.1 did not escape a run's own texts
-    return dict_to_list_of_overrides(settings)
+    return dict_to_list_of_overrides(read_settings(path, Config._is_text))
 
 
 def _quote(text: str) -> str:

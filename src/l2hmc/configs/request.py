@@ -4,7 +4,6 @@ Keys that nobody set come from the run that `outdir` holds, or else from the gau
 """
 
 from collections.abc import Callable, Collection, Iterator, Mapping, Sequence
-from contextlib import suppress
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any, NamedTuple
@@ -13,6 +12,7 @@ from l2hmc.configs.defaults import defaults, group_defaults
 from l2hmc.configs.group import Origin
 from l2hmc.configs.keys import among, flatten, overlaid, show
 from l2hmc.configs.schema import Config
+from l2hmc.configs.trust import blocks_in, is_signed, outgoing
 from l2hmc.configs.validate import (
     ADAPTIVE,
     BETAS,
@@ -28,11 +28,10 @@ from l2hmc.storage.folder import RunFolder
 
 Values = dict[str, Any]  # by dotted key
 
-# A stored config has every key of its release, and the first release had 131.
-_FEWEST_KEYS_OF_A_RECORD = 125
+_KIND = "network.kind"
 # These describe one start of a run, and the next start does not take them over.
 _OF_ONE_START = (
-    *("outdir", "restore", "remeasure", "init_wandb"),
+    *("outdir", "restore", "remeasure", "trust", "init_wandb"),
     *("ranks", "backend", "port", "rank_timeout", "compression", "ds_config_path", "ds_config"),
 )
 
@@ -52,7 +51,7 @@ class Source(NamedTuple):
 
 def is_record(keys: Collection[str]) -> bool:
     """Whether these are the keys of a complete config, such as a run's config.yaml."""
-    return "format" in keys and len(keys) >= _FEWEST_KEYS_OF_A_RECORD
+    return defaults().keys() - {"beta"} <= set(keys)
 
 
 @dataclass(frozen=True)
@@ -66,20 +65,30 @@ class Request:
         values = self._over(self._group_defaults())
         outdir, restores = values.get("outdir"), values.get("restore")
         if outdir and restores and (stored := _stored_values(RunFolder(Path(str(outdir))))):
-            return self._measuring_as_typed(self.over(stored, {"outdir": outdir}), stored)
+            return self._continued(stored, outdir, self.over(stored, {"outdir": outdir}).trust)
         return self.new_run()
+
+    def _continued(self, stored: Values, outdir: Any, trusted: bool) -> Config:
+        folder = RunFolder(Path(str(outdir)).expanduser())
+        kept = {key: a for key, a in stored.items() if not (trusted or self._priority(key))}
+        if code := [block for block in blocks_in(kept) if not is_signed(folder, block)]:
+            targets = ", ".join(show(block["_target_"]) for block in code)
+            raise ConfigError(
+                f"{folder.config} names code to import ({targets}), and is not known to be yours. "
+                "Read it and add trust=true, or type those blocks again"
+            )
+        left_out = {} if is_signed(folder, outgoing(stored)) else outgoing(stored)
+        left_out = {k: a for k, a in left_out.items() if k in kept and a != defaults().get(k)}
+        stored = {key: a for key, a in stored.items() if key not in left_out}
+        config = self._measuring_as_typed(self.over(stored, {"outdir": outdir}), stored)
+        if not left_out:
+            return config
+        reading = f"{folder.config} is not known to be yours, so its {', '.join(left_out)} "
+        return _with_reading(config, reading + "would count only with trust=true")
 
     def new_run(self) -> Config:
         """The config of a new run, whatever `outdir` holds."""
-        own_defaults = self._group_defaults()
-        try:
-            return self._measuring_as_typed(self.over(own_defaults), {})
-        except ConfigError as error:
-            with suppress(ConfigError):
-                config = self.over({})
-                reading = f"the defaults of SU(3) are not used, because with them {error}"
-                return _with_reading(config, reading)
-            raise
+        return self._measuring_as_typed(self.over(self._group_defaults()), {})
 
     def over(self, base: Values, fixed: Values | None = None) -> Config:
         """The config whose other keys come from `base`, and else from conf/config.yaml."""
@@ -89,6 +98,10 @@ class Request:
             has_length = "steps.test" in {*self._typed(), *base} or values.get("save_gauge.every")
             usual = values.get("steps.test") == defaults()["steps.test"]
             implied.setdefault(ADAPTIVE, usual and not has_length)
+        if "network.units" in self._typed() and not self._priority(_KIND) and _KIND not in base:
+            implied[_KIND] = "dense"
+        if self._priority("start") > self._priority("start_sha256"):
+            implied["start_sha256"] = None
         if implied:
             values = self._over(base, (fixed or {}) | implied)
         config = validate(values)

@@ -40,25 +40,26 @@ class Hmc(KeyGroup):
     tune_seconds: Annotated[Positive, OPERATIONAL]
     """The most time for tuning the trajectory length. Tuning the step size takes about as long
     again. For HMC it is an estimate of the work, so that a seed gives one choice. It is also the
-    time for choosing `heatbath.overrelax` and `bias.step_size`."""
+    time for choosing `heatbath.overrelax` and `heatbath.updates`."""
 
 
 class Heatbath(KeyGroup):
-    """The heat bath with overrelaxation."""
+    """The heat bath with overrelaxation. What the tuner chooses is recorded in the config."""
 
     _key = "heatbath"
 
     overrelax: Annotated[Annotated[Integer, Field(ge=0, le=100)] | None, Nullable, OPERATIONAL]
     """The overrelaxation sweeps after each heat-bath sweep. null: tuned."""
     updates: Annotated[Annotated[Integer, Field(ge=1, le=10**4)] | None, Nullable, OPERATIONAL]
-    """The number of such updates in a draw. null: enough to keep measuring under a fifth of the
-    time."""
+    """The number of such updates in a draw. null: as many as give the most effective samples a
+    second."""
     thermalise: Annotated[Integer, Field(ge=0, le=10**5)]
     """Updates of 1 + 4 sweeps that follow a hot or cold start of any sampler."""
 
 
 class Tempering(KeyGroup):
-    """Parallel tempering on a defect in the boundary conditions. It needs none of these keys."""
+    """Parallel tempering on a defect in the boundary conditions. It needs none of these keys.
+    What the tuner chooses is recorded in the config."""
 
     _key = "tempering"
 
@@ -112,7 +113,8 @@ class BiasKeys(KeyGroup):
     proposals: Annotated[Annotated[Integer, Field(ge=1, le=10**4)] | None, Nullable, OPERATIONAL]
     """The biased moves in a cycle. null: 16 sweeps, or 1 trajectory."""
     cycles: Annotated[Annotated[Integer, Field(ge=1, le=10**4)] | None, Nullable, OPERATIONAL]
-    """The cycles in a draw. null: enough to keep measuring under a fifth of the time."""
+    """The cycles in a draw. null: enough to keep measuring under a fifth of the time; that number
+    is then recorded."""
     step_size: Annotated[Positive | None, Nullable, OPERATIONAL]
     """The step size of `bias.move=hmc`. null: tuned."""
     tolerance: Annotated[NonNegative, OPERATIONAL]

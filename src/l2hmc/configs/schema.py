@@ -50,6 +50,8 @@ _Engine = Annotated[str, one_of_spellings(*(SYNONYMS[name] for name in _ENGINES)
 _FEWEST_SHIFT_STEPS, _FEWEST_SHIFT_SITES = 200, 64
 # A small patch accepts less often, but more of them fit side by side.
 _LONE_PATCH, _TILED_PATCH, _USUAL_SWEEPS = 16, 8, 3
+# These suit lattices of up to that many sites.
+_USUAL_EPS, _USUAL_RATE, _USUAL_DENSE_RATE, _SMALL_VOLUME = 0.1, 0.008, 0.001, 256
 
 
 class Config(KeyGroup):
@@ -61,7 +63,7 @@ class Config(KeyGroup):
         *("learning_rate", "annealing_schedule"),
     )
 
-    format: Annotated[Literal[1], OPERATIONAL]
+    format: Annotated[Literal[2], OPERATIONAL]
     """The version of the config format."""
     name: Annotated[Text | None, OPERATIONAL]
     """A label for the table, the plots and the summary."""
@@ -77,6 +79,10 @@ class Config(KeyGroup):
     """false: refuse an `outdir` that holds a run, instead of continuing it."""
     remeasure: Annotated[bool, OPERATIONAL]
     """If a history is damaged or missing, move its stage's folder aside and measure it again."""
+    trust: Annotated[bool, OPERATIONAL]
+    """Let a run that another user began import the code that its stored config names."""
+    figures: Annotated[bool, OPERATIONAL]
+    """false: draw no plots while running. `l2hmc report` still can."""
     checkpoint_seconds: Annotated[NonNegative, OPERATIONAL]
     """The time between checkpoints, stretched to keep them under 5% of the run. 0: every step."""
 
@@ -101,9 +107,6 @@ class Config(KeyGroup):
     rng: Annotated[str, one_of("native", "portable")]
     """`native`: the framework's generator. `portable`: one NumPy stream a chain, the same in both
     frameworks, and slower."""
-    streams: Annotated[Annotated[Integer, Field(ge=1, le=2)] | None, Nullable]
-    """The version of the random streams. null: 2 for a new run, and a stored run keeps its own. Use
-    1 only to repeat a run whose `config.yaml` lacks this key: it repeats some random numbers."""
 
     backend: Annotated[_Engine | None, Nullable, OPERATIONAL]
     """The engine that joins the ranks. null: chosen by the launcher."""
@@ -124,13 +127,15 @@ class Config(KeyGroup):
     start: Annotated[Text, Field(min_length=1), PER_STAGE]
     """`hot`, `cold`, `exact` (U(1): equilibrium draws) or a gauge file. null: `exact` for U(1),
     `cold` for SU(3)."""
+    start_sha256: Annotated[Text | None, Nullable, OPERATIONAL]
+    """The digest that the gauge file of `start` must have. null: it is found, then recorded."""
     c1: Annotated[Real, Field(ge=-10, lt=0.125)]
     """SU(3): the coefficient of the rectangles. The preset `action=` sets it."""
     nchains: Annotated[PositiveCount | None, Nullable, SHARING, PER_STAGE]
     """The measured chains, of all ranks together. null: `dynamics.nchains` on each rank."""
     winding: Annotated[Integer, Field(ge=0, le=10**4), PER_STAGE]
     """U(1): the winding hops after each measured trajectory. With 0, only the sampler `winding`
-    hops: as often as is best if HMC is tuned, and else once."""
+    hops, as often as is best."""
     compare_winding: Annotated[bool, OPERATIONAL, PER_STAGE]
     """U(1) with `winding=0` and `samplers=null`: beside a learned sampler, also measure
     `winding`."""
@@ -195,7 +200,7 @@ class Config(KeyGroup):
     flow: Annotated[Flow, PER_STAGE]
     wilson_loops: Annotated[WilsonLoops, PER_STAGE]
     diffusion: Annotated[LatticeDiffusion, PER_STAGE]
-    save_gauge: Annotated[SaveGauge, PER_STAGE]
+    save_gauge: Annotated[SaveGauge, OPERATIONAL, PER_STAGE]
     network: Annotated[Network, ARCHITECTURE]
     conv: Annotated[Conv, ARCHITECTURE]
     net_weights: Annotated[NetWeights, ARCHITECTURE]
@@ -261,9 +266,26 @@ class Config(KeyGroup):
         """The sweeps of the tiled shift in a draw. They need an action made of plaquettes."""
         if not (self.patch and self.can_wind) or self.action_terms:
             return 0
-        if self.network.sweeps is not None:
-            return self.network.sweeps
-        return _USUAL_SWEEPS if self.network.patch is None else 0
+        return _USUAL_SWEEPS if self.network.sweeps is None else self.network.sweeps
+
+    @property
+    def eps(self) -> float:
+        """A learned trajectory's first step size. dH grows as the volume times its 4th power."""
+        return self.dynamics.eps or round(_USUAL_EPS * self._small_over_volume**0.25, 4)
+
+    @property
+    def lr_init(self) -> float:
+        """The learning rate. One step of the weights changes dH in proportion to the volume."""
+        usual = _USUAL_DENSE_RATE if self.network.tied_to_volume else _USUAL_RATE
+        return self.learning_rate.lr_init or float(f"{usual * self._small_over_volume:.3g}")
+
+    @property
+    def _small_over_volume(self) -> float:
+        return min(_SMALL_VOLUME / math.prod(self.dynamics.latvolume), 1.0)
+
+    @property
+    def starts_from_a_file(self) -> bool:
+        return self.start not in GROUPS[self.dynamics.group].starts
 
     @property
     def aims(self) -> bool:

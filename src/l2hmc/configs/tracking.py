@@ -51,6 +51,8 @@ class WandbSetup(KeyGroup):
     settings: dict[str, Any] | None
     """Arguments of `wandb.Settings`. Keys, tokens, headers and proxies are refused, because the
     config is stored."""
+    config: dict[str, Any] | None
+    """Values that wandb records besides the keys of the run."""
 
     @field_validator("settings")
     @classmethod

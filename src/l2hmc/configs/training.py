@@ -30,8 +30,8 @@ class Steps(KeyGroup):
 
     nera: Annotated[Count, OPERATIONAL]
     """The eras of training, each of `nepoch` steps at one beta. 0: train nothing."""
-    nepoch: PositiveCount
-    """The optimizer steps in an era."""
+    nepoch: Count
+    """The optimizer steps in an era. 0 needs `steps.nera=0`."""
     extend_last_era: Annotated[PositiveCount, Nullable]
     """Multiplies the steps of the last era. null: 1."""
     therm: Count
@@ -63,6 +63,12 @@ class Steps(KeyGroup):
             interval = max(int(tree["nepoch"]) // 20, 1)
         filled = {"extend_last_era": 1, "log": interval, "print": interval}
         return tree | {key: value for key, value in filled.items() if tree.get(key) is None}
+
+    @model_validator(mode="after")
+    def _eras_have_steps(self) -> Self:
+        if self.nera and not self.nepoch:
+            raise ValueError("steps.nepoch=0 leaves the eras empty: raise it, or set steps.nera=0")
+        return self
 
     def update(self, **changes: Any) -> Self:
         """A new `Steps` with these changes."""
@@ -134,8 +140,9 @@ class LearningRate(KeyGroup):
         *("factor", "min_delta", "clip_norm"),
     )
 
-    lr_init: Positive
-    """The rate after the warm-up."""
+    lr_init: Annotated[Positive | None, Nullable]
+    """The rate after the warm-up. null: 0.008, or 0.001 for a dense network, on up to 256 sites,
+    and falling as the inverse of a larger volume."""
     lr_final: Annotated[NonNegative | None, Nullable]
     """Where a decay ends. null: 0, or a hundredth of `lr_init` for `exponential`."""
     warmup: Count
@@ -167,9 +174,15 @@ class LearningRate(KeyGroup):
             raise ValueError(
                 "an exponential decay never reaches learning_rate.lr_final=0: raise it"
             )
-        if self.schedule == "plateau" and self.min_lr > self.lr_init:
+        if self.schedule == "plateau" and self.lr_init and self.min_lr > self.lr_init:
             raise ValueError(f"learning_rate.min_lr={self.min_lr} exceeds lr_init: lower it")
         return self
+
+    @property
+    def first(self) -> float:
+        """`lr_init`, which a run settles before it trains."""
+        assert self.lr_init
+        return self.lr_init
 
 
 class ParameterGroup(Section):

@@ -22,7 +22,7 @@ _MAX_DIFFUSION_SITES = 1024
 
 
 def validate(tree: Mapping[str, Any]) -> Config:
-    """Keys that `tree` lacks take their defaults, so configs of earlier releases stay valid."""
+    """Keys that `tree` lacks take their defaults."""
     values = overlaid(defaults(), flatten(tree))
     values.pop("beta")  # `implied_values` has turned it into the ends of the annealing
     try:
@@ -58,7 +58,7 @@ class BetaKey(Section):
 
 
 def implied_values(values: Mapping[str, Any], priority: Callable[[str], int]) -> dict[str, Any]:
-    """What `betas`, `beta`, `steps.test` and `ds_config` set, of the keys with a lower priority."""
+    """What keys such as `beta` and `steps.test` set, of the keys with a lower priority."""
     implied: dict[str, Any] = {}
 
     def imply(cause: str, consequences: dict[str, Any]) -> None:

@@ -91,8 +91,6 @@ def _statistics(config: DiffusionConfig, rows: list[Row]) -> dict[str, Any]:
 
 
 def _write(path: Path, rows: list[Row], attrs: dict[str, Any]) -> None:
-    if path.exists():
-        move_aside(path)
     writer = HistoryWriter(path, 0, COLUMNS, attrs)
     for row in rows:
         writer.append(row)
@@ -106,4 +104,6 @@ def _plot(config: DiffusionConfig, chains: MixedChains, x: np.ndarray, stem: Pat
     rounds = range(min(math.ceil(_PLOTTED_PROPOSALS / config.nchains), _MOST_PLOTTED_ROUNDS))
     rng = np.random.default_rng(0)  # its own, so that plotting changes no draw
     proposals = np.concatenate([chains.from_model(rng)[0] for _ in rounds])
+    for earlier in stem.parent.glob(f"{stem.name}.p[nd][gf]"):
+        move_aside(earlier)
     save_figure(model_and_chain(proposals, x, config.bins), stem)

@@ -3,7 +3,8 @@
 import math
 import sys
 from collections import Counter
-from collections.abc import Iterable, Sequence
+from collections.abc import Callable, Iterable, Iterator, Sequence
+from functools import cache
 from pathlib import Path
 from typing import Any, NamedTuple
 
@@ -12,16 +13,12 @@ from rich.console import Console
 from rich.progress import track
 
 from l2hmc.analysis.run import Run
-from l2hmc.ensemble import ordering
-from l2hmc.ensemble.measuring import (
-    Failure,
-    Keys,
-    Measured,
-    Workers,
-    group_of,
-    loop_keys,
-)
-from l2hmc.ensemble.ordering import File, listed
+from l2hmc.countdown import Countdown
+from l2hmc.ensemble import finding, ordering, sources, theory
+from l2hmc.ensemble.earlier import SAMPLER, EarlierFiles, stored_keys
+from l2hmc.ensemble.finding import listed
+from l2hmc.ensemble.measuring import Failure, Keys, Measured, Workers, group_of, loop_keys
+from l2hmc.ensemble.ordering import Chain, File
 from l2hmc.errors import StorageError
 from l2hmc.gauge import UnknownFormat
 from l2hmc.lattice.u1.exact import known_loops, known_values
@@ -29,11 +26,11 @@ from l2hmc.observables.flow_scales import PILOT_FIELDS, common_flow_time
 from l2hmc.observables.wilson_loops import LoopSettings
 from l2hmc.runs.provenance import record_start
 from l2hmc.storage.columns import Row
-from l2hmc.storage.folder import RunFolder, read_record, write_record
+from l2hmc.storage.folder import RunFolder, write_record
 from l2hmc.storage.history import as_dataset, write_history
 from l2hmc.storage.limits import memory_limit
 
-SAMPLER = "files"
+_SMEARING = "wilson_loops.smearing"
 _USUAL_KEYS: Keys = {
     "flow.time": "scales",
     "flow.step": 0.1,
@@ -52,54 +49,73 @@ class Outcome(NamedTuple):
 
 def analyse(paths: Sequence[Path], output: Path, given: Keys, cores: int) -> Outcome:
     """Keys that are not `given` are those of an earlier analysis in `output`, if any."""
-    found, folder = ordering.find_files(paths, output), RunFolder(output)
+    (found, notices), folder = finding.find_files(paths), RunFolder(output)
     if not found:
         raise StorageError(f"there is no gauge file in {listed(paths)}")
     largest = max((path.stat().st_size for path in found if path.exists()), default=0)
     count = max(min(cores, memory_limit() // (_MEMORY_OVER_FILE_SIZE * largest + 1)), 1)
-    stored, from_scales = _stored_keys(folder)
+    with folder.locked():
+        keys, from_scales = _settled_keys(folder, given)
+        labels = {name: keys.pop(name, None) for name in ("name", "c1")}  # they change no value
+        cache_path = output / SAMPLER / "measured.jsonl"
+        earlier = EarlierFiles(folder, Measured(cache_path, {}))
+        earlier.refuse_others(found, keys["latvolume"])
+        if keys["flow.time"] == "scales":
+            keys["flow.time"], from_scales = _pilot(Workers(keys, count), list(found)), True
+
+        @cache
+        def store_keys() -> None:
+            write_record(
+                output / "analysis.json", {"keys": keys | labels, "from_scales": from_scales}
+            )
+
+        workers = Workers(keys, count)
+        files, left_out, said = _measure(workers, found, Measured(cache_path, keys), store_keys)
+        if not files:
+            raise StorageError("\n".join(["no file could be measured", *left_out, *said]))
+        pooled = _pooled(sources.with_their_runs(files), earlier)
+        left_out += pooled.left_out
+        if not pooled.chains:
+            raise StorageError("\n".join(["no file gives an estimate", *left_out]))
+        store_keys()
+        group = group_of(files[0].entry["latvolume"])
+        notices = [*left_out, *notices, *said, *pooled.notices, *_idle_keys(given, keys, group)]
+        record = _write_history(folder, pooled.chains, workers, keys, labels["c1"], notices)
+        record["stages"][SAMPLER]["frozen"] = pooled.frozen
+        write_record(folder.progress, record := record | {"name": labels["name"]})
+        record_start(folder)
+        run = Run(output, record)
+        run.save_results()
+    return Outcome(run, left_out)
+
+
+def _settled_keys(folder: RunFolder, given: Keys) -> tuple[Keys, bool]:
+    """The keys, and whether their flow time was found from the scales."""
+    stored, from_scales = stored_keys(folder)
     if from_scales and given.get("flow.time") == "scales":  # another time would measure all again
         given = given | {"flow.time": stored["flow.time"]}
     keys = _USUAL_KEYS | stored | given
     keys["observables"] = sorted(
         {*keys["observables"], *_USUAL_KEYS["observables"], *stored.get("observables", ())}
     )
-    loop_keys(keys)  # refuses bad ones at once
-    name = keys.pop("name", None)
-    with folder.locked():
-        from_scales &= keys["flow.time"] == stored.get("flow.time")
-        if keys["flow.time"] == "scales":
-            from_scales = True
-            keys["flow.time"] = _pilot(Workers(keys, count), list(found))
-        write_record(
-            output / "analysis.json", {"keys": keys | {"name": name}, "from_scales": from_scales}
-        )
-        workers = Workers(keys, count)
-        files, left_out, notices = _measure(
-            workers, found, Measured(output / SAMPLER / "measured.jsonl", keys)
-        )
-        if not files:
-            raise StorageError("\n".join(["no file could be measured", *left_out, *notices]))
-        files, mixed = ordering.one_theory(files)
-        chains, copies = ordering.without_copies(ordering.into_chains(files))
-        notices += [*copies, *(line for chain in chains for line in ordering.irregularities(chain))]
-        notices += _idle_keys(given, keys, group_of(files[0].entry["latvolume"]))
-        record = _write_history(folder, chains, workers, keys, [*left_out, *mixed, *notices])
-        write_record(folder.progress, record := record | {"name": name})
-        record_start(folder)
-        run = Run(output, record)
-        run.save_results()
-    return Outcome(run, left_out + mixed)
+    if "wilson_loops" not in stored.get("observables", ()) and _SMEARING not in given:
+        keys[_SMEARING] = loop_keys({}).smearing if "wilson_loops" in keys["observables"] else None
+    if any(key.startswith("wilson_loops.") for key in given):
+        loop_keys(keys).refuse_roughening()
+    return keys, from_scales and keys["flow.time"] == stored.get("flow.time")
 
 
-def _stored_keys(folder: RunFolder) -> tuple[Keys, bool]:
-    """The keys of the earlier analysis, and whether its flow time was found from the scales."""
-    if (path := folder.path / "analysis.json").exists():
-        record = read_record(path)
-        return record["keys"], record["from_scales"]
-    if taken := folder.results([SAMPLER]):
-        raise StorageError(f"{taken[0]} belongs to a run: choose another folder for the analysis")
-    return {}, False
+def _pooled(files: list[File], earlier: EarlierFiles) -> sources.Judged:
+    """The chains that may be pooled."""
+    files, mixed = theory.one_theory(files, lambda file: earlier.include(file.plaquette))
+    judged = sources.judged(ordering.into_chains(files))
+    if not judged.chains:
+        return judged._replace(left_out=[*mixed, *judged.left_out])
+    chains, copies = ordering.without_copies(judged.chains)
+    chains, far, unstated = theory.without_strangers(chains)
+    kept = sources.judged(chains)
+    notices = [*copies, *unstated, *kept.notices, *ordering.irregularities(kept.chains)]
+    return kept._replace(left_out=[*mixed, *judged.left_out, *far, *kept.left_out], notices=notices)
 
 
 def _idle_keys(given: Keys, keys: Keys, group: str) -> Iterable[str]:
@@ -107,14 +123,17 @@ def _idle_keys(given: Keys, keys: Keys, group: str) -> Iterable[str]:
     if group == "U1" and {"flow.time", "flow.step", *smearing} & given.keys():
         yield "the files hold U(1), so the flow and the smearing have no effect"
     elif set(smearing[1:]) & given.keys() and not keys.get(smearing[0]):
-        yield "the steps and the weight of the smearing have no effect without --smearing"
+        yield "the steps and the weight of the smearing have no effect with --smearing none"
 
 
 def _pilot(workers: Workers, paths: list[Path]) -> float:
     """The flow time that reaches t0 and w0, from a few files spread over the ensemble."""
     stride, found, failures = max(len(paths) // PILOT_FIELDS, 1), [], []
     for first in range(stride):
-        results = list(workers.each(workers.time_of_scales, paths[first::stride]))
+        chosen = paths[first::stride]
+        results = list(
+            _shown(workers.each(workers.time_of_scales, chosen), "flowed", len(chosen), 0)
+        )
         failures += [result for result in results if isinstance(result, Failure)]
         if found := [result for result in results if not isinstance(result, Failure)]:
             break
@@ -127,36 +146,41 @@ def _pilot(workers: Workers, paths: list[Path]) -> float:
     return time
 
 
+def _shown(results: Iterable[Any], verb: str, total: int, fewest_lines: int) -> Iterator[Any]:
+    """Shows the progress: as a bar on a terminal, and else in lines."""
+    console, countdown = Console(stderr=True), Countdown(verb)
+    if console.is_terminal:
+        yield from track(results, verb, total, console=console)
+        return
+    for done, result in enumerate(results, 1):
+        yield result
+        if countdown.is_due() or (fewest_lines and done % math.ceil(total / fewest_lines) == 0):
+            print(f"{verb} {done}/{total}, {countdown.time_left(done, total)}", file=sys.stderr)
+
+
 def _measure(
-    workers: Workers, found: dict[Path, bool], measured: Measured
+    workers: Workers,
+    found: dict[Path, bool],
+    measured: Measured,
+    before_writing: Callable[[], None],
 ) -> tuple[list[File], list[str], list[str]]:
     """The good files, a message on each damaged one, and the notices."""
-    new, failures, console = (
-        [path for path in found if not measured.get(path)],
-        [],
-        Console(stderr=True),
-    )
+    new, failures = [path for path in found if not measured.get(path)], []
     print(f"{len(new)} files to measure, {len(found) - len(new)} measured before.", file=sys.stderr)
-    results = workers.each(workers.measure, new)
-    with measured.appending() as add:
-        shown = track(
-            results, "measuring", len(new), console=console, disable=not console.is_terminal
-        )
-        for done, result in enumerate(shown, 1):
-            if isinstance(result, Failure):
-                failures.append(result)
-            else:
-                add(result)
-            if not console.is_terminal and done % math.ceil(len(new) / _PROGRESS_LINES) == 0:
-                print(f"measured {done}/{len(new)}", file=sys.stderr)
+    for result in _shown(workers.each(workers.measure, new), "measured", len(new), _PROGRESS_LINES):
+        if isinstance(result, Failure):
+            failures.append(result)
+        else:
+            before_writing()
+            measured.add(result)
     files = [File(path, entry) for path in found if (entry := measured.get(path))]
-    patterns = {ordering.pattern_of(file.path)[0] for file in files}
-    foreign = [
-        path
+    patterns = {finding.pattern_of(file.path)[0] for file in files}
+    foreign = {
+        path: error
         for path, error in failures
         if isinstance(error, UnknownFormat)
-        and not (found[path] or ordering.looks_like_gauge_file(path, patterns))
-    ]
+        and not (found[path] or finding.looks_like_gauge_file(path, patterns))
+    }
     said = Counter(notice for file in files for notice in file.entry["notices"])
     notices = [f"of {count} files, each: {notice}" for notice, count in said.items()]
     notices += [f"these are no gauge files, and are passed over: {listed(foreign)}"] * bool(foreign)
@@ -164,40 +188,46 @@ def _measure(
 
 
 def _write_history(
-    folder: RunFolder, chains: list[list[File]], workers: Workers, keys: Keys, notices: list[str]
+    folder: RunFolder,
+    chains: list[Chain],
+    workers: Workers,
+    keys: Keys,
+    given_c1: float | None,
+    notices: list[str],
 ) -> dict[str, Any]:
-    """Returns the content of progress.json."""
-    streams = [[number] * len(chain) for number, chain in enumerate(chains)]
-    if len(set(map(len, chains))) > 1:
-        lengths = listed(map(len, chains))
-        notices.append(f"the chains have {lengths} files, so the history joins them end to end")
-        chains, streams = [[f for c in chains for f in c]], [[n for s in streams for n in s]]
-    shape = chains[0][0].entry["latvolume"]
-    group, draws = group_of(shape), len(chains[0])
+    """Returns the content of progress.json. Shorter chains are padded with NaN."""
+    shape, first = chains[0][0].entry["latvolume"], chains[0][0].entry["values"]
+    group, draws = group_of(shape), max(map(len, chains))
     links = np.broadcast_to(0.0, (1, len(shape), *shape, *(3, 3)[: len(shape) - 2]))
     columns = workers.tools(links)[1].columns
+    nothing = {name: np.full(np.shape(value), np.nan) for name, value in first.items()}
+
+    def padded(label: Callable[[File], Any], padding: Any) -> list[list[Any]]:
+        return [[*map(label, chain), *[padding] * (draws - len(chain))] for chain in chains]
+
     rows: list[Row] = [
-        {
-            name: np.stack([f.entry["values"][name] for f in draw], -1)
-            for name in draw[0].entry["values"]
-        }
-        for draw in zip(*chains, strict=True)
+        {name: np.stack([values[name] for values in draw], -1) for name in first}
+        for draw in zip(*padded(lambda file: file.entry["values"], nothing), strict=True)
     ]
-    metadata = {
-        k: a for chain in chains for file in chain for k, a in file.entry["metadata"].items()
-    }
+    metadata = {k: a for chain in chains for file in chain for k, a in file.header.items()}
     beta, attrs = metadata.get("beta"), {"group": group, "latvolume": np.array(shape)}
+    numbers = {file.path: number for number, chain in enumerate(chains) for file in chain}
     labels = {
-        "chain_of_file": streams,
-        "trajectory": [[-1 if f.trajectory is None else f.trajectory for f in c] for c in chains],
-        "file": [
-            [str(f.path).encode(errors="backslashreplace").decode() for f in c] for c in chains
-        ],
+        "chain_of_file": padded(lambda file: numbers[file.path], -1),
+        "trajectory": padded(lambda file: -1 if file.trajectory is None else file.trajectory, -1),
+        "file": padded(lambda file: str(file.path).encode(errors="backslashreplace").decode(), ""),
     }
+    if "replica" in metadata:
+        labels["replica_of_file"] = padded(lambda file: file.header.get("replica", 0), -1)
     history = as_dataset(columns, rows, attrs | ({} if beta is None else {"beta": beta}))
     history = history.assign_coords({name: (("chain", "draw"), a) for name, a in labels.items()})
     write_history(folder.history(SAMPLER), history)
 
+    c1 = metadata.get("c1", given_c1)
+    if given_c1 not in (None, c1):
+        notices.append(f"--c1 {given_c1:g} has no effect, because the files state c1 = {c1:g}")
+    if c1 is None and group == "SU3" and "wilson_loops" in columns:
+        notices.append("the files state no c1, so the potential is fitted as Wilson's: give --c1")
     own_action = {"action_terms": "custom"} if metadata.get("action") == "custom" else {}
     exact: dict[str, Any] = {}
     if group == "U1" and beta is not None and 0 <= beta <= 1e4 and not own_action:
@@ -210,7 +240,8 @@ def _write_history(
     return {
         **{"group": group, "latvolume": shape, "beta": beta, "framework": None, "network": None},
         **{"exact": exact, "skipped_steps": 0, "notices": notices},
-        "keys": keys | {"c1": metadata.get("c1")} | own_action,
+        "keys": keys | {"c1": c1} | own_action,
+        "effective_c1": metadata.get("effective_c1", c1 or 0.0),
         "stages": {
             "train": {"step": 0, "total": 0, "rows": 0, "seconds": 0.0},
             SAMPLER: stage | {"label": SAMPLER, "tabled": {}},

@@ -3,8 +3,8 @@
 import json
 import threading
 from collections.abc import Callable, Iterable, Iterator, Sequence
-from concurrent.futures import ThreadPoolExecutor
-from contextlib import contextmanager, suppress
+from contextlib import suppress
+from multiprocessing.pool import ThreadPool
 from pathlib import Path
 from typing import Any, NamedTuple
 
@@ -19,6 +19,7 @@ from l2hmc.observables.flow_scales import time_of_both_scales
 from l2hmc.observables.measurer import Measurer
 from l2hmc.observables.metrics import BYTES_A_NUMBER, lattice_of, measurer_for
 from l2hmc.observables.wilson_loops import LoopSettings
+from l2hmc.storage import migrate
 from l2hmc.storage.files import explained
 from l2hmc.storage.gauge.field import Refusal, check_memory, check_periodic
 
@@ -70,11 +71,11 @@ class Workers:
             except StorageError as error:
                 return Failure(path, error)
 
-        pool = ThreadPoolExecutor(self._count)
+        pool = ThreadPool(self._count)  # its threads, unlike an executor's, hold up no exit
         try:
-            yield from pool.map(attempt, paths)
+            yield from pool.imap(attempt, paths)
         finally:
-            pool.shutdown(cancel_futures=True)
+            pool.terminate()
 
     def read(self, path: Path) -> GaugeField:
         stored = read_gauge(path, self._keys["latvolume"])
@@ -126,10 +127,12 @@ class Measured:
 
     def __init__(self, path: Path, keys: Keys) -> None:
         self._path, self._entries = path, dict[str, Entry]()
+        self.plaquettes: dict[str, float] = {}  # by identity, whatever the keys were
         for entry in self._stored():
             if entry.get("format") != FORMAT:
                 raise StorageError(f"{path} has format {entry.get('format')}: upgrade l2hmc")
-            if entry["keys"] == keys:
+            self.plaquettes[repr(entry["file"])] = entry["values"]["plaqs"]
+            if migrate.analysis_keys(entry["keys"]) == keys:
                 self._entries[repr(entry["file"])] = entry
 
     def _stored(self) -> Iterable[Entry]:
@@ -141,7 +144,7 @@ class Measured:
             for line in file:
                 with suppress(ValueError, KeyError, TypeError):  # that file is measured again
                     entry = json.loads(line)
-                    if entry["file"] and entry["keys"] and entry["values"]:
+                    if entry["file"] and entry["keys"] and "plaqs" in entry["values"]:
                         yield entry
 
     def get(self, path: Path) -> Entry | None:
@@ -149,16 +152,9 @@ class Measured:
             return self._entries.get(repr(identity(path)))
         return None
 
-    @contextmanager
-    def appending(self) -> Iterator[Callable[[Entry], None]]:
+    def add(self, entry: Entry) -> None:
+        self._entries[repr(entry["file"])] = entry
         with explained("write", self._path):
             self._path.parent.mkdir(exist_ok=True)
-            file = self._path.open("a", encoding="ascii")
-
-        def add(entry: Entry) -> None:
-            self._entries[repr(entry["file"])] = entry
-            with explained("write", self._path):
-                print("\n" + json.dumps({"format": FORMAT, **entry}), end="", file=file, flush=True)
-
-        with file:
-            yield add
+            with self._path.open("a", encoding="ascii") as file:
+                file.write("\n" + json.dumps({"format": FORMAT, **entry}))

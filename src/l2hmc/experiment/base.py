@@ -19,6 +19,7 @@ from l2hmc.configs.validate import replace
 from l2hmc.distributed.connect import connect, cores_for
 from l2hmc.distributed.launch import detect
 from l2hmc.distributed.ranks import Ranks
+from l2hmc.distributed.signals import deferred_signals
 from l2hmc.errors import ConfigError
 from l2hmc.experiment.trainer import (
     Trainer,
@@ -36,6 +37,7 @@ from l2hmc.runs.devices import Device
 from l2hmc.runs.display import Display
 from l2hmc.runs.extensions import Extension
 from l2hmc.runs.flow_pilot import with_flow_time
+from l2hmc.runs.gauge_files import disk_warnings
 from l2hmc.runs.loop import Loop
 from l2hmc.runs.memory import check_memory
 from l2hmc.runs.notices import notices
@@ -44,7 +46,6 @@ from l2hmc.runs.progress import RunProgress
 from l2hmc.runs.recording import is_chosen, unknown_columns
 from l2hmc.runs.registry import Samplers, check_names
 from l2hmc.runs.resuming import resolve
-from l2hmc.runs.signals import deferred_signals
 from l2hmc.runs.simulation import Simulation
 from l2hmc.runs.stages import Sampling, training_stage
 from l2hmc.runs.tracking import tracking
@@ -102,6 +103,7 @@ class BaseExperiment(ABC):
                 simulation.noise.links(self.config.start, 0.0, 1)
             self._samplers = Samplers(simulation, build_networks)
         self.trainer = Trainer(simulation, self._placement)
+        self._display.announce(list(disk_warnings(self.config, self._folder.path)))
         self._display.announce(notices(config, self.config, ranks.backend))
         self._display.announce(list(unknown_columns(config, simulation.measurer.columns)))
         self._measured: set[str] = set()
@@ -161,6 +163,8 @@ class BaseExperiment(ABC):
                 _log.info("%d ranks, joined by %s", self._ranks.size, self._ranks.backend)
             if config.print_config:
                 _log.info("%s", self._folder.config.read_text(encoding="utf-8"))
+            if not self._progress.chains and (config.trains or "eval" in config.measured()):
+                self._samplers.advise(loop.check_signals)
             if course := self._courses.current(config.trains):
                 self._train(loop, course)
             for name in config.measured(bool(self._simulation.updates)):
@@ -267,6 +271,8 @@ class BaseExperiment(ABC):
             writing = recorded and self._ranks.is_root
             if writing:
                 stack.enter_context(self._folder.locked())
+            if recorded:
+                self._progress.verify()
             stack.enter_context(self._display.logging_to(self._folder.log if writing else None))
             if recorded:
                 self._progress.open()

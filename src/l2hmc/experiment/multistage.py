@@ -1,13 +1,15 @@
 """A run of several stages. Each is a run of its own in a sub-folder, loading the one before."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Iterable, Iterator, Mapping
 from contextlib import nullcontext
 from pathlib import Path
 from typing import Any
 
 from l2hmc.analysis.summary import FORMAT
+from l2hmc.configs.keys import flatten, unflatten
 from l2hmc.configs.schema import Config
 from l2hmc.configs.stages import stage_configs
+from l2hmc.configs.trust import write_signed_config
 from l2hmc.configs.validate import ADAPTIVE, replace, unannounced, validate
 from l2hmc.distributed.connect import connect
 from l2hmc.errors import ConfigError, StorageError
@@ -15,23 +17,30 @@ from l2hmc.kernels.cuda.driver import gpu_memories
 from l2hmc.runs.display import Display
 from l2hmc.runs.memory import check_memory
 from l2hmc.runs.notices import notices
+from l2hmc.runs.registry import TUNED_KEYS
 from l2hmc.runs.resuming import (
     changed_keys,
     counted,
     folder_for,
+    resolve,
     seed_for,
-    streams_for,
     with_loaded_architecture,
 )
 from l2hmc.samplers.noise import key_of
+from l2hmc.storage.folder import RunFolder
 
 
-def _seed_of_stage(config: Config, offset: int) -> int:
-    """With the first streams, stage 2 of one seed has the numbers of stage 1 of the next seed."""
-    assert config.seed is not None
-    if config.streams == 1 or not offset:
-        return (config.seed + offset) % 2**64
-    return key_of((config.seed, "stage", offset))
+def _seed_of_stage(config: Config, offset: int, outdir: str) -> int | None:
+    """A stage that has begun keeps its own."""
+    if RunFolder(Path(outdir)).checkpoint.exists():
+        return None
+    return key_of((str(config.seed), "stage", offset)) if offset else config.seed
+
+
+def _untuned(config: Config, stages: Iterable[Mapping[str, Any]]) -> Config:
+    """With these stages, less the keys that each stage's own run records and checks."""
+    blocks = [{k: a for k, a in flatten(block).items() if k not in TUNED_KEYS} for block in stages]
+    return replace(config, {"stages": blocks})
 
 
 class StagedExperiment:
@@ -41,7 +50,6 @@ class StagedExperiment:
         self.outdir = self._folder.path
         earlier = self._earlier(config)
         settled = {"seed": seed_for(config, earlier, ranks), "ranks": counted(ranks)}
-        settled["streams"] = streams_for(config, earlier)
         if earlier and self._folder.summary.exists():  # its results are never shortened
             lowered = config.steps.test < earlier.steps.test
             settled |= {key: earlier[key] for key in ("steps.test", ADAPTIVE) if lowered}
@@ -52,6 +60,9 @@ class StagedExperiment:
                 check_memory(stage, ranks.launch.local_size)
         if earlier:
             self._check_resumable(earlier)
+        for name, stage in self._runs():  # no stage may be refused once another has written
+            if RunFolder(self.outdir / name).results(stage.stage_names):
+                resolve(stage, ranks)
         self.config._mark_in_use()
         settled_config = self.config if earlier else with_loaded_architecture(self.config)
         display = Display(self.config, quiet=not ranks.is_root)
@@ -72,7 +83,7 @@ class StagedExperiment:
     def _check_resumable(self, earlier: Config) -> None:
         """Stages may only be appended, because each one starts from the weights before it."""
         begun = self.config.stages[: len(earlier.stages) or None]
-        changed = changed_keys(earlier, replace(self.config, {"stages": begun}))
+        changed = changed_keys(_untuned(earlier, earlier.stages), _untuned(self.config, begun))
         changed += ["steps.nera"] * (earlier.steps.nera != self.config.steps.nera)
         if changed:
             raise ConfigError(
@@ -85,14 +96,25 @@ class StagedExperiment:
         summary: dict[str, Any] = {"format": FORMAT, "name": self.config.name, "stages": {}}
         writing = self._ranks.is_root
         with self._folder.locked() if writing else nullcontext():
-            if writing:
-                self._folder.write_config(self.config.model_dump(mode="json"))
-            load = self.config.load
-            for offset, (name, stage) in enumerate(self._stages.items()):
-                outdir, seed = str(Path(self.outdir, name)), _seed_of_stage(stage, offset)
-                own = {"outdir": outdir, "load": load, "seed": seed, "restore": True}
-                summary["stages"][name] = self._create(unannounced(replace(stage, own))).run()
+            stored = self.config.model_dump(mode="json")
+            for number, (name, stage) in enumerate(self._runs()):
+                experiment = self._create(stage)
+                if writing and not number:
+                    write_signed_config(self._folder, stored)
+                summary["stages"][name] = experiment.run()
+                if tuned := experiment._progress.tuned_keys():
+                    stored["stages"][number] = unflatten(flatten(stored["stages"][number]) | tuned)
                 if writing:
+                    write_signed_config(self._folder, stored)
                     self._folder.write_summary(summary)
-                load = outdir
         return summary
+
+    def _runs(self) -> Iterator[tuple[str, Config]]:
+        """The config of each stage's own run."""
+        load = self.config.load
+        for offset, (name, stage) in enumerate(self._stages.items()):
+            outdir = str(Path(self.outdir, name))
+            seed = _seed_of_stage(stage, offset, outdir)
+            own = {"outdir": outdir, "load": load, "seed": seed, "restore": True}
+            yield name, unannounced(replace(stage, own))
+            load = outdir

@@ -80,7 +80,7 @@ class Trainer:
         config = replace(self._simulation.config, hmc_changes(eps, nleapfrog))
         settings = HmcSettings(
             config.hmc.integrator or "leapfrog",
-            config.dynamics.eps_hmc or config.dynamics.eps,
+            config.dynamics.eps_hmc or config.eps,
             config.hmc.nleapfrog or config.dynamics.nleapfrog,
         )
         with self._placement():

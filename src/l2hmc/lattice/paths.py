@@ -1,6 +1,7 @@
 """Closed paths on the four-dimensional lattice, as data."""
 
 import re
+from collections.abc import Iterable
 from itertools import combinations, permutations, product
 
 from l2hmc.errors import ConfigError
@@ -90,3 +91,19 @@ def by_signs(paths: Paths) -> list[Paths]:
     for path in paths:
         groups.setdefault(signs(path), []).append(path)
     return [tuple(group) for group in groups.values()]
+
+
+def static_c1(c1: float, terms: Iterable[tuple[Paths, float]]) -> float:
+    """The c1 of rectangles that act on a static potential as c1 and these weighted loops do.
+
+    For a wave along an axis, the action of the time links is a (k^2 - c1 k^4), with the lattice
+    momentum k. The longest waves give a, and the shortest, with k = 2, then give c1.
+    """
+    longest, shortest = 1.0, 4 - 16 * c1
+    for paths, coefficient in terms:
+        for path, axis in product(paths, (1, 2, 3)):
+            steps = zip(path, corners(path), strict=False)
+            in_time = [(sign, site[axis]) for (mu, sign), site in steps if mu == 0]
+            longest += coefficient / 3 * sum(sign * x for sign, x in in_time) ** 2
+            shortest += coefficient / 3 * sum(sign * (-1) ** x for sign, x in in_time) ** 2
+    return round(1 / 4 - shortest / (16 * longest), 12) if min(longest, shortest) > 0 else c1

@@ -33,7 +33,11 @@ def checked_flow(time: float, step: float) -> tuple[float, float]:
 
 
 def checked_loops(**settings: Any) -> WilsonLoops:
-    return WilsonLoops(**{key: value for key, value in settings.items() if value is not None})
+    """Without a `smearing` they are unsmeared."""
+    given = {key: value for key, value in settings.items() if value is not None}
+    keys = WilsonLoops(**{"smearing": None, **given})
+    keys.refuse_roughening()
+    return keys
 
 
 def lattice_of(links: np.ndarray, threads: int | None = None) -> U1Lattice | SU3Lattice:

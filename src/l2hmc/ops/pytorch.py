@@ -33,12 +33,8 @@ _TWISTER_WORDS = slice(3, 3 + 624)  # in a generator's state, as 64-bit words
 
 
 class TorchOps(Ops):
-    """With `short_keys`, random numbers on a CPU depend on only 32 bits of their key."""
-
-    def __init__(
-        self, device: str = "cpu", compiled: bool = False, short_keys: bool = False
-    ) -> None:
-        self.device, self._short_keys = torch.device(device), short_keys
+    def __init__(self, device: str = "cpu", compiled: bool = False) -> None:
+        self.device = torch.device(device)
         self.on_cpu, self._compiled = self.device.type == "cpu", compiled
         self.device_name = device
         if self.device.type == "cuda":
@@ -93,7 +89,7 @@ class TorchOps(Ops):
     def _seeded(self, generator: torch.Generator, key: int) -> torch.Generator:
         """`manual_seed` gives only 32 bits to the CPU's Mersenne Twister, so this fills it all."""
         generator.manual_seed(key)
-        if self._short_keys or not self.on_cpu:
+        if not self.on_cpu:
             return generator
         state = generator.get_state()
         words = hashlib.shake_128(key.to_bytes(8)).digest(4 * 624)
@@ -141,7 +137,7 @@ class TorchOps(Ops):
         return a, a.data_ptr()
 
     def unfused(self) -> Ops:
-        return TorchOps(str(self.device), short_keys=self._short_keys)
+        return TorchOps(str(self.device))
 
     def compile(self, function: Function) -> Function:
         if not self._compiled:

@@ -8,7 +8,6 @@ import pandas as pd
 from matplotlib.figure import Figure
 
 from l2hmc.analysis.export import is_estimate
-from l2hmc.analysis.released import BASELINE, LEARNED
 from l2hmc.analysis.run import Run
 from l2hmc.analysis.style import panels, points
 from l2hmc.configs.defaults import defaults
@@ -35,6 +34,7 @@ _LABELS = {
     "r0": "$r_0 / a$",
     "string_tension": r"$a^2 \sigma$",
     "chi_top": r"$a^4 \chi_\mathrm{top}$",
+    "chi_top_rounded": r"$\langle Q^2 \rangle / V$",
     "chi_top_t0_squared": r"$t_0^2 \chi_\mathrm{top}$",
     "polyakov_abs": r"$\langle |P| \rangle$",
     "chi_polyakov": r"$\chi_P$",
@@ -49,8 +49,7 @@ def settings_of(run: Run) -> dict[str, Any]:
     """The run's keys. An analysis of files has only those that its record states."""
     if not run.folder.config.exists():
         return dict(run.record.get("keys", {}))
-    stored = defaults() | flatten(run.folder.read_config())
-    return {key: a for key, a in stored.items() if key not in ("outdir", "beta")}
+    return {key: a for key, a in flatten(run.folder.read_config()).items() if key != "outdir"}
 
 
 def compare_runs(runs: Iterable[Run]) -> pd.DataFrame:
@@ -79,7 +78,7 @@ def _figures(run: Run, name: str) -> dict[str, Any]:
     summary = run.summary
     sampler, slow = summary["samplers"][name], summary["compared_on"]
     gains, best = sampler["gain_over"], summary["samplers"].get(sampler["best_other"])
-    row = {"sampler": run.record["network"] if name == LEARNED else sampler["label"]}
+    row = {"sampler": run.record["network"] if name == "eval" else sampler["label"]}
     row["best_other"] = best and best["label"]
     row |= {"observable": slow, "force_evals": sampler["force_evals"]}
     row["train_seconds"] = summary["train_seconds"] * sampler["trained"]
@@ -88,7 +87,7 @@ def _figures(run: Run, name: str) -> dict[str, Any]:
     estimates: Mapping[str, Any] = {
         "tau_int": measured.get(f"tau_int_{slow}"),
         "ess_per_second": sampler[f"ess_{slow}_per_second"],
-        "gain": gains.get(BASELINE, {}).get("per_second"),
+        "gain": gains.get("hmc", {}).get("per_second"),
         "gain_over_best": gains.get(sampler["best_other"], {}).get("per_second"),
     } | {key: a for key, a in measured.items() if key not in (*row, *defaults(), "run", "volume")}
     for key, found in estimates.items():

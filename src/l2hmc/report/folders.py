@@ -8,7 +8,7 @@ from pathlib import Path
 from l2hmc.analysis.run import Run
 from l2hmc.errors import StorageError
 from l2hmc.storage.files import explained
-from l2hmc.storage.folder import RunFolder, read_record
+from l2hmc.storage.folder import RunFolder
 
 PathLike = str | os.PathLike[str]
 
@@ -22,7 +22,7 @@ def read_run(path: PathLike) -> Run:
     if not folder.progress.is_file():
         raise StorageError(f"{folder.path} is no run folder: it has no {folder.progress.name}")
     try:
-        record = read_record(folder.progress)
+        record = folder.read_progress()
         run = Run(folder.path, record, _full_name(folder, record["name"]))
         run.summary  # noqa: B018  # a record that cannot be analysed should fail here
     except (KeyError, TypeError, ValueError, AttributeError, ArithmeticError) as error:

@@ -24,11 +24,12 @@ from l2hmc.errors import ConfigError, L2hmcError
 from l2hmc.report.folders import PathLike, read_runs
 from l2hmc.report.scan import Scan
 from l2hmc.report.verdict import verdict
-from l2hmc.storage.files import write_text
+from l2hmc.storage.files import explained, write_text
 from l2hmc.storage.folder import read_small_file
 
 _MOST_RUNS_WITH_FIGURES = 12
 _RENDER_SECONDS = 600
+_IN_EVERY_REPORT = b"Config and versions"
 
 
 def write_report(
@@ -51,8 +52,9 @@ def write_report(
     target = Path(output or paths[0]).expanduser()
     runs = read_runs(*paths)
     target = target / "report.html" if target.is_dir() else target
-    if target.exists() and target.suffix.lower() not in (".html", ".htm"):
-        raise ConfigError(f"{target} exists and is no HTML file: choose another name")
+    with explained("read", target):
+        if target.exists() and _IN_EVERY_REPORT not in target.read_bytes():
+            raise ConfigError(f"{target} exists and is no report of l2hmc: choose another name")
     with TemporaryDirectory() as scratch:
         page = _Page(Path(scratch))
         scan = Scan(runs, as_list(observables), as_list(against))

@@ -8,6 +8,7 @@ import math
 from collections.abc import Iterable
 from dataclasses import dataclass, field
 from itertools import pairwise
+from typing import Any
 
 import numpy as np
 import pandas as pd
@@ -16,6 +17,7 @@ from scipy import optimize, special
 
 from l2hmc.analysis.estimate import Estimate, estimate, show
 from l2hmc.analysis.gamma import gamma_method
+from l2hmc.analysis.judge import CHARGES
 from l2hmc.analysis.polyakov import has_polyakov_loop, modulus
 from l2hmc.analysis.replicas import by_replica
 from l2hmc.analysis.run import Run
@@ -98,8 +100,8 @@ class _Pool:
         return np.r_[curve, best.x, -best.fun]
 
 
-def _draws(run: Run, observable: str) -> list[tuple[np.ndarray, np.ndarray]]:
-    """For each sampler, its action over beta and its observable, as [chain, draw]."""
+def _draws(run: Run, observable: str) -> list[tuple[Any, ...]]:
+    """For each sampler: its action over beta and its observable, chain by chain, and tau_int."""
     shape, keys = run.record["latvolume"], settings_of(run)
     if keys.get("c1") or keys.get("action_terms") or run.record["beta"] is None:
         raise ConfigError(f"{run.folder.path}: reweighting needs a known beta and Wilson's action")
@@ -109,12 +111,15 @@ def _draws(run: Run, observable: str) -> list[tuple[np.ndarray, np.ndarray]]:
         if observable == "polyakov_abs" and has_polyakov_loop(history):
             values = modulus(history)
         elif observable in history and history[observable].dims == ("chain", "draw"):
-            values = history[observable].values
+            values = history[observable]
         else:
             raise ConfigError(f"{run.folder.path}: {name} has no observable {observable}")
-        measured = np.isfinite(values).all(0)
-        action = plaquettes * (1 - history["plaqs"].values.astype(float))
-        found.append((action[:, measured], values[:, measured].astype(float)))
+        if run.summary["samplers"][name]["frozen"] and observable in CHARGES:
+            raise ConfigError(f"{run.folder.path}: the charge of {name} is frozen")
+        values = values.isel(draw=np.isfinite(values.values).any(0)).astype(float)
+        action = plaquettes * (1 - history["plaqs"].sel(draw=values["draw"]).values.astype(float))
+        present = np.isfinite(values.values)
+        found.append((action[present], values.values[present], gamma_method(values).tau_int))
     return found
 
 
@@ -130,7 +135,7 @@ def susceptibility_peak(runs: Iterable[Run], observable: str = "polyakov_abs") -
         raise ConfigError(
             f"a peak needs one lattice at two or more betas, each with {2 * _BLOCKS} draws or more"
         )
-    betas = np.array([beta for beta, _, _ in found])
+    betas = np.array([beta for beta, *_ in found])
     volume = math.prod(runs[0].record["latvolume"][observable.startswith("polyakov") :])
     grid = np.linspace(betas[0], betas[-1], _CURVE_POINTS)
 
@@ -148,15 +153,18 @@ def susceptibility_peak(runs: Iterable[Run], observable: str = "polyakov_abs") -
     inside = 0 < table["chi"][len(betas) :].argmax() < len(grid) - 1
     beta, height = (estimate(means[n], errors[n]) if inside else None for n in (-2, -1))
     curve = table[len(betas) :].reset_index(drop=True)
-    return Peak(observable, beta, height, list(_doubts(found)), curve, table[: len(betas)])
+    warnings = list(_doubts(found))
+    if not inside:
+        end, more = ("lowest", "lower") if curve["chi"].argmax() == 0 else ("highest", "higher")
+        warnings.insert(0, f"It is largest at the {end} beta of the runs: add {more} ones.")
+    return Peak(observable, beta, height, warnings, curve, table[: len(betas)])
 
 
-def _doubts(found: list[tuple[float, np.ndarray, np.ndarray]]) -> Iterable[str]:
-    for (low, first, _), (high, second, _) in pairwise(found):
+def _doubts(found: list[tuple[Any, ...]]) -> Iterable[str]:
+    for (low, first, *_), (high, second, *_) in pairwise(found):
         if abs(first.mean() - second.mean()) > _MOST_GAP * max(first.std(), second.std()):
             yield f"The actions at beta {low:g} and {high:g} hardly overlap: add one between."
-    for beta, _, values in found:
-        tau = gamma_method(values).tau_int
+    for beta, _, values, tau in found:
         if not tau or values.size < _BLOCKS * _LEAST_BLOCK_IN_TAU * tau["mean"]:
             yield (
                 f"At beta {beta:g} the run is short for its tau_int of {show(tau)}, "

@@ -16,6 +16,8 @@ from l2hmc.errors import ConfigError, StorageError
 from l2hmc.report.comparison import compare_runs, plot_comparison, varied
 from l2hmc.report.folders import read_runs
 from l2hmc.report.reweighting import Peak, susceptibility_peak
+from l2hmc.storage.lock import locked
+from l2hmc.storage.results import renewed_results
 
 _USUAL = ("plaqs", "Q2", "t0", "w0", "chi_top_t0_squared", "string_tension", "r0", "polyakov_abs")
 
@@ -58,7 +60,7 @@ class Scan:
             if self.frame["tau_int"].count():
                 yield f"speed-against-{key}", plot_comparison(self.frame, key)
 
-    def save(self, folder: Path) -> None:
+    def save(self, folder: Path, figures: bool = True) -> None:
         save_table(self.frame, folder / "tables" / "comparison")
         rows = [
             {"volume": volume, "quantity": name, "value": found["mean"], "error": found["error"]}
@@ -68,11 +70,11 @@ class Scan:
         ]
         if rows:
             save_table(pd.DataFrame(rows), folder / "tables" / "peaks")
-        for name, figure in self.figures():
+        for name, figure in self.figures() if figures else ():
             save_figure_and_data(figure, folder / "plots" / name)
 
 
-def close_sweep(outdirs: list[Path]) -> None:
+def close_sweep(outdirs: list[Path], figures: bool = True) -> None:
     """Compares all runs in the sweep's folder, prints any peak, and saves the results there."""
     folder = Path(os.path.commonpath([path.absolute().parent for path in outdirs]))
     if not (folder / "multirun.yaml").exists():  # the runs lie in folders of their own
@@ -83,7 +85,9 @@ def close_sweep(outdirs: list[Path]) -> None:
         print(f"The runs are not compared: {error}")
         return
     if not scan.frame.empty:
-        scan.save(folder)
-        print(f"\nThe runs are compared in {folder / 'tables'} and {folder / 'plots'}.")
+        with locked(folder), renewed_results(folder) as scratch:
+            scan.save(scratch, figures)
+        places = [str(folder / name) for name in ("tables", *["plots"] * figures)]
+        print(f"\nThe runs are compared in {' and '.join(places)}.")
     for volume, peak in scan.peaks.items():
         print(f"{volume}: {peak}")

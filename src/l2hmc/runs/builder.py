@@ -7,7 +7,7 @@ from typing import Any, NamedTuple
 
 from l2hmc.configs.schema import Config
 from l2hmc.lattice.action import Action
-from l2hmc.lattice.paths import Paths, orientations, parse_path
+from l2hmc.lattice.paths import Paths, orientations, parse_path, static_c1
 from l2hmc.lattice.protocol import Lattice, NetworkView
 from l2hmc.lattice.su3.action import path_action, plaquette_action
 from l2hmc.lattice.su3.fields import SU3Lattice
@@ -113,8 +113,7 @@ def _su3(config: Config, ops: Ops, cores: int, cuda: bool) -> Theory:
     threads = cores if config.kernels and (ops.on_cpu or cuda) else None
     if cuda:
         check_gpu(ops, config.dtype)
-    shape, by_lane = config.dynamics.latvolume, config.streams == 1
-    lattice = SU3Lattice(ops, shape, config.dtype, threads, cuda=cuda, momenta_by_lane=by_lane)
+    lattice = SU3Lattice(ops, config.dynamics.latvolume, config.dtype, threads, cuda=cuda)
     action, times = (
         su3_action(config, lattice),
         flow_times(float(config.flow.time), config.flow.step),
@@ -135,12 +134,18 @@ def paths_of(term: Mapping[str, Any]) -> Paths:
     return orientations(path) if term["symmetric"] else (path,)
 
 
+def effective_c1(config: Config) -> float:
+    """The rectangles' coefficient that gives the propagator of this action, along the axes."""
+    terms = [term for term in config.action_terms if "path" in term]
+    return static_c1(config.c1, [(paths_of(term), term["coefficient"]) for term in terms])
+
+
 def layout_of(config: Config) -> Layout:
     dynamics = config.dynamics
     return Layout(
         integrator=dynamics.integrator,
         steps=dynamics.nleapfrog,
-        eps=dynamics.eps,
+        eps=config.eps,
         eps_fixed=dynamics.eps_fixed,
         merged=dynamics.merge_directions,
         separate=dynamics.use_separate_networks,

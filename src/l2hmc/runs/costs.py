@@ -10,15 +10,16 @@ from l2hmc.samplers.hmc.tuning import Costs
 
 # For a force, the rest of a draw and a hop: the seconds of the calls, and those for each link.
 _U1 = {
-    "fused": Costs(0.0, 5e-4, 1.5e-4),
-    "compiled": Costs(3e-5, 1e-3, 2e-4),
-    "eager": Costs(1e-4, 1e-3, 4e-4),
+    "fused": Costs(0.0, 5e-4, 4e-6),
+    "compiled": Costs(3e-5, 1e-3, 4e-6),
+    "eager": Costs(1e-4, 1e-3, 4e-6),
 }
 _U1_A_LINK = {
-    "fused": Costs(0.27e-9, 12e-9, 3e-9),
-    "compiled": Costs(1e-9, 12e-9, 3e-9),
-    "eager": Costs(3e-9, 20e-9, 8e-9),
+    "fused": Costs(0.27e-9, 12e-9),
+    "compiled": Costs(1e-9, 12e-9),
+    "eager": Costs(3e-9, 20e-9),
 }
+_HOP_A_CHAIN = 4e-8
 _SU3_FORCE_A_LINK = {"float32": 30e-9, "float64": 56e-9}
 _SU3_PORTABLE_FACTOR = 30
 # In units of the Wilson action's force.
@@ -30,7 +31,10 @@ def usual_costs(config: Config, on_kernels: bool) -> Costs:
     links = len(shape) * math.prod(shape) * config.rank_eval_chains
     if config.dynamics.group == "U1":
         path = "fused" if on_kernels else "compiled" if config.compile else "eager"
-        return Costs(*(a + b * links for a, b in zip(_U1[path], _U1_A_LINK[path], strict=True)))
+        costs = Costs(*(a + b * links for a, b in zip(_U1[path], _U1_A_LINK[path], strict=True)))
+        if config.action_terms:  # each hop then evaluates the action twice
+            return costs._replace(hop=costs.draw / 3)
+        return costs._replace(hop=costs.hop + _HOP_A_CHAIN * config.rank_eval_chains)
     wilson = (2e-5 + _SU3_FORCE_A_LINK[config.dtype] * links) * (
         1 if config.kernels else _SU3_PORTABLE_FACTOR
     )

@@ -14,6 +14,7 @@ from rich.text import Text
 
 from l2hmc.analysis.table import closing_text
 from l2hmc.configs.schema import Config
+from l2hmc.countdown import Countdown
 from l2hmc.storage.files import explained
 
 _log = logging.getLogger("l2hmc")
@@ -93,13 +94,15 @@ class Display:
             *columns, status, console=self._console, auto_refresh=False, disable=not live
         )
         task = bar.add_task(name, completed=done, total=total, status="")
-        shown, latest = 0.0, None
+        shown, latest, countdown = 0.0, None, Countdown(name, done)
 
         def report(done: int, total: int, row: Mapping[str, Any] | None) -> None:
             nonlocal shown, latest
             row = latest = row or latest  # with steps.log, most steps have none
-            if done % self._config.steps.print == 0 or done == total:
-                _log.info("%s %d/%d %s", name, done, total, _status(row), extra={"progress": True})
+            if countdown.is_due() or done % self._config.steps.print == 0 or done == total:
+                left = [f"({countdown.time_left(done, total)})"] * (done < total)
+                line = " ".join(filter(None, [name, f"{done}/{total}", _status(row), *left]))
+                _log.info("%s", line, extra={"progress": True})
             if live and (bar.get_time() > shown + 0.2 or done == total):
                 bar.update(task, completed=done, total=total, status=_status(row), refresh=True)
                 shown = bar.get_time()

@@ -1,40 +1,61 @@
-"""Turns `flow.time=scales` into a number, from a short chain of the heat bath."""
+"""Turns `flow.time=scales` into a number, from a short chain on a lattice just large enough."""
 
 import logging
 
 from l2hmc.configs.schema import Config
 from l2hmc.configs.validate import replace
+from l2hmc.countdown import counted_down
 from l2hmc.distributed.ranks import Ranks
 from l2hmc.errors import ConfigError
 from l2hmc.lattice.su3.fields import SU3Lattice
-from l2hmc.observables.flow_scales import PILOT_FIELDS, common_flow_time, time_of_both_scales
+from l2hmc.observables.flow_scales import (
+    PILOT_FIELDS,
+    common_flow_time,
+    longest_flow,
+    time_of_both_scales,
+)
 from l2hmc.ops.numpy import NumpyOps
 from l2hmc.runs.builder import su3_action
-from l2hmc.samplers import Noise, State
+from l2hmc.samplers import Noise, State, Transition
 from l2hmc.samplers.heatbath.transitions import USUAL_OVERRELAX, HeatBath, updates_for
+from l2hmc.samplers.hmc.transition import MolecularDynamics
+from l2hmc.samplers.metropolis import Metropolis
 
 _log = logging.getLogger(__name__)
 
-_THERMALISING_UPDATES, _UPDATES_BETWEEN = 100, 10
+_THERMALISING_UPDATES, _UPDATES_BETWEEN = 60, 10
+_SIDES = (12, 16, 24, 32, 48, 64)
 
 
 def with_flow_time(config: Config, cores: int, ranks: Ranks) -> Config:
     if config.flow.time != "scales" or config.dynamics.group != "SU3":
         return config
-    shape, step = config.dynamics.latvolume, config.flow.step
-    lattice = SU3Lattice(NumpyOps(), shape, config.dtype, cores)
-    try:
-        updates = updates_for(su3_action(config, lattice))
-    except ConfigError as error:
-        raise ConfigError(f"flow.time=scales needs the heat bath, and {error}") from None
-    noise = Noise(lattice, True, (config.seed or 0,)).at("flow pilot")
-    state, times = State(noise.links("cold", config.beta, 1), {}), []
-    for number in range(PILOT_FIELDS):
-        sweeps = HeatBath(
-            updates, USUAL_OVERRELAX, _UPDATES_BETWEEN if number else _THERMALISING_UPDATES
-        )
-        state, _ = sweeps.step(state, config.beta, noise.at(number))
-        times.append(time_of_both_scales(lattice, state.x, step))
-    time = ranks.broadcast(common_flow_time(times, shape, step))
+    whole, step = config.dynamics.latvolume, config.flow.step
+    # A user's term may be written for the run's own lattice.
+    cut = not any("_target_" in term for term in config.action_terms)
+    for side in (*_SIDES, max(whole)):
+        shape = tuple(min(extent, side) for extent in whole) if cut else whole
+        time = ranks.broadcast(common_flow_time(_times(config, shape, cores), whole, step))
+        if time < longest_flow(shape) or min(shape) == min(whole):
+            break
     _log.info("flow.time=%g, from the scales of %d fields", time, PILOT_FIELDS)
     return replace(config, {"flow.time": time})
+
+
+def _times(config: Config, shape: tuple[int, ...], cores: int) -> list[float]:
+    """The flow time that each of a few fields needs."""
+    lattice = SU3Lattice(NumpyOps(), shape, "float32", cores)
+    action = su3_action(config, lattice)
+    update: Transition
+    try:
+        update = HeatBath(updates_for(action), USUAL_OVERRELAX, 1)
+    except ConfigError:
+        update = MolecularDynamics(Metropolis(lattice, action), config.hmc.jitter).settling
+    noise = Noise(lattice, True, (str(config.seed),)).at("flow pilot")
+    state, times = State(noise.links("cold", config.beta, 1), {}), []
+    label = f"finding the flow time on {'x'.join(map(str, shape))}"
+    for index in counted_down(label, _THERMALISING_UPDATES + _UPDATES_BETWEEN * PILOT_FIELDS):
+        state, _ = update.step(state, config.beta, noise.at(index))
+        if index >= _THERMALISING_UPDATES and (index + 1) % _UPDATES_BETWEEN == 0:
+            times.append(time_of_both_scales(lattice, state.x, config.flow.step))
+    return times

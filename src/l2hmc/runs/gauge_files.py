@@ -1,57 +1,101 @@
-"""Gauge files in a run: the one that it starts from, and those that it saves."""
+"""The gauge files that a run saves. Each says all that an analysis needs to judge it."""
 
-import logging
-from functools import cache
+import hashlib
+import json
+import math
+import shutil
+from collections.abc import Iterator
+from contextlib import suppress
 from pathlib import Path
+from typing import Any, NamedTuple
 
 import numpy as np
 
 from l2hmc.configs.dynamics import GROUPS
 from l2hmc.configs.schema import Config
-from l2hmc.errors import ConfigError
+from l2hmc.errors import StorageError
 from l2hmc.gauge import read_gauge, write_gauge
-from l2hmc.lattice.protocol import Lattice
-
-_log = logging.getLogger(__name__)
+from l2hmc.runs.builder import effective_c1
+from l2hmc.runs.resuming import lasting_values
+from l2hmc.storage.columns import Row
+from l2hmc.storage.files import explained, move_aside
+from l2hmc.storage.folder import RunFolder
 
 _ACTIONS = {0.0: "wilson", -1 / 12: "luescher_weisz", -0.331: "iwasaki", -1.4088: "dbw2"}
 
 
-def offer_start_file(lattice: Lattice, config: Config) -> None:
-    """Adds the file that `start=` names to the lattice's starts. It is read when first needed."""
-
-    @cache
-    def links() -> np.ndarray:
-        if not Path(config.start).expanduser().exists():
-            names = ", ".join(GROUPS[config.dynamics.group].starts)
-            raise ConfigError(f"start={config.start}: use {names} or a gauge file that exists")
-        stored = read_gauge(config.start, lattice.shape)
-        if stored.boundary != "periodic":
-            raise ConfigError(
-                f"start={config.start} has open boundaries in time, and a run is periodic"
-            )
-        for notice in stored.notices:
-            _log.warning("%s: %s", config.start, notice)
-        if stored.latvolume != lattice.shape:
-            raise ConfigError(
-                f"start={config.start} holds a {list(stored.latvolume)} lattice, and this run is "
-                f"{config.dynamics.group} with dynamics.latvolume={list(lattice.shape)}"
-            )
-        return stored.links
-
-    lattice.starts.setdefault(config.start, lambda rng, beta: links())
+class SavedDraw(NamedTuple):
+    sampler: str
+    draw: int
+    row: Row  # of all ranks' chains
+    notes: dict[str, Any]  # of the sampler's stage
 
 
-def save_configurations(folder: Path, config: Config, x: np.ndarray, draw: int, first: int) -> None:
+def _digest(value: Any) -> str:
+    return hashlib.sha256(json.dumps(value, sort_keys=True).encode()).hexdigest()[:16]
+
+
+def run_name(config: Config, notes: dict[str, Any]) -> str:
+    """A digest of what decides a sampler's chains, so a repeated run writes the same files."""
+    settings = {name: a for name, a in notes.get("settings", {}).items() if name != "tuned"}
+    return _digest([lasting_values(config), settings, notes.get("updates")])
+
+
+def _header(config: Config, saved: SavedDraw, chain: int) -> dict[str, Any]:
+    row = saved.row
+    header = {
+        "action": _ACTIONS.get(config.c1, "plaquette_rectangle"),
+        **{"beta": config.beta, "c1": config.c1, "trajectory": saved.draw},
+        **{"run": saved.notes["run"], "sampler": saved.sampler, "chain": chain},
+    }
+    if config.action_terms:
+        header |= {"action": "custom", "action_terms": _digest(config.action_terms)}
+        header["effective_c1"] = effective_c1(config)
+    if "rung" in row:
+        header |= {"replica": row["rung"][:, chain].argmin(), "replicas": len(row["rung"])}
+        header["forgot_start"] = saved.notes.get("forgot_start", False)
+    if "acc" in row:
+        header["acceptance"] = row["acc"][chain]
+    if config.flow.time or config.dynamics.group == "U1":
+        header["charge"] = row["intQ"][chain]
+    return header
+
+
+def save_configurations(
+    folder: RunFolder, config: Config, saved: SavedDraw, x: np.ndarray, first: int
+) -> None:
     """Writes a file for each chain, from number `first` on. A resumed run writes the same ones."""
     suffix = config.save_gauge.format or GROUPS[config.dynamics.group].gauge_formats[0]
-    action = "custom" if config.action_terms else _ACTIONS.get(config.c1, "plaquette_rectangle")
     for chain, links in enumerate(x, first):
-        write_gauge(
-            folder / f"chain{chain:04d}-{draw:08d}.{suffix}",
-            links,
-            action=action,
-            beta=config.annealing_schedule.beta_final,
-            c1=config.c1,
-            trajectory=draw,
-        )
+        path = folder.gauge(saved.sampler) / f"chain{chain:04d}-{saved.draw:08d}.{suffix}"
+        if path.exists():
+            _keep_unless_from(saved.notes["run"], path)
+        write_gauge(path, links, **_header(config, saved, chain))
+
+
+def _keep_unless_from(run: str, path: Path) -> None:
+    with suppress(StorageError):
+        if read_gauge(path).metadata.get("run") == run:
+            return
+    kept = path.parent.with_name("gauge-earlier") / path.name
+    with explained("move", path):
+        kept.parent.mkdir(exist_ok=True)
+        if kept.exists():
+            move_aside(kept)
+        path.rename(kept)
+
+
+def disk_warnings(config: Config, outdir: Path) -> Iterator[str]:
+    if not (every := config.save_gauge.every):
+        return
+    shape, reals = config.dynamics.latvolume, GROUPS[config.dynamics.group].link_reals
+    size = len(shape) * math.prod(shape) * reals * np.dtype(config.dtype).itemsize
+    files = len(config.measured()) * config.eval_chains * math.ceil(config.steps.test / every)
+    with suppress(OSError):
+        files -= sum(1 for _ in outdir.glob("*/gauge/chain*"))
+        free = shutil.disk_usage(next(p for p in (outdir, *outdir.parents) if p.exists())).free
+        if files * size > free:
+            yield (
+                f"the gauge files will need {files * size / 1e9:.3g} GB, and the disk has "
+                f"{free / 1e9:.3g} GB free: raise save_gauge.every, or set it to 0"
+            )

@@ -7,7 +7,7 @@ from contextlib import contextmanager
 from typing import Any
 
 from l2hmc.callbacks import Callback, StageInfo
-from l2hmc.errors import Interrupted
+from l2hmc.errors import Abandoned, Interrupted
 from l2hmc.runs.display import Display
 from l2hmc.runs.progress import RunProgress, StageProgress
 from l2hmc.runs.recording import recorded_columns
@@ -26,14 +26,14 @@ _MAX_SAVING_SHARE = 0.05
 class Timing(Callback):
     """Times the steps alone: it runs last before each step, and first after it."""
 
-    def __init__(self, progress: StageProgress, first_timed: int) -> None:
-        self._progress, self._first_timed = progress, first_timed
+    def __init__(self, progress: StageProgress, timed: Stage) -> None:
+        self._progress, self._timed = progress, timed
 
     def before_step(self, stage: StageInfo) -> None:
         self._started = time.perf_counter()
 
     def after_step(self, stage: StageInfo, row: Row | None) -> None:
-        if stage.step > self._first_timed:
+        if stage.step > self._timed.first_timed:
             self._progress.seconds += time.perf_counter() - self._started
 
 
@@ -59,11 +59,9 @@ class Checkpoints(Callback):
 
     def after_step(self, stage: StageInfo, row: Row | None) -> None:
         self._rows += bool(row)
-        due = False
-        if self._history:
-            if row:
-                self._history.append(row)
-            due = self._history.full or time.monotonic() >= self._due
+        if self._history and row:
+            self._history.append(row)
+        due = bool(self._history) and time.monotonic() >= self._due
         if stage.step < stage.total and self._run.ranks.any(due):
             self._save(stage)
 
@@ -117,13 +115,13 @@ class Loop:
             progress.chains = stage.nchains
             run.chains[stage.name] = self._chains.stored(lattice)
 
-        def export(done: int, _row: Row | None) -> None:
-            stage.export(self._chains, done - 1, run.folder)
+        def export(done: int, row: Row | None) -> None:
+            stage.export(self._chains, done - 1, row, run.folder)
 
         with self._history(stage, progress) as history:
             self._take_up(stage, progress)
             callbacks = [
-                Timing(progress, stage.first_timed),
+                Timing(progress, stage),
                 AfterStep(export),
                 *extensions.values(),
                 tracking,
@@ -162,7 +160,7 @@ class Loop:
         info = StageInfo(
             stage.name, done, stage.total, self._run.folder.path, self._simulation.config
         )
-        stop = None
+        stop: Interrupted | None = None
         with self._display.progress(stage.name, done, stage.total) as report:
             callbacks = [*callbacks, AfterStep(lambda step, row: report(step, info.total, row))]
             for callback in callbacks:
@@ -175,7 +173,11 @@ class Loop:
                     break
                 for callback in reversed(callbacks):
                     callback.before_step(info)
-                self._chains, row = stage.step(self._chains, info.step)
+                try:
+                    self._chains, row = stage.step(self._chains, info.step)
+                except Abandoned as signal:
+                    stop = signal
+                    break
                 info.step, info.total = info.step + 1, stage.total
                 for callback in callbacks:
                     callback.after_step(info, row)

@@ -39,7 +39,7 @@ def budget_lines(config: Config, budget: int | None) -> Iterator[str]:
     same_work = f" (in {taken} steps, the {budget * batch} trajectories of the budget)"
     for key, now, top, bottom, note in [
         ("steps.nera", steps.nera, budget - extra * steps.nepoch, steps.nepoch, ""),
-        ("steps.nepoch", steps.nepoch, budget, taken // steps.nepoch, ""),
+        ("steps.nepoch", steps.nepoch, budget, taken // max(steps.nepoch, 1), ""),
         (
             "dynamics.nchains",
             config.dynamics.nchains,
@@ -82,6 +82,8 @@ def _doubts(config: Config) -> Iterator[str]:
     """Why the time of this run cannot be known to 30% beforehand."""
     if config.steps.adaptive and config.dynamics.group == "U1" and config.measured():
         yield "each sampler draws until its tau_int is known (give steps.test to fix the number)"
+    if "tempering" in config.measured() and config.start != "exact":
+        yield "tempering thermalises until its replicas have forgotten their first charge"
     if config.trains and config.network.kind == "bias" and config.bias.tolerance:
         yield "the training of the bias ends once it has converged"
     if config.trains and (config.annealing_schedule.dynamic or config.steps.window):

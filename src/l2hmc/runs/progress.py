@@ -3,7 +3,6 @@
 import logging
 import secrets
 from collections import defaultdict
-from collections.abc import Sequence
 from dataclasses import asdict, dataclass, field
 from functools import cached_property
 from typing import Any
@@ -11,9 +10,13 @@ from typing import Any
 import numpy as np
 
 from l2hmc.analysis.run import Run
+from l2hmc.configs.keys import unflatten
+from l2hmc.configs.trust import write_signed_config
+from l2hmc.configs.validate import flat_values
 from l2hmc.errors import DamagedHistoryError, StorageError
+from l2hmc.runs.builder import effective_c1
 from l2hmc.runs.provenance import record_start
-from l2hmc.runs.resuming import check_resumable, own_checkpoint
+from l2hmc.runs.resuming import check_resumable, own_checkpoint, tuned_keys
 from l2hmc.runs.simulation import Simulation
 from l2hmc.storage.checkpoint import Checkpoint, write_checkpoint
 from l2hmc.storage.files import move_aside
@@ -25,9 +28,9 @@ _log = logging.getLogger(__name__)
 # The notes of a stage that progress.json repeats.
 _REPORTED_NOTES = (
     *("label", "tabled", "updates", "settings", "force_evals", "sweeps", "saved_every"),
-    *("setup_seconds", "measuring_seconds", "thermalisation", "turns"),
+    *("setup_seconds", "measuring_seconds", "thermalisation", "turns", "forgot_start", "run"),
 )
-_NOTES_OF_THE_DRAWS = ("setup_seconds", "callbacks", "turns", "turns_after", "wanted_draws")
+_NOTES_OF_THE_DRAWS = ("setup_seconds", "callbacks", "turns", "turns_after", "wanted_draws", "run")
 
 
 @dataclass
@@ -53,13 +56,13 @@ class RunProgress:
         self.chains: dict[str, dict[str, np.ndarray]] = {}
         self.unsaved = False  # a stage ended on an error, so memory is ahead of the checkpoint
         self._revision: str | None = None  # of the checkpoint that memory reflects
+        self._damaged: list[str] = []  # the stages whose histories are
+        self._stored_config: dict[str, Any] | None = None  # the content of config.yaml
         self._verified: str | None = None  # the revision whose histories are known to be whole
 
-    def _set_stages(self, stored: dict[str, Any], observables: Sequence[Any] = ()) -> None:
+    def _set_stages(self, stored: dict[str, Any]) -> None:
         """A stage that made no step starts afresh, so its sampler's settings may still change."""
         begun = {name: StageProgress(**stage) for name, stage in stored.items() if stage["step"]}
-        for stage in begun.values():  # until one was added, all stages had the config's
-            stage.notes.setdefault("observables", list(observables))
         empty = {name: StageProgress() for name in self._config.stage_names}
         self.stages = defaultdict(StageProgress, empty | begun)
 
@@ -80,24 +83,38 @@ class RunProgress:
         if checkpoint and (checkpoint.progress["revision"] != self._revision or self.unsaved):
             check_resumable(config, checkpoint, self.folder)
             self._simulation.resume(checkpoint)
-            self._set_stages(
-                checkpoint.progress["stages"], checkpoint.config.get("observables", ())
-            )
+            self._set_stages(checkpoint.progress["stages"])
             self.chains = {
                 name: {kind: a[self.ranks.share(len(a))].copy() for kind, a in arrays.items()}
                 for name, arrays in checkpoint.chains().items()
             }
             self._revision, self.unsaved = checkpoint.progress["revision"], False
 
-    def open(self) -> None:
-        """Starts work in the folder. The checkpoint comes first, so that it can be resumed."""
+    def verify(self) -> None:
+        """Takes the folder up, and refuses what cannot go on. It writes nothing."""
         self.ranks.wait()  # for rank 0 to hold the lock
         self.refresh()
-        if self._revision != self._verified:
-            self._check_histories()
+        self._damaged = self._damaged_histories() if self._revision != self._verified else []
+        measured = self._config.measured(bool(self._simulation.updates))
+        if not self.chains or any(map(self._will_start, measured)):
+            self._simulation.noise.links(self._config.start, 0.0, 1)  # reads a start file
+
+    def _will_start(self, name: str) -> bool:
+        """Whether this sampler needs new chains."""
+        stage, updates = self.stages[name], self._simulation.updates
+        stale = stage.notes.get("updates", updates) != updates or self._lacks_observables(name)
+        return not stage.step or stale or name in self._damaged
+
+    def open(self) -> None:
+        """Starts work in the folder. The checkpoint comes first, so that it can be resumed."""
+        for name in self._damaged:
+            if name == "train":
+                self._forget_training_rows()
+            else:
+                self._draw_again(name, "its history is damaged")
+        self._stored_config = None
         self.save()
         if self.ranks.is_root:
-            self.folder.write_config(self._config.model_dump(mode="json"))
             record_start(
                 self.folder,
                 framework=self._config.framework,
@@ -107,7 +124,7 @@ class RunProgress:
             )
         self.ranks.wait()
 
-    def _check_histories(self) -> None:
+    def _damaged_histories(self) -> list[str]:
         faults = {}
         for name, stage in self.stages.items():
             try:
@@ -117,11 +134,7 @@ class RunProgress:
                 faults[name] = str(error)
         if (faults := self.ranks.broadcast(faults)) and not self._config.remeasure:
             raise DamagedHistoryError("\n".join(faults.values()))
-        for name in faults:
-            if name == "train":
-                self._forget_training_rows()
-            else:
-                self._draw_again(name, "its history is damaged")
+        return list(faults)
 
     def _forget_training_rows(self) -> None:
         """The weights are in the checkpoint, so the training need not be repeated."""
@@ -133,24 +146,31 @@ class RunProgress:
     def save(self) -> None:
         """Writes the checkpoint and progress.json. Every rank must call it."""
         revision, weights = self.ranks.broadcast(secrets.token_hex(8)), self._simulation.weights
+        stages = {name: asdict(progress) for name, progress in self.stages.items()}
+        config = unflatten(flat_values(self._config) | self.tuned_keys())
         if self._config.save:
             progress = {
                 "revision": revision,
                 **(weights.counters() if weights else {}),
                 "calls": self._simulation.calls,
-                "stages": {name: asdict(progress) for name, progress in self.stages.items()},
+                "stages": stages,
             }
             arrays = weights.arrays() if weights else {}
             for name in sorted(self.chains):
                 whole = self.ranks.gather(self.chains[name], self.stages[name].chains, axis=0)
                 arrays |= {f"{kind}/{name}": a for kind, a in whole.items()}
             if self.ranks.is_root:
-                config = self._config.model_dump(mode="json")
                 write_checkpoint(self.folder.checkpoint, Checkpoint(config, progress, arrays))
         self._revision = self._verified = revision
         if self.ranks.is_root:
+            if config != self._stored_config:
+                write_signed_config(self.folder, config)
+                self._stored_config = config
             write_record(self.folder.progress, self.record())
         self.ranks.wait()  # if a rank exited now, its launcher could kill rank 0 in mid-write
+
+    def tuned_keys(self) -> dict[str, Any]:
+        return tuned_keys(map(vars, self.stages.values()))
 
     @cached_property
     def _exact(self) -> dict[str, Any]:
@@ -169,6 +189,7 @@ class RunProgress:
             "group": config.dynamics.group,
             "latvolume": list(config.dynamics.latvolume),
             "beta": config.annealing_schedule.beta_final,
+            "effective_c1": effective_c1(config),
             "framework": config.framework,
             "network": config.network.kind,
             "exact": self._exact,
@@ -185,10 +206,13 @@ class RunProgress:
 
     def take_up_observables(self, name: str) -> None:
         """A sampler that lacks an observable repeats its draws, with the settings that it had."""
-        notes, wanted = self.stages[name].notes, list(self._config.observables)
-        if self.stages[name].step and any(a not in notes.get("observables", ()) for a in wanted):
+        if self.stages[name].step and self._lacks_observables(name):
             self._draw_again(name, "an observable was added")
-        self.stages[name].notes["observables"] = wanted
+        self.stages[name].notes["observables"] = list(self._config.observables)
+
+    def _lacks_observables(self, name: str) -> bool:
+        measured = self.stages[name].notes.get("observables", ())
+        return any(entry not in measured for entry in self._config.observables)
 
     def _draw_again(self, name: str, reason: str) -> None:
         notes = {k: a for k, a in self.stages[name].notes.items() if k not in _NOTES_OF_THE_DRAWS}
@@ -207,5 +231,5 @@ class RunProgress:
     def write_results(self) -> dict[str, Any]:
         """Writes summary.json, the tables and the plots, and returns the summary."""
         with Run(self.folder.path, self.record()) as run:
-            run.save_results()
+            run.save_results(self._config.figures)
             return run.summary

@@ -14,6 +14,7 @@ from l2hmc.runs.memory import most_replicas
 from l2hmc.runs.simulation import Simulation
 from l2hmc.runs.user_samplers import UserSampler
 from l2hmc.samplers import Context, Sampler, Transition
+from l2hmc.samplers.bias.advice import advise
 from l2hmc.samplers.bias.sampler import BiasSampler
 from l2hmc.samplers.heatbath.sampler import HeatBathSampler
 from l2hmc.samplers.hmc.sampler import HmcSampler
@@ -28,6 +29,7 @@ class Entry(NamedTuple):
     label: str  # in tables and plots
     build: Callable[[Simulation], Sampler]
     groups: tuple[str, ...] = ("U1", "SU3")
+    by_the_clock: tuple[str, ...] = ()  # the keys whose tuning depends on it, so a run records them
 
 
 def given_hmc_settings(config: Config) -> dict[str, Any]:
@@ -41,8 +43,11 @@ def given_hmc_settings(config: Config) -> dict[str, Any]:
 
 
 def _tuning(run: Simulation) -> Tuning:
-    seconds, every = run.config.hmc.tune_seconds, run.config.flow.every
-    return Tuning(seconds, run.starts, run.measurer, every, run.noise.at("tune"), run.ranks)
+    seconds, flow = run.config.hmc.tune_seconds, run.config.flow
+    time = 0.0 if flow.time == "scales" else flow.time  # only U(1) leaves it open
+    return Tuning(
+        seconds, run.starts, run.measurer, flow.every, time, run.noise.at("tune"), run.ranks
+    )
 
 
 def _learned(run: Simulation) -> Sampler:
@@ -54,7 +59,7 @@ def _learned(run: Simulation) -> Sampler:
 
 def _hmc(run: Simulation, hopping: bool = False) -> Sampler:
     config, costs = run.config, usual_costs(run.config, bool(run.theory.on_host))
-    hops = (run.hop, config.winding or None) if hopping or config.winding else (None, 0)
+    hops = (run.hops(1), config.winding or None) if hopping or config.winding else (None, 0)
     given = given_hmc_settings(config)
     return HmcSampler(run.dynamics, run.moves, given, _tuning(run), costs, *hops)
 
@@ -79,13 +84,20 @@ def _tempering(run: Simulation) -> Sampler:
     return TemperingSampler(boundary, given_tempering(config), tuning, most)
 
 
+_TEMPERING_KEYS = tuple(
+    f"tempering.{name}" for name in ("replicas", "defect", "ladder", "local", "cycles")
+)
 BUILT_IN = {
-    "eval": Entry("learned", _learned),
+    "eval": Entry("learned", _learned, by_the_clock=("bias.cycles",)),
     "hmc": Entry("HMC", _hmc),
     "winding": Entry("HMC + winding", partial(_hmc, hopping=True), groups=("U1",)),
-    "heatbath": Entry("heat bath", _heat_bath),
-    "tempering": Entry("tempering", _tempering),
+    "heatbath": Entry(
+        "heat bath", _heat_bath, by_the_clock=("heatbath.overrelax", "heatbath.updates")
+    ),
+    "tempering": Entry("tempering", _tempering, by_the_clock=_TEMPERING_KEYS),
 }
+
+TUNED_KEYS = [key for entry in BUILT_IN.values() for key in entry.by_the_clock]
 
 
 def _built_in_names(config: Config) -> list[str]:
@@ -123,6 +135,15 @@ class Samplers:
         changed.simulation.config = replace(self.simulation.config, changes)
         return changed
 
+    def advise(self, check_signals: Callable[[], None]) -> None:
+        """Warns a run of the bias where the heat bath is the better choice."""
+        run, config = self.simulation, self.simulation.config
+        if config.network.kind == "bias" and (heat_bath := run.pairing.heat_bath):
+            chains, theory = max(config.eval_chains, run.ranks.size), (run.lattice, run.action)
+            prepare = partial(self.prepare, beta=config.beta, nchains=chains, notes={})
+            context = Context("eval", *theory, config.beta, chains, {}, prepare, check_signals)
+            advise(heat_bath, _tuning(run)._replace(seconds=0.0), context)
+
     def label(self, name: str) -> str:
         return name if name in self._own else BUILT_IN[name].label
 
@@ -140,7 +161,17 @@ class Samplers:
         def prepare_built_in(name: str) -> Transition:
             if name not in (names := _built_in_names(simulation.config)):
                 raise ConfigError(f"context.prepare({name!r}): use one of {', '.join(names)}")
-            return BUILT_IN[name].build(simulation).prepare(context)
+            entry, sampler = BUILT_IN[name], BUILT_IN[name].build(simulation)
+            if not (given := getattr(sampler, "given", {})):
+                return sampler.prepare(context)
+            # A stage goes on with its own settings, whatever another stage has recorded.
+            settings = {key.partition(".")[2]: key for key in entry.by_the_clock}
+            given |= {n: a for n, a in notes.get("settings", {}).items() if n in settings}
+            transition = sampler.prepare(context)
+            notes.setdefault("keys", {}).update(
+                {k: notes["settings"][n] for n, k in settings.items()}
+            )
+            return transition
 
         theory = (simulation.lattice, simulation.action)
         context = Context(name, *theory, beta, nchains, notes, prepare_built_in, check_signals)

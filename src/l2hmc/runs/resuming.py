@@ -2,6 +2,7 @@
 
 import hashlib
 import secrets
+from collections.abc import Iterable, Mapping
 from datetime import datetime
 from itertools import count
 from pathlib import Path
@@ -10,13 +11,14 @@ from typing import Any, NamedTuple
 from l2hmc.configs.defaults import shipped
 from l2hmc.configs.fields import ARCHITECTURE, OPERATIONAL, SHARING, keys_with
 from l2hmc.configs.idle import HMC_KEYS, LEARNED_KEYS
-from l2hmc.configs.keys import among, flatten, show
+from l2hmc.configs.keys import among, show
 from l2hmc.configs.parts import sampler_name
 from l2hmc.configs.schema import Config
 from l2hmc.configs.scripts import OUTPUTS_DIR
 from l2hmc.configs.validate import ADAPTIVE, BETAS, FIRST_BETA, flat_values, replace, validate
 from l2hmc.distributed.ranks import Ranks
 from l2hmc.errors import ConfigError, StorageError
+from l2hmc.runs.start_file import start_digest
 from l2hmc.storage.checkpoint import Checkpoint, read_checkpoint
 from l2hmc.storage.folder import RunFolder
 
@@ -25,7 +27,6 @@ _claimed: set[Path] = set()
 _OWN_TO_A_RANK = ("outdir", "seed", "device", "threads")  # rank 0 decides the first two
 ARCHITECTURE_KEYS = keys_with(ARCHITECTURE, Config)
 _MAY_CHANGE = keys_with(OPERATIONAL, Config) + keys_with(SHARING, Config)
-_LATEST_STREAMS = 2
 _BATCH = "ranks x dynamics.nchains x gradient_accumulation_steps"
 
 
@@ -45,11 +46,6 @@ def seed_for(config: Config, earlier: Config | None, ranks: Ranks) -> int:
     return ranks.broadcast(drawn if config.seed is None else config.seed)
 
 
-def streams_for(config: Config, earlier: Config | None) -> int:
-    """A stored config without the key `streams` has the first ones."""
-    return config.streams or ((earlier.streams or 1) if earlier else _LATEST_STREAMS)
-
-
 def counted(ranks: Ranks) -> int | None:
     """The value of the key `ranks`."""
     return ranks.size if ranks.size > 1 else None
@@ -65,8 +61,8 @@ def resolve(config: Config, ranks: Ranks) -> Resolved:
     loaded = read_checkpoint(_find(config.load)) if config.load and not own else None
     changes: dict[str, object] = {"outdir": str(folder.path), "ranks": counted(ranks)}
     changes["seed"] = seed_for(config, earlier, ranks)
-    changes["streams"] = streams_for(config, earlier)
     changes |= _found_flow_time(config, earlier)
+    changes["start_sha256"] = start_digest(config, earlier)
     if own and earlier:
         changes |= _lengths_already_run(config, earlier, own)
     if loaded:
@@ -76,8 +72,11 @@ def resolve(config: Config, ranks: Ranks) -> Resolved:
     else:
         changes |= shift_keys(config)
     config = replace(config, changes)
+    config = replace(config, _first_steps(config, earlier if own and own.has_weights else None))
     if own:
         check_resumable(config, own, folder)
+    if not earlier or earlier.wilson_loops != config.wilson_loops:
+        config.wilson_loops.refuse_roughening()
     return Resolved(config, folder, loaded)
 
 
@@ -89,8 +88,7 @@ def shift_keys(config: Config) -> dict[str, int]:
 
 
 def _config_of(checkpoint: Checkpoint) -> Config:
-    """A checkpoint without the key `network.sweeps` holds a shift that acts in one patch."""
-    return validate({"network.sweeps": 0} | flatten(checkpoint.config))
+    return validate(checkpoint.config)
 
 
 def with_loaded_architecture(config: Config) -> Config:
@@ -103,7 +101,7 @@ def as_resumed(config: Config, earlier: Config) -> Config:
     """The config with what it leaves open settled as in an earlier run."""
     seed = earlier.seed if config.seed is None else config.seed
     architecture = {} if earlier.stages else _architecture(config, earlier)
-    settled = {"seed": seed, "ranks": earlier.ranks, "streams": streams_for(config, earlier)}
+    settled = {"seed": seed, "ranks": earlier.ranks} | _first_steps(config, earlier)
     return replace(config, settled | architecture | _found_flow_time(config, earlier))
 
 
@@ -124,6 +122,12 @@ def _lengths_already_run(config: Config, earlier: Config, own: Checkpoint) -> di
 
 def _found_flow_time(config: Config, earlier: Config | None) -> dict[str, Any]:
     return {"flow.time": earlier.flow.time} if earlier and config.flow.time == "scales" else {}
+
+
+def _first_steps(config: Config, earlier: Config | None) -> dict[str, Any]:
+    """The step size and the learning rate, if they are left open."""
+    usual = {"dynamics.eps": config.eps, "learning_rate.lr_init": config.lr_init}
+    return {key: earlier[key] if earlier else a for key, a in usual.items() if config[key] is None}
 
 
 def _loaded_architecture(config: Config, loaded: Checkpoint) -> dict[str, Any]:
@@ -164,7 +168,11 @@ def lasting_values(config: Config) -> dict[str, Any]:
     """What a resumed run must keep."""
     values = {k: a for k, a in flat_values(config).items() if not among(k, _MAY_CHANGE)}
     counts = {"nchains": config.eval_chains, "network.sweeps": config.sweeps}
-    return values | {_BATCH: config.global_batch, "streams": config.streams or 1} | counts
+    if "wilson_loops" not in config.observables:
+        values |= {key: None for key in values if among(key, ["wilson_loops"])}
+    elif config.dynamics.group == "U1":
+        values["wilson_loops.smearing"] = None
+    return values | {_BATCH: config.global_batch} | counts
 
 
 def changed_keys(earlier: Config, config: Config) -> list[str]:
@@ -192,6 +200,12 @@ def _earlier_stage(config: Config) -> str | None:
     return load.name if config.outdir and load.parent == Path(config.outdir).parent else None
 
 
+def tuned_keys(stages: Iterable[Mapping[str, Any]]) -> dict[str, Any]:
+    """The settings of the stages that have begun, by their keys. Of two, the first counts."""
+    begun = [stage["notes"].get("keys", {}) for stage in stages if stage["step"]]
+    return {key: value for keys in reversed(begun) for key, value in keys.items()}
+
+
 def check_resumable(config: Config, checkpoint: Checkpoint, folder: RunFolder) -> None:
     earlier = _config_of(checkpoint)
     stored, wanted = lasting_values(earlier), lasting_values(config)
@@ -199,6 +213,15 @@ def check_resumable(config: Config, checkpoint: Checkpoint, folder: RunFolder) -
     if (stage := _earlier_stage(config)) and stage == _earlier_stage(earlier):
         free.append("load")  # a run with stages may have moved as a whole
     keys = [key for key in changed_keys(earlier, config) if not among(key, free)]
+    for key, value in tuned_keys(checkpoint.progress["stages"].values()).items():
+        if (now := flat_values(config)[key]) not in (None, value):
+            keys.append(key)
+            stored[key], wanted[key] = value, now
+    learned = checkpoint.progress["stages"].get("eval", {"step": 0})
+    for name, value in learned["notes"].get("settings", {}).items() if learned["step"] else ():
+        if name in ("proposals", "step_size") and config.bias[name] not in (None, value):
+            keys.append(f"bias.{name}")
+            stored[keys[-1]], wanted[keys[-1]] = value, config.bias[name]
     for entry in config.samplers or ():
         found = (
             checkpoint.progress["stages"].get(entry["name"]) if isinstance(entry, dict) else None

@@ -1,8 +1,11 @@
 """The physics objects of one run, which its stages share."""
 
+import json
 from collections.abc import Callable
-from functools import cached_property, lru_cache
+from functools import cache, cached_property, lru_cache, partial
 from typing import Any
+
+import numpy as np
 
 from l2hmc.configs.schema import Config
 from l2hmc.distributed.ranks import Ranks
@@ -13,8 +16,8 @@ from l2hmc.observables.measurer import Measurer
 from l2hmc.ops import Ops
 from l2hmc.runs.builder import Framework, build_learned_map, build_theory
 from l2hmc.runs.extensions import Extension
-from l2hmc.runs.gauge_files import offer_start_file
 from l2hmc.runs.memory import check_memory
+from l2hmc.runs.start_file import offer_start_file
 from l2hmc.runs.user_parts import UserObservable
 from l2hmc.samplers import Noise, Repeat, Sequence, Transition
 from l2hmc.samplers.bias.paired import Pairing
@@ -24,9 +27,10 @@ from l2hmc.samplers.hmc.transition import MolecularDynamics
 from l2hmc.samplers.learned.leapfrog import LearnedLeapfrog
 from l2hmc.samplers.learned.tiles import TiledShift
 from l2hmc.samplers.metropolis import Metropolis
+from l2hmc.samplers.noise import key_of
 from l2hmc.samplers.on_host import placed
 from l2hmc.samplers.starts import Starts, is_far_from_equilibrium
-from l2hmc.samplers.winding import WindingHop
+from l2hmc.samplers.winding import winding_hops
 from l2hmc.storage.checkpoint import Checkpoint
 from l2hmc.training.batch_loss import BatchLoss
 from l2hmc.training.bias.weights import LearnedBias
@@ -44,18 +48,14 @@ class Simulation:
         )
         self.lattice, self.action = self.theory.lattice, self.theory.action
         offer_start_file(self.lattice, config)
-        self.noise = Noise(self.lattice, config.rng == "portable", (config.seed,))
+        self.noise = Noise(self.lattice, config.rng == "portable", (_stream_of(config),))
         self.metropolis = Metropolis(self.lattice, self.action)
         host = self.theory.on_host
         self._sampling = Metropolis(host.lattice, host) if host else self.metropolis
         self.dynamics = MolecularDynamics(self._sampling, config.hmc.jitter)
-        # Settling magnifies any rounding, so it stays in the framework, where seeded runs had it.
-        eager = MolecularDynamics(self.metropolis, config.hmc.jitter, compiled=False)
-        self.settling = eager if host else self.dynamics
-        thermalise = None
-        if config.heatbath.thermalise and is_far_from_equilibrium(config.start):
-            thermalise = HeatBath(self.heat_bath, USUAL_OVERRELAX, config.heatbath.thermalise)
-        self.starts = Starts(config.start, self.settling, thermalise)
+        updates = config.heatbath.thermalise * is_far_from_equilibrium(config.start)
+        heat_bath = HeatBath(self.heat_bath, USUAL_OVERRELAX, 1) if updates else None
+        self.starts = Starts(config.start, self.dynamics.settling, heat_bath, updates)
 
         observables = [self.theory.observables, *self.theory.further]
         for block in (entry for entry in config.observables if isinstance(entry, dict)):
@@ -64,6 +64,7 @@ class Simulation:
 
         self.calls = 0  # of `fresh_noise`
         self.weights: TrainedWeights | LearnedBias | None = None  # until `learned` is first used
+        self.hops: Callable[[int], Transition] = cache(partial(winding_hops, self._sampling))
         self._diffusion: Callable[[float], Transition] = lru_cache(1)(self._fit_diffusion)
 
     def fresh_noise(self) -> Noise:
@@ -74,7 +75,7 @@ class Simulation:
     @property
     def learned(self) -> TrainedWeights | LearnedBias:
         """The learned sampler's weights."""
-        self.weights = self.weights or self._first_weights(self.noise)
+        self.weights = self.weights or self._first_weights(self.config.seed)
         return self.weights
 
     @property
@@ -101,8 +102,7 @@ class Simulation:
         if checkpoint.has_weights:
             self.learned.restore(checkpoint, with_optimizer=False)
         else:
-            seed = checkpoint.config["seed"]
-            self.weights = self._first_weights(Noise(self.lattice, True, (seed,)))
+            self.weights = self._first_weights(checkpoint.config["seed"])
 
     def resume(self, checkpoint: Checkpoint) -> None:
         """Returns to the state of this run's own checkpoint."""
@@ -112,7 +112,7 @@ class Simulation:
         else:
             self.weights = None
 
-    def _first_weights(self, noise: Noise) -> TrainedWeights | LearnedBias:
+    def _first_weights(self, seed: int | None) -> TrainedWeights | LearnedBias:
         config, ranks = self.config, self.ranks
         if config.network.kind == "bias":
             return LearnedBias()
@@ -135,7 +135,8 @@ class Simulation:
             scales_loss=config.precision == "float16",
             sent_in_half=config.compression == "fp16",
         )
-        learner, rng = self._framework.distributed_learner_class, noise.generator("weights")
+        learner = self._framework.distributed_learner_class
+        rng = np.random.default_rng(key_of((str(seed), "weights")))
         return TrainedWeights(learned, loss, learner, config.optimizer, handling, rng, ranks)
 
     def learned_moves(self) -> Transition:
@@ -159,7 +160,7 @@ class Simulation:
     def moves(self, beta: float, hops: int = 0) -> Transition:
         """The winding hops and diffusion moves that follow each measured trajectory."""
         hops, diffusions = self.config.winding or hops, self.config.diffusion.moves
-        moves = [Repeat(self.hop, hops)] if hops else []
+        moves = [self.hops(hops)] if hops else []
         moves += [Repeat(self._diffusion(beta), diffusions)] if diffusions else []
         return Sequence(*moves)
 
@@ -167,14 +168,18 @@ class Simulation:
     def heat_bath(self) -> Updates:
         return updates_for(self.action)
 
-    @cached_property
-    def hop(self) -> Transition:
-        return placed(WindingHop(self._sampling), self._sampling.lattice)
-
     def _fit_diffusion(self, beta: float) -> Transition:
         sizes, noise = self.config.diffusion, self.noise.at("diffusion")
         learner = self._framework.learner_class
-        return DiffusionMove(self.settling, learner, beta, sizes.nsteps, sizes.fit_steps, noise)
+        parts = (self.metropolis, self.dynamics.settling, learner)
+        return DiffusionMove(*parts, beta, sizes.nsteps, sizes.fit_steps, noise)
+
+
+def _stream_of(config: Config) -> str:
+    """The root of all random numbers. One seed gives independent chains in different theories."""
+    theory = [config.dynamics.latvolume, config.beta, config.c1, config.action_terms]
+    start = config.start_sha256 if config.starts_from_a_file else config.start
+    return json.dumps([config.seed, *theory, start], sort_keys=True, default=str)
 
 
 def _in_numpy(ops: Ops, nest: Any) -> Any:

@@ -9,17 +9,20 @@ from typing import Any, Protocol
 import numpy as np
 
 from l2hmc.analysis.estimate import chain_mean
+from l2hmc.analysis.flow import LEAST_SQUARED_CHARGE, expected_squared_charge
 from l2hmc.configs.schema import Config
+from l2hmc.distributed.signals import abandonable
 from l2hmc.errors import ConfigError
 from l2hmc.runs.courses import Course
 from l2hmc.runs.draws import AdaptiveDraws
-from l2hmc.runs.gauge_files import save_configurations
+from l2hmc.runs.gauge_files import SavedDraw, run_name, save_configurations
 from l2hmc.runs.registry import Samplers
 from l2hmc.runs.simulation import Simulation
 from l2hmc.samplers import Noise, State
 from l2hmc.samplers.bias import paired
 from l2hmc.samplers.chains import Chains
 from l2hmc.samplers.starts import SETTLING_STEPS
+from l2hmc.samplers.tempering.forgetting import has_forgotten
 from l2hmc.storage.columns import Columns, Row
 from l2hmc.storage.folder import RunFolder
 from l2hmc.training.bias.loop import FIT_COLUMNS, BiasLoop
@@ -30,6 +33,7 @@ from l2hmc.training.schedules import era_and_epoch
 _log = logging.getLogger(__name__)
 
 _THERMALISATION_POINTS = 100
+_MOST_THERMALISING = 10  # times steps.therm, for replicas that remember their start
 # The jumps of the charge tell their tau_int. In tempering, most jumps are swaps.
 _ADAPTIVE_SAMPLERS = ("eval", "hmc", "winding", "heatbath")
 
@@ -52,7 +56,7 @@ class Stage(Protocol):
     def step(self, chains: Chains, index: int) -> tuple[Chains, Row | None]:
         """The next chains, and the row of all ranks' chains if this step is recorded."""
 
-    def export(self, chains: Chains, index: int, folder: RunFolder) -> None:
+    def export(self, chains: Chains, index: int, row: Row | None, folder: RunFolder) -> None:
         """Writes the files of this step, off the clock."""
         return None
 
@@ -187,15 +191,16 @@ class Sampling(Stage):
         self._beta, self.nchains = config.annealing_schedule.beta_final, config.eval_chains
         own = simulation.ranks.share(self.nchains)
         self._noise, self._own = (noise or simulation.noise.at(name)).shared(own)
-        self.first_timed = config.steps.therm if x is None else 0
+        self._fewest_thermalising = config.steps.therm if x is None else 0
+        self.first_timed = self._fewest_thermalising + notes.get("more_thermalising", 0)
         self._draws = None
         if config.steps.adaptive and config.dynamics.group == "U1" and name in _ADAPTIVE_SAMPLERS:
             self._draws = AdaptiveDraws(config.steps.test, self.nchains, simulation.ranks, notes)
-        self.total = self.first_timed + (self._draws.wanted if self._draws else config.steps.test)
+        self._count_steps()
 
         self._transition = samplers.prepare(name, self._beta, self.nchains, notes, check_signals)
         unsettled = simulation.starts.need_settling and not self._transition.settles
-        self.settling = min(SETTLING_STEPS, self.first_timed // 2) if unsettled else 0
+        self.settling = min(SETTLING_STEPS, self._fewest_thermalising // 2) if unsettled else 0
         self.columns = {**simulation.measurer.columns, **self._transition.statistics}
         settings = {key: a for key, a in notes.get("settings", {}).items() if key != "tuned"}
         cost = {"force_evals": self._transition.force_evals}
@@ -203,52 +208,92 @@ class Sampling(Stage):
         self.attrs |= notes.get("attrs", {})
         tabled = {n: c.long_name for n, c in self.columns.items() if c.tabled and not c.dims}
         notes.update(cost, label=samplers.label(name), tabled=tabled)
+        notes.setdefault("run", run_name(config, notes))
         notes["saved_every"] = config.save_gauge.every
+
+    def _count_steps(self) -> None:
+        draws = self._draws.wanted if self._draws else self._config.steps.test
+        self.total = self.first_timed + draws
 
     def start(self) -> State:
         simulation = self._simulation
-        self._notes.update(thermalisation=[], measuring_seconds=0.0)
+        self._notes.update(thermalisation=[], measuring_seconds=0.0, more_thermalising=0)
+        if "rung" in self.columns:
+            self._notes.update(forgetting={}, forgot_start=self._config.start == "exact")
+        self.first_timed = self._fewest_thermalising
+        self._count_steps()
         if self._x is None:
             return self._started(simulation.starts.links(self._beta, self._own, self._noise))
         own = self._x[simulation.ranks.share(self.nchains)]
         return self._started(simulation.lattice.links_from_numpy(own))
 
     def _started(self, x: Any) -> State:
-        return self._transition.start(State(x, {}), self._beta, self._noise.at("start"))
+        with abandonable():
+            return self._transition.start(State(x, {}), self._beta, self._noise.at("start"))
 
     def warm_up(self, chains: Chains) -> None:
-        state, _ = self._transition.step(chains.state, self._beta, self._noise)
-        self._simulation.measurer.measure(state.x)
+        with abandonable():
+            state, _ = self._transition.step(chains.state, self._beta, self._noise)
+            self._simulation.measurer.measure(state.x)
 
     def step(self, chains: Chains, index: int) -> tuple[Chains, Row | None]:
         simulation, noise = self._simulation, self._noise.at(index)
         draw, every = index - self.first_timed, self._config.flow.every
-        if index < self.settling:
-            state = self._started(simulation.settling.settle(chains.state.x, self._beta, noise))
-            statistics, flow = dict[str, np.ndarray](), False
-        else:
-            state, statistics = self._transition.step(chains.state, self._beta, noise)
-            # The last flow of the thermalisation gives the first draw its dQint.
-            flow = draw % every == 0 and draw >= -every
-        updated = time.perf_counter()
-        chains, row = chains.moved_to(state, simulation.measurer, flow)
-        measuring = time.perf_counter() - updated
+        watches = "rung" in self.columns and not self._notes.get("forgot_start")
+        # The last flow of the thermalisation gives the first draw its dQint.
+        flow = index >= self.settling and draw % every == 0 and (draw >= -every or watches)
+        with abandonable():
+            if index < self.settling:
+                settled, _ = simulation.dynamics.settling.step(chains.state, self._beta, noise)
+                state, statistics = self._started(settled.x), dict[str, np.ndarray]()
+            else:
+                state, statistics = self._transition.step(chains.state, self._beta, noise)
+            updated = time.perf_counter()
+            chains, row = chains.moved_to(state, simulation.measurer, flow)
+            measuring = time.perf_counter() - updated
         if self._draws and draw >= 0:
             self._draws.add(row, draw + 1)
-            self.total = self.first_timed + self._draws.wanted
+            self._count_steps()
 
         row = simulation.ranks.gather(row | statistics, self.nchains)
         if draw >= 0:
-            if "measuring_seconds" in self._notes:  # a run begun by version 0.1 has no such time
+            if self._notes["measuring_seconds"] is not None:
                 self._notes["measuring_seconds"] += measuring
             return chains, row
         if index % math.ceil(self.first_timed / _THERMALISATION_POINTS) == 0:
             self._notes["thermalisation"].append([draw, *map(float, chain_mean(row["plaqs"]))])
+        if watches and flow:
+            self._watch_replicas(row, is_last=draw == -every)
         return chains, None
 
-    def export(self, chains: Chains, index: int, folder: RunFolder) -> None:
+    def _watch_replicas(self, row: Row, is_last: bool) -> None:
+        """Thermalisation goes on while the replicas may remember the charge of their start."""
+        config, notes = self._config, self._notes
+        forgot = has_forgotten(notes.setdefault("forgetting", {}), row["intQ"], row["rung"])
+        if not is_last:
+            return
+        notes["forgot_start"], more = forgot, config.flow.every
+        volume = math.prod(config.dynamics.latvolume)
+        has_charge = "E" not in row or expected_squared_charge(
+            float(np.mean(row["E"])), float(config.flow.time), volume
+        ) >= LEAST_SQUARED_CHARGE
+        has_time = self.first_timed + more <= _MOST_THERMALISING * config.steps.therm
+        if forgot or not (has_charge and has_time):
+            del notes["forgetting"]
+            return
+        if self.first_timed == config.steps.therm:
+            _log.info(
+                "%s: thermalising on, until the replicas forget their first charge", self.name
+            )
+        notes["more_thermalising"] = notes.get("more_thermalising", 0) + more
+        notes["thermalisation"] = [[draw - more, *rest] for draw, *rest in notes["thermalisation"]]
+        self.first_timed += more
+        self._count_steps()
+
+    def export(self, chains: Chains, index: int, row: Row | None, folder: RunFolder) -> None:
         config, draw = self._config, index - self.first_timed
-        if config.save_gauge.every and draw >= 0 and draw % config.save_gauge.every == 0:
+        if row and config.save_gauge.every and draw % config.save_gauge.every == 0:
             x = self._simulation.lattice.links_to_numpy(chains.state.x)
-            save_configurations(folder.gauge(self.name), config, x, draw, self._noise.first_chain)
+            saved = SavedDraw(self.name, draw, row, self._notes)
+            save_configurations(folder, config, saved, x, self._noise.first_chain)
             self._simulation.ranks.wait()  # no checkpoint may count a file that is not yet written

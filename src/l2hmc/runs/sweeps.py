@@ -31,15 +31,14 @@ def job_config(request: Request, swept: Mapping[str, str], sweep: Path, number: 
         names["seed"] = f"drawn{number}"
 
     for folder, stored in _runs_in(root):
-        if drawn and folder.name != str(number):
+        if drawn and f"seed=drawn{number}" not in folder.name.split("+"):
             continue
-        for wanted in _readings(request, config, folder):
-            with suppress(ConfigError):
-                if not (differing := _differences(wanted, stored, fixed)):
-                    return replace(wanted, {"outdir": str(folder)})
-                # What sets it apart from the earlier jobs is part of its name too.
-                differing |= {"beta"} if config.beta != stored.beta else set()
-                names = {key: values[key] for key in differing & config._origin.typed} | names
+        with suppress(ConfigError):
+            if not (differing := _differences(config, stored, fixed)):
+                return replace(config, {"outdir": str(folder)})
+            # What sets it apart from the earlier jobs is part of its name too.
+            differing |= {"beta"} if config.beta != stored.beta else set()
+            names = {key: values[key] for key in differing & config._origin.typed} | names
     return replace(config, {"outdir": str(root / (_name(names) or str(number)))})
 
 
@@ -56,14 +55,6 @@ def _runs_in(root: Path) -> Iterator[tuple[Path, Config]]:
         except L2hmcError:
             continue
         yield folder, stored
-
-
-def _readings(request: Request, config: Config, folder: Path) -> list[Config]:
-    """A numbered folder may be of version 0.1, in which SU(3) had no defaults of its own."""
-    with suppress(ConfigError):
-        if folder.name.isdecimal():
-            return [config, request.over({})]
-    return [config]
 
 
 def _differences(config: Config, stored: Config, fixed: set[str]) -> set[str]:

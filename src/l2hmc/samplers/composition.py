@@ -21,13 +21,13 @@ class Sequence(Transition):
 
     def start(self, state: State, beta: float, noise: Noise) -> State:
         for index, transition in enumerate(self._steps):
-            state = transition.start(state, beta, noise.for_part(index))
+            state = transition.start(state, beta, noise.at("part", index))
         return state
 
     def step(self, state: State, beta: float, noise: Noise) -> tuple[State, Statistics]:
         row: Statistics = {}
         for index, transition in enumerate(self._steps):
-            state, statistics = transition.step(state, beta, noise.for_part(index))
+            state, statistics = transition.step(state, beta, noise.at("part", index))
             for name, value in statistics.items():
                 if self._reports[name] > 1 and self.statistics[name].averaged:
                     value = row.get(name, 0.0) + value / self._reports[name]

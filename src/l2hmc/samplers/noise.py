@@ -1,7 +1,4 @@
-"""Random numbers keyed by seed, stage, step and purpose, so a checkpoint needs no generator.
-
-The strings in the keys fix the streams of stored runs. Never change one.
-"""
+"""Random numbers keyed by seed, stage, step and purpose, so a checkpoint needs no generator."""
 
 import hashlib
 from dataclasses import dataclass, replace
@@ -30,17 +27,17 @@ class Noise:
     portable: bool
     path: tuple[int | str, ...]
     first_chain: int = 0  # the number of this rank's first chain among those of all ranks
-    depth: int = 0  # how many sequences have handed this branch on to their first part
 
     def at(self, *branch: int | str) -> "Noise":
         """A branch whose numbers are independent of this one's."""
-        return replace(self, path=self.path + branch, depth=0)
+        return replace(self, path=self.path + branch)
 
-    def for_part(self, index: int) -> "Noise":
-        """The numbers of one part of a sequence. The first part takes over this very branch."""
-        if not index:
-            return replace(self, depth=self.depth + 1)
-        return self.at("move" + "'" * self.depth, index - 1)
+    def _next_step(self) -> "Noise":
+        """The same branch of the following step. The first number in a path counts the steps."""
+        for place, step in enumerate(self.path):
+            if isinstance(step, int):
+                return replace(self, path=(*self.path[:place], step + 1, *self.path[place + 1 :]))
+        return self.at(0)
 
     def from_chain(self, first: int) -> "Noise":
         """The numbers of the chains from number `first` on."""
@@ -77,9 +74,7 @@ class Noise:
     def momenta(self, nchains: int) -> Array:
         """Standard normal momenta."""
         if not self.portable:
-            *stage, step = self.path
-            following = replace(self, path=(*stage, step + 1 if isinstance(step, int) else 0))
-            key, next_key = (noise._native_key("momenta") for noise in (self, following))
+            key, next_key = (noise._native_key("momenta") for noise in (self, self._next_step()))
             return self.lattice.draw_momenta(key, next_key, nchains)
         shape = self.lattice.momentum_shape
         drawn = [rng.standard_normal(shape) for rng in self.per_chain("momenta", nchains)]

@@ -7,15 +7,18 @@ from typing import NamedTuple
 
 import numpy as np
 
+from l2hmc.countdown import Countdown
 from l2hmc.distributed.ranks import Ranks
+from l2hmc.distributed.signals import abandonable
 from l2hmc.observables.measurer import Measurer, Values
 from l2hmc.ops import Array
 from l2hmc.samplers.noise import Noise
 from l2hmc.samplers.protocol import Context, State, Statistics, Transition
-from l2hmc.samplers.starts import SETTLING_STEPS, Starts
+from l2hmc.samplers.starts import SETTLING_STEPS, Starts, thermalised
 
 # Updating takes this many times as long as measuring, which leaves that a margin below a fifth.
-_UPDATING_OVER_MEASURING = 5
+UPDATING_OVER_MEASURING = 5
+_PLANNED_OVER_GIVEN = 2  # the given seconds are those of the main trials
 
 
 class Tuning(NamedTuple):
@@ -25,6 +28,7 @@ class Tuning(NamedTuple):
     starts: Starts
     measurer: Measurer
     flow_every: int
+    flow_time: float
     noise: Noise
     ranks: Ranks
 
@@ -40,12 +44,15 @@ class Pilot:
     ) -> None:
         self._measurer, self._context, self.nchains = tuning.measurer, context, context.nchains
         self._ranks, self._flow_every = tuning.ranks, tuning.flow_every
+        self._planned = _PLANNED_OVER_GIVEN * tuning.seconds
         self._noise, self.own_chains = tuning.noise.shared(tuning.ranks.share(context.nchains))
         start = tuning.starts.links if settling else tuning.starts.settled
-        self._state, self._steps = State(start(context.beta, self.own_chains, self._noise), {}), 0
-        for _ in range(SETTLING_STEPS if tuning.starts.need_settling else 1):
-            if settling:
-                self.step(settling)
+        x = start(context.beta, self.own_chains, self._noise)
+        if settling:
+            steps = SETTLING_STEPS if tuning.starts.need_settling else 1
+            x = thermalised(x, settling, steps, context.beta, self._noise.at("settle"))
+        self._state, self._steps = State(x, {}), 0
+        self._countdown = Countdown(f"{context.name}: tuning")
         self.measure()  # compiles it before any trial is timed
 
     @property
@@ -55,13 +62,17 @@ class Pilot:
     def restart(self, transition: Transition) -> None:
         """Gives the chains the `extra` state of a transition, in place of what they had."""
         noise = self._noise.at("start", self._steps)
-        self._state = transition.start(State(self.links, {}), self._context.beta, noise)
+        with abandonable():
+            self._state = transition.start(State(self.links, {}), self._context.beta, noise)
 
     def step(self, transition: Transition) -> Statistics:
         self._context.check_signals()
         self._steps += 1
         noise = self._noise.at(self._steps)
-        self._state, statistics = transition.step(self._state, self._context.beta, noise)
+        with abandonable():
+            self._state, statistics = transition.step(self._state, self._context.beta, noise)
+        if self._planned:
+            self._countdown.spend(self._planned)
         return statistics
 
     def timed(self, transition: Transition) -> float:
@@ -71,12 +82,18 @@ class Pilot:
         return time.perf_counter() - started
 
     def measure(self, flow: bool = True) -> Values:
-        return self._measurer.measure(self._state.x, flow)
+        with abandonable():
+            return self._measurer.measure(self._state.x, flow)
+
+    def cost_of_measuring(self) -> float:
+        """The seconds of a draw's measurements, on average over the draws between two flows."""
+        flowed, unflowed = (self.measuring_seconds(flow) for flow in (True, False))
+        return (flowed + (self._flow_every - 1) * unflowed) / self._flow_every
 
     def measuring_seconds(self, flow: bool) -> float:
         """The median time of a measurement, over a quarter of a second."""
         times: list[float] = []
-        while sum(times) < 0.25 and len(times) < 20:
+        while len(times) < 20 and not self._ranks.any(sum(times) >= 0.25):
             started = time.perf_counter()
             self.measure(flow)
             times.append(time.perf_counter() - started)
@@ -87,10 +104,7 @@ class Pilot:
 
         `draw(n)` is a transition that repeats its work n times.
         """
-        every, ranks = self._flow_every, self._ranks
-        flowed, unflowed = (self.measuring_seconds(flow) for flow in (True, False))
-        wanted = _UPDATING_OVER_MEASURING * (flowed + (every - 1) * unflowed) / every
-        repeats = 1
+        ranks, wanted, repeats = self._ranks, UPDATING_OVER_MEASURING * self.cost_of_measuring(), 1
         # A draw has a fixed cost too, so the estimate is repeated with a draw of that length.
         for _ in range(2):
             transition = draw(repeats)

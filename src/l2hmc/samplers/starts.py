@@ -1,13 +1,10 @@
 """The first links of new chains."""
 
-import logging
-
+from l2hmc.countdown import counted_down
+from l2hmc.distributed.signals import abandonable
 from l2hmc.ops import Array
-from l2hmc.samplers.hmc.transition import MolecularDynamics
 from l2hmc.samplers.noise import Noise
 from l2hmc.samplers.protocol import State, Transition
-
-_log = logging.getLogger(__name__)
 
 SETTLING_STEPS = 30
 
@@ -16,26 +13,32 @@ def is_far_from_equilibrium(start: str) -> bool:
     return start in ("hot", "cold")
 
 
+def thermalised(x: Array, transition: Transition, steps: int, beta: float, noise: Noise) -> Array:
+    """The links after these steps of a transition that carries no `extra` state."""
+    with abandonable():
+        for index in counted_down("thermalising the start", steps):
+            x = transition.step(State(x, {}), beta, noise.at(index))[0].x
+    return x
+
+
 class Starts:
-    """The start of this `name`. A step of `thermalise`, if there is one, follows it."""
+    """The start of this `name`, followed by some `updates` of the `heat_bath`, if there is one."""
 
     def __init__(
-        self, name: str, dynamics: MolecularDynamics, thermalise: Transition | None = None
+        self, name: str, settling: Transition, heat_bath: Transition | None = None, updates: int = 0
     ) -> None:
-        self._name, self._dynamics, self._thermalise = name, dynamics, thermalise
+        self._name, self._settling = name, settling
+        self._heat_bath, self._updates = heat_bath, updates
         # Whether the Metropolis step of a trajectory would accept nothing from `links`.
-        self.need_settling = is_far_from_equilibrium(name) and not thermalise
+        self.need_settling = is_far_from_equilibrium(name) and not heat_bath
 
     def links(self, beta: float, nchains: int, noise: Noise) -> Array:
         x = noise.links(self._name, beta, nchains)
-        if self._thermalise:
-            _log.info("thermalising the %s start with the heat bath", self._name)
-            return self._thermalise.step(State(x, {}), beta, noise.at("thermalise"))[0].x
+        if self._heat_bath:
+            return thermalised(x, self._heat_bath, self._updates, beta, noise.at("thermalise"))
         return x
 
     def settled(self, beta: float, nchains: int, noise: Noise) -> Array:
         """`links`, brought close to equilibrium by short trajectories if they need that."""
-        x = self.links(beta, nchains, noise)
-        for index in range(SETTLING_STEPS if self.need_settling else 0):
-            x = self._dynamics.settle(x, beta, noise.at("settle", index))
-        return x
+        x, steps = self.links(beta, nchains, noise), SETTLING_STEPS * self.need_settling
+        return thermalised(x, self._settling, steps, beta, noise.at("settle"))

@@ -1,10 +1,16 @@
 """The winding hop of U(1): add or subtract one quantum of flux, spread over the whole lattice."""
 
+import math
+
 import numpy as np
 
+from l2hmc.lattice.u1.action import U1Action
+from l2hmc.lattice.u1.fields import U1Lattice
 from l2hmc.ops import Array, to_host
+from l2hmc.samplers.composition import Repeat
 from l2hmc.samplers.metropolis import Metropolis
 from l2hmc.samplers.noise import Noise
+from l2hmc.samplers.on_host import placed
 from l2hmc.samplers.protocol import State, Statistics, Transition
 from l2hmc.storage.columns import Column
 
@@ -19,8 +25,49 @@ def winding_field(shape: tuple[int, ...]) -> np.ndarray:
     return 2 * np.pi * turns
 
 
+def winding_hops(metropolis: Metropolis, count: int) -> Transition:
+    """Hops that each add the winding field with a random sign, and accept on the action."""
+    if isinstance(metropolis.action, U1Action):
+        return placed(WilsonHops(metropolis.action.lattice, count), metropolis.lattice)
+    return Repeat(WindingHop(metropolis), count)
+
+
+class WilsonHops(Transition):
+    """The hops of the Wilson action, which need no links until the last one is done.
+
+    k hops turn every plaquette by k a, with a = 2 pi / V. With the sums C and S of the plaquettes'
+    cosines and sines, the action is then beta (V - C cos k a + S sin k a).
+    """
+
+    name = "winding hop"
+    statistics = COLUMNS
+    reversible = True
+
+    def __init__(self, lattice: U1Lattice, count: int) -> None:
+        self._lattice, self._count = lattice, count
+        self._field = lattice.links_from_numpy(winding_field(lattice.shape))
+        self._sums = lattice.ops.compile(lattice.plaquette_sums)
+        self._wound = lattice.ops.compile(lambda x, k: lattice.project(x + k * self._field))
+
+    def step(self, state: State, beta: float, noise: Noise) -> tuple[State, Statistics]:
+        lattice, ops, chains = self._lattice, self._lattice.ops, self._lattice.nchains(state.x)
+        cosines, sines = (beta * ops.to_numpy(total) for total in self._sums(state.x))
+        coins, uniforms = ops.to_numpy(noise.uniform("hop", chains, (2, self._count)))
+        angle = 2 * np.pi / math.prod(lattice.shape)
+        # A hop in the direction s raises the action by size * s * sin(phase + (k + s / 2) a).
+        size, phase = 2 * np.sin(angle / 2) * np.hypot(cosines, sines), np.arctan2(sines, cosines)
+        signs = np.where(coins < 0.5, 1.0, -1.0)
+        halfway, factors = phase + signs * angle / 2, size * signs
+        rises, limits, windings = np.empty(signs.shape), -np.log1p(-uniforms), np.zeros(chains)
+        for hop in range(self._count):
+            rises[hop] = factors[hop] * np.sin(halfway[hop] + angle * windings)
+            windings += signs[hop] * (rises[hop] < limits[hop])
+        x = self._wound(state.x, ops.asarray(windings, lattice.dtype))
+        return state._replace(x=x), {"winding_acc": np.exp(-np.maximum(rises, 0)).mean(0)}
+
+
 class WindingHop(Transition):
-    """Adds the winding field with a random sign, and accepts on the change of the action."""
+    """One hop, for any action."""
 
     name = "winding hop"
     statistics = COLUMNS

@@ -6,6 +6,7 @@ from typing import Any
 
 import numpy as np
 
+from l2hmc.storage import migrate
 from l2hmc.storage.container import read_container, write_container
 
 FORMAT = 1
@@ -47,4 +48,4 @@ def write_checkpoint(path: Path, checkpoint: Checkpoint) -> None:
 def read_checkpoint(path: Path) -> Checkpoint:
     mend = "restore a copy of it, or start again in another outdir"
     header, arrays = read_container(path, "checkpoint", FORMAT, mend)
-    return Checkpoint(header["config"], header["progress"], arrays)
+    return Checkpoint(*migrate.checkpoint(header), arrays)

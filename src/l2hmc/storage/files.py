@@ -32,23 +32,14 @@ def move_aside(path: Path) -> Path:
         return path.rename(next(name for name in names if not name.exists()))
 
 
-def _lock_error(path: Path, mode: str, kind: int) -> OSError | None:
-    with path.open(mode) as file:
-        try:
-            fcntl.flock(file, kind | fcntl.LOCK_NB)
-        except OSError as error:
-            return error
-    return None
-
-
 def can_lock(path: Path) -> bool:
     """HDF5 locks each file that it opens, which some clusters' file systems cannot do."""
-    return isinstance(_lock_error(path, "rb", fcntl.LOCK_SH), BlockingIOError | None)
-
-
-def has_reader(path: Path) -> bool:
-    """Whether HDF5 holds the file open, in any process."""
-    return isinstance(_lock_error(path, "r+b", fcntl.LOCK_EX), BlockingIOError)
+    with path.open("rb") as file:
+        try:
+            fcntl.flock(file, fcntl.LOCK_SH | fcntl.LOCK_NB)
+        except OSError as error:
+            return isinstance(error, BlockingIOError)
+    return True
 
 
 def sync(path: Path) -> None:

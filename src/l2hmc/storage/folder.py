@@ -1,20 +1,20 @@
 """The run folder."""
 
-import fcntl
 import json
-import logging
-from collections.abc import Iterable, Iterator, Mapping
-from contextlib import contextmanager
+from collections.abc import Collection, Mapping
+from contextlib import AbstractContextManager, suppress
+from itertools import islice
 from pathlib import Path
 from typing import Any
 
 import yaml
 
 from l2hmc.errors import StorageError
+from l2hmc.storage import migrate
 from l2hmc.storage.config_text import config_text, unescaped
 from l2hmc.storage.files import explained, write_text
-
-_log = logging.getLogger(__name__)
+from l2hmc.storage.lock import locked
+from l2hmc.storage.results import named_like_results
 
 RECORD_FORMAT = 1  # of progress.json and provenance.json
 
@@ -30,6 +30,7 @@ class RunFolder:
         self.summary = path / "summary.json"
         self.progress = path / "progress.json"
         self.provenance = path / "provenance.json"
+        self.signatures = path / ".signatures.json"
         self.plots = path / "plots"
         self.tables = path / "tables"
         self.trackers = path / "trackers"
@@ -40,41 +41,32 @@ class RunFolder:
     def gauge(self, stage: str) -> Path:
         return self.path / stage / "gauge"
 
-    def results(self, stages: Iterable[str]) -> list[Path]:
-        """The files here that a new run with these stages would overwrite."""
-        files = [self.checkpoint, self.config, self.summary, *map(self.history, stages)]
+    def results(self, stages: Collection[str]) -> list[Path]:
+        """The files here that a new run with these stages could overwrite."""
+        files = [self.checkpoint, self.config, self.summary, self.progress, self.provenance]
         with explained("read", self.path):
-            return [file for file in files if file.exists()]
+            found = [file for file in (*files, *map(self.history, stages)) if file.exists()]
+            for stage in stages:
+                found += islice(self.gauge(stage).glob("chain*-*"), 1)
+            return found + named_like_results(self.path)
 
-    @contextmanager
-    def locked(self) -> Iterator[None]:
-        """The system drops the lock when its holder dies, so none goes stale."""
-        with explained("use the outdir", self.path):
-            self.path.mkdir(parents=True, exist_ok=True)
-            lock = (self.path / ".lock").open("a")
-        with lock:
-            try:
-                fcntl.flock(lock, fcntl.LOCK_EX | fcntl.LOCK_NB)
-            except (BlockingIOError, PermissionError):
-                raise StorageError(
-                    f"{self.path} is in use by another process: wait, or choose another outdir"
-                ) from None
-            except OSError as error:
-                _log.warning(
-                    "The file system of %s has no locks (errno %d), so nothing keeps a second job "
-                    "out of this folder. Start only one.",
-                    *(self.path, error.errno),
-                )
-            yield
+    def locked(self) -> AbstractContextManager[None]:
+        return locked(self.path)
 
     def write_config(self, config: Mapping[str, Any]) -> None:
         write_text(self.config, config_text(config))
 
     def read_config(self) -> dict[str, Any]:
         try:
-            return unescaped(dict(yaml.safe_load(read_small_file(self.config))))
+            return migrate.config(unescaped(dict(yaml.safe_load(read_small_file(self.config)))))
         except (yaml.YAMLError, TypeError, ValueError, RecursionError):
             raise StorageError(f"{self.config} is damaged") from None
+
+    def read_progress(self) -> dict[str, Any]:
+        config: dict[str, Any] = {}
+        with suppress(StorageError):  # an analysis has none
+            config = self.read_config()
+        return migrate.progress(read_record(self.progress), config)
 
     def read_starts(self) -> list[dict[str, Any]]:
         """The entries of provenance.json."""

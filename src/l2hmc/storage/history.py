@@ -1,11 +1,9 @@
 """Histories: netCDF-4 files that grow along `draw` while a stage runs.
 
-A kill in mid-write can corrupt an HDF5 file, and an open writer locks readers out. So rows go to
-a hidden spare copy, which then swaps places with history.h5. The visible file is always whole,
-and each swap costs only the new rows.
+A kill in mid-write can corrupt an HDF5 file, and a reader must never see one change. So rows go
+to a hidden file, and at each checkpoint a copy of that takes the place of history.h5.
 """
 
-import os
 import shutil
 from collections.abc import Mapping
 from contextlib import ExitStack
@@ -21,9 +19,9 @@ from l2hmc.storage.columns import Column, Columns, Row
 from l2hmc.storage.files import (
     can_lock,
     explained,
-    has_reader,
     hdf5_target,
     hidden_sibling,
+    move_aside,
     replacing,
     sync,
 )
@@ -130,68 +128,49 @@ class HistoryWriter:
     """
 
     def __init__(self, path: Path, rows: int, columns: Columns, attrs: Mapping[str, Any]) -> None:
-        self.rows = rows  # in the visible file
         self._path, self._columns, self._attrs = path, columns, attrs
-        self._spare, self._swap = hidden_sibling(path, "spare"), hidden_sibling(path, "swap")
-        self._buffer: list[Row] = []
-        self._behind: list[Row] = []  # in the visible file, and not yet in the spare
+        self._spare, self._buffer = hidden_sibling(path, "spare"), list[Row]()
+        self._written = self._visible = rows
         self.close()
         if not rows:
-            with explained("replace", path):
-                path.unlink(missing_ok=True)
+            if path.exists():
+                move_aside(path)
             return
         with open_history(path, rows) as stored:
-            found = stored.sizes["draw"]
+            self._visible = stored.sizes["draw"]
             self._columns = {name: column for name, column in columns.items() if name in stored}
-        if found > rows:
-            self._publish()
+        self.flush()
 
     def append(self, row: Row) -> None:
         self._buffer.append({name: a for name, a in row.items() if name in self._columns})
-
-    @property
-    def full(self) -> bool:
-        if not self._buffer:
-            return False
         row_bytes = 8 * sum(getattr(value, "size", 1) for value in self._buffer[0].values())
-        return len(self._buffer) >= min(_MAX_BUFFERED_ROWS, _MAX_BUFFERED_BYTES / row_bytes)
+        if len(self._buffer) >= min(_MAX_BUFFERED_ROWS, _MAX_BUFFERED_BYTES / row_bytes):
+            self._write_spare()
 
     def flush(self) -> None:
-        if self._buffer:
-            self._publish()
+        """Makes all rows visible."""
+        if self._visible == self._written and not self._buffer:
+            return
+        self._write_spare()
+        with replacing(self._path) as scratch:
+            shutil.copyfile(self._spare, scratch)
+        with explained("write", self._path):
+            sync(self._path.parent)
+        self._visible = self._written
 
     def close(self) -> None:
         with explained("clean up beside", self._path):
             self._spare.unlink(missing_ok=True)
-            self._swap.unlink(missing_ok=True)
 
-    def _publish(self) -> None:
+    def _write_spare(self) -> None:
         with explained("write", self._path):
             self._path.parent.mkdir(exist_ok=True)
-            if self._spare.exists() and has_reader(self._spare):  # since it was the visible one
-                self._spare.unlink()
-            if not self._spare.exists():
-                self._behind = []
-                if self.rows:
-                    shutil.copyfile(self._path, self._spare)
+            if self._written and not self._spare.exists():
+                shutil.copyfile(self._path, self._spare)
             mode = "r+" if self._spare.exists() else "w"
             with hdf5_target(self._spare) as target, h5netcdf.File(target, mode) as file:
-                self._write(file, self.rows - len(self._behind), self._behind + self._buffer)
-            sync(self._spare)
-            self._exchange()
-        self.rows += len(self._buffer)
-        self._behind, self._buffer = self._buffer, []
-
-    def _exchange(self) -> None:
-        try:
-            os.link(self._path, self._swap)
-        except OSError:
-            # The first rows, or a file system without hard links: the next flush copies.
-            self._spare.replace(self._path)
-        else:
-            self._spare.replace(self._path)
-            self._swap.replace(self._spare)
-        sync(self._path.parent)
+                self._write(file, self._written, self._buffer)
+        self._written, self._buffer = self._written + len(self._buffer), []
 
     def _write(self, file: h5netcdf.File, start: int, rows: list[Row]) -> None:
         values = _stacked(rows)

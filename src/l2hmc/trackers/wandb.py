@@ -30,8 +30,9 @@ class Client(Tracker):
         own = dict(setup.pop("settings") or {})
         own.pop("start_method", None)  # wandb has dropped it, and this is a process of its own
         settings = wandb.Settings(**{**quiet, "console": "off", **own})
+        recorded = {**(setup.pop("config") or {}), **config}
         self._run = wandb.init(
-            dir=folder, name=config["name"], config=dict(config), settings=settings, **setup
+            dir=folder, name=config["name"], config=recorded, settings=settings, **setup
         )
         kept.write_text(setup["id"])
         if setup["save_code"]:

@@ -15,12 +15,12 @@ def era_and_epoch(steps: Steps, step: int) -> tuple[int, int]:
 def learning_rate(config: LearningRate, step: int, total: float) -> float:
     """The rate at this step. It reaches `lr_final` at the last step, or 0 just after it."""
     if step < config.warmup:
-        return config.lr_init * (step + 1) / config.warmup
+        return config.first * (step + 1) / config.warmup
     done = min((step - config.warmup) / max(total - config.warmup - bool(config.lr_final), 1), 1.0)
     if config.schedule == "exponential":
-        fall = config.lr_final / config.lr_init if config.lr_final else _EXPONENTIAL_FALL
-        return config.lr_init * fall**done
+        fall = config.lr_final / config.first if config.lr_final else _EXPONENTIAL_FALL
+        return config.first * fall**done
     left = {"linear": 1 - done, "cosine": (1 + math.cos(math.pi * done)) / 2}.get(
         config.schedule, 1
     )
-    return config.lr_init * left + (config.lr_final or 0.0) * (1 - left)
+    return config.first * left + (config.lr_final or 0.0) * (1 - left)

@@ -41,7 +41,7 @@ class Plateau:
             self.reset()
 
     def reset(self) -> None:
-        self._state.update(lr=self._config.lr_init, best=None, waited=0, cooling=0)
+        self._state.update(lr=self._config.first, best=None, waited=0, cooling=0)
 
     @property
     def lr(self) -> float:

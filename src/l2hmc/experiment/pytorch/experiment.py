@@ -32,7 +32,7 @@ class Experiment(BaseExperiment):
         small = trains_small_arrays(self.config) and not self.config.threads
         alone = small or kernels_dominate(self.config)
         torch.set_num_threads(1 if alone else threads)
-        return TorchOps(self._device.name, may_compile(self.config), self.config.streams == 1)
+        return TorchOps(self._device.name, may_compile(self.config))
 
     def _trace(self, folder: Path, work: Callable[[], None]) -> dict[str, float]:
         with torch.profiler.profile() as profiler:

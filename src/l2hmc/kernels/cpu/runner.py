@@ -16,6 +16,8 @@ from l2hmc.kernels.stencil import Call
 # A thread finishes this many table rows in the time that another takes to wake up.
 _ROWS_WORTH_A_THREAD = 1200
 _USUAL_COLUMNS = 24  # a longer row counts as several
+# About a second of work. Python answers a signal only between two trips.
+_MOST_ROWS_A_TRIP = 2 * 10**6
 _local = threading.local()
 
 _RUN = f"""
@@ -80,9 +82,13 @@ def call_words(calls: Sequence[Call]) -> tuple[np.ndarray, np.ndarray]:
 
 def run(calls: Sequence[Call], chains: int, threads: int) -> None:
     """Runs the calls in order on each chain. Every sum keeps its order for any `threads`."""
+    rows = sum(max(len(p.table), p.table.size // _USUAL_COLUMNS) for _, p, _ in calls)
+    if len(calls) > 1 and chains * rows > threads * _MOST_ROWS_A_TRIP:
+        for half in (calls[: len(calls) // 2], calls[len(calls) // 2 :]):
+            run(half, chains, threads)
+        return
     words, strides = call_words(calls)
     by_chain = words + np.arange(chains)[:, None, None] * strides
-    rows = sum(max(len(p.table), p.table.size // _USUAL_COLUMNS) for _, p, _ in calls)
     threads = max(1, min(threads, chains * rows // _ROWS_WORTH_A_THREAD))
 
     # A whole chain stays in one core's cache. The chains left over are shared by time slices.

@@ -39,9 +39,7 @@ class SU3Lattice(Lattice):
         threads: int | None = 1,
         most_lanes: int | None = None,
         cuda: bool = False,
-        momenta_by_lane: bool = False,
     ) -> None:
-        self._momenta_by_lane = momenta_by_lane  # as in runs with streams=1
         self.ops, self.shape, self.dtype = ops.unfused(), shape, dtype
         self.link_shape, self.momentum_shape = (4, *shape, 3, 3), (4, *shape, 8)
         self.starts = {
@@ -109,8 +107,6 @@ class SU3Lattice(Lattice):
         ops, blocks, lanes = self.ops, self.geometry.blocks, self.geometry.lanes
         shape = (nchains, 4 * blocks, 8, lanes)
         drawn = ops.normal_ahead(key, next_key, shape, self.dtype)
-        if self._momenta_by_lane:
-            return drawn
         # Drawn site by site, they are the same for any number of lanes.
         by_site = ops.take(ops.reshape(drawn, (nchains, -1, 32)), self.geometry.sites.ravel(), 1)
         by_block = ops.reshape(by_site, (nchains * blocks, lanes, 32))

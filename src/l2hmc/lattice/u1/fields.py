@@ -55,6 +55,11 @@ class U1Lattice(Lattice):
         x0, x1 = self.ops.unstack(x)
         return x0 + self.ops.roll(x1, -1, 0) - self.ops.roll(x0, -1, 1) - x1
 
+    def plaquette_sums(self, x: Array) -> tuple[Array, Array]:
+        """The sums of the plaquettes' cosines and of their sines."""
+        angles = self.plaquettes(x)
+        return self.chain_sum(self.ops.cos(angles)), self.chain_sum(self.ops.sin(angles))
+
     def drift(self, x: Array, step: Array) -> Array:
         return x + step
 

@@ -76,6 +76,11 @@ def _sums(tape: Tape, links: list[Scalars], _: Scalars) -> list[Scalars]:
     return [[tape.one_minus_cos(angle)], [tape.one_minus_cos(loop)], [turns], [tape.sin(angle)]]
 
 
+def _cos_and_sin(tape: Tape, links: list[Scalars], _: Scalars) -> list[Scalars]:
+    angle = u1.wrap(tape, _angle(links))
+    return [[tape.one_minus_cos(angle)], [tape.sin(angle)]]
+
+
 def _drift(_: Tape, fields: list[Scalars], step: Scalars) -> list[Scalars]:
     return [[x + step[0] * v for x, v in zip(*fields, strict=True)]]
 
@@ -84,6 +89,7 @@ _KICK = Stencil(_kick, (0,) * 8, (1,), 1)
 _DRIFT_AND_KICK = Stencil(_drift_and_kick, (0,) * 10, (1,), 1)
 _ENERGY = Stencil(_energy, (0, 0, 0, 0), (1,), 1)
 _SUMS = Stencil(_sums, (0,) * 20, (1,), 1)
+_COS_AND_SIN = Stencil(_cos_and_sin, (0,) * 4, (1,), 1)
 _DRIFT = Stencil(_drift, (0, 1), (2, 2), 2)
 _COPY = Stencil(lambda _tape, fields, _params: fields, (0,), (1,), 1)
 _WRAP = Stencil(lambda tape, x, _: [[u1.wrap(tape, x[0][0])]], (0,), (1,), 1)
@@ -116,6 +122,7 @@ class _Batch:
         sums = [kind * length + sites // width for kind in range(4)]
         self._patterns = {
             _ENERGY: _pattern(*(blocks * a for a in (*plaquette, sites))),
+            _COS_AND_SIN: _pattern(*(blocks * a for a in (*plaquette, *sums[:2]))),
             _WRAP: _pattern(blocks * links, blocks * links),
             _SUMS: _pattern(*(blocks * a for a in (*plaquette, *_around(self._shape, 4), *sums))),
         }
@@ -153,7 +160,7 @@ class _Batch:
     def _apply(self, stencil: Stencil, x: Array, out: np.ndarray) -> Array:
         def calls() -> list[Call]:
             fields = [self._blocked(x), self._no_params, self._blocked(out)]
-            stored = () if stencil is _SUMS else (2,)
+            stored = () if stencil in (_SUMS, _COS_AND_SIN) else (2,)
             return [self._engine.call(stencil, self._patterns[stencil], fields, stored)]
 
         x = self._padded(x)
@@ -169,6 +176,11 @@ class _Batch:
     def sums(self, x: Array) -> Array:
         """Over the lattice: 1 - cos of the 1x1 and 4x4 loops, and the first's turns and sine."""
         return self._apply(_SUMS, x, self._field(4, self._shape[0], fill=0.0)).sum(1)
+
+    def cos_and_sin(self, x: Array) -> Array:
+        """The sums of 1 - cos and of the sine of the plaquettes."""
+        by_line = self._apply(_COS_AND_SIN, x, self._field(2, self._shape[0], fill=0.0))
+        return by_line.sum(1, np.float64)
 
     def trajectory(self, x: Array, v: Array, drifts: Array, profiles: Array) -> tuple[Array, Array]:
         engine, ends = self._engine, self._field(2, 2, *self._shape)
@@ -209,6 +221,10 @@ class KernelLattice(U1Lattice):
 
     def chain_sum(self, v: Array) -> Array:
         return v.reshape(-1, v.shape[-1]).sum(0, np.float64)
+
+    def plaquette_sums(self, x: Array) -> tuple[Array, Array]:
+        energy, sines = self.batch(self.nchains(x)).cos_and_sin(x)
+        return math.prod(self.shape) - energy, sines
 
     def project(self, x: Array) -> Array:
         return self.batch(self.nchains(x)).wrap(x)

@@ -20,6 +20,7 @@ def run_checks(config: Config, build: Callable[[Config], Samplers]) -> Iterator[
     """Tests the action, the observables, every sampler and the learned map, if there is one."""
     plain: dict[str, Any] = {"precision": "float64", "compile": False, "stages": []}
     plain |= {"backend": None, "ds_config_path": None, "gradient_accumulation_steps": 1}
+    plain |= {"flow.time": 0.5} if config.flow.time == "scales" else {}
     # Hundreds of chains with a user's many replicas would take too long.
     plain |= {f"tempering.{key}": None for key in given_tempering(config)}
     samplers = build(replace(config, plain | {"seed": config.seed or 0}))

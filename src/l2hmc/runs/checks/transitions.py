@@ -38,7 +38,7 @@ def check(samplers: Samplers, names: list[str]) -> Iterator[Finding]:
     x, workable = _equilibrium(simulation, beta, chains)
     given = (given_hmc_settings(config) | given_sweeps(config)).items()
     # Exactness does not depend on the settings, so the open ones are not tuned.
-    settings = workable._asdict() | {"overrelax": 1, "updates": 1} | _TEMPERING
+    settings = workable._asdict() | {"overrelax": 1, "updates": 1, "hops": 1} | _TEMPERING
     settings |= {
         "proposals": config.bias.proposals,
         "step_size": config.bias.step_size or workable.eps,
@@ -62,7 +62,7 @@ def _equilibrium(simulation: Simulation, beta: float, chains: int) -> tuple[Arra
     """Links thermalised by HMC, and settings with which it accepts about three in four."""
     config, noise = simulation.config, simulation.noise.at("check")
     start = GROUPS[config.dynamics.group].starts[0] if not config.action_terms else "cold"
-    state = State(Starts(start, simulation.settling).settled(beta, chains, noise), {})
+    state = State(Starts(start, simulation.dynamics.settling).settled(beta, chains, noise), {})
     integrator = config.hmc.integrator or "omf2"
     drifts = len(INTEGRATORS[integrator].drifts)
     eps = 0.25 * simulation.action.stable_step(beta) * drifts**0.75

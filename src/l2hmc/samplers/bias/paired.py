@@ -10,6 +10,8 @@ from typing import NamedTuple
 
 import numpy as np
 
+from l2hmc.countdown import counted_down
+from l2hmc.distributed.signals import abandonable
 from l2hmc.errors import ConfigError
 from l2hmc.lattice.su3.action import LoopAction
 from l2hmc.lattice.su3.fields import SU3Lattice
@@ -80,19 +82,16 @@ class Pairing:
 
     def settle(self, replicas: Replicas, beta: float, noise: Noise) -> None:
         """Brings both replicas close to the plain distribution. Overrelaxation alone could not."""
-        for index in range(SETTLING_STEPS):
-            both, own = [PLAIN, BIASED], noise.at("settle", index)
-            if self.heat_bath:
-                replicas.update(both, self.heat_bath, beta, own)
-            else:
-                x = self._dynamics.settle(replicas.links(both), beta, own.for_replicas(2))
-                replicas.put(both, x)
+        settling = self.heat_bath or self._dynamics.settling
+        for index in counted_down("thermalising the replicas", SETTLING_STEPS):
+            replicas.update([PLAIN, BIASED], settling, beta, noise.at("settle", index))
 
     def paired(self, state: State, beta: float, noise: Noise) -> State:
         """The state of new chains."""
         replicas = Replicas(self.lattice, replicated(self.lattice, state, 2))
         if self._unsettled:
-            self.settle(replicas, beta, noise)
+            with abandonable():
+                self.settle(replicas, beta, noise)
         return replicas.state()
 
 

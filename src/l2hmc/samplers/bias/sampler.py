@@ -1,7 +1,6 @@
 """The learned bias as a sampler. The bias stays as it is while the sampler runs."""
 
 import logging
-import time
 from dataclasses import dataclass
 from typing import Any, Protocol
 
@@ -14,7 +13,7 @@ from l2hmc.samplers.protocol import Context, Sampler, Transition
 _log = logging.getLogger(__name__)
 
 _MOST_CYCLES = 10**4
-_FEWEST_TRIALS, _MOST_TRIALS = 8, 60
+_STEP_SIZE_TRIALS = 30
 
 
 class Learned(Protocol):
@@ -52,13 +51,10 @@ class BiasSampler(Sampler):
             return self.pairing.transition(self.learned.bias, settings)
 
         pilot.restart(draw(1))
-        ranks, deadline = self.tuning.ranks, time.perf_counter() + self.tuning.seconds
         step_size_is_open = step_size and not given["step_size"]
-        for tried in range(_MOST_TRIALS if step_size_is_open else 0):
-            if tried >= _FEWEST_TRIALS and ranks.any(time.perf_counter() > deadline):
-                break
+        for tried in range(_STEP_SIZE_TRIALS if step_size_is_open else 0):
             assert step_size
-            acceptance = float(ranks.mean(pilot.step(draw(1))["acc"].mean()))
+            acceptance = float(self.tuning.ranks.mean(pilot.step(draw(1))["acc"].mean()))
             step_size = adapted(step_size, acceptance, tried)
         cycles = given["cycles"] or pilot.enough_repeats(draw, _MOST_CYCLES)
         return given | {"cycles": cycles} | ({"step_size": step_size} if step_size else {})

@@ -6,7 +6,7 @@ from l2hmc.network.learner import LearnerClass
 from l2hmc.ops import to_host
 from l2hmc.samplers.diffusion.denoisers import AngleDenoiser
 from l2hmc.samplers.diffusion.model import DiffusionModel
-from l2hmc.samplers.hmc.transition import MolecularDynamics
+from l2hmc.samplers.metropolis import Metropolis
 from l2hmc.samplers.noise import Noise
 from l2hmc.samplers.protocol import State, Statistics, Transition
 from l2hmc.samplers.starts import Starts
@@ -28,15 +28,16 @@ class DiffusionMove(Transition):
 
     def __init__(
         self,
-        dynamics: MolecularDynamics,
+        metropolis: Metropolis,
+        settling: Transition,
         learner_class: LearnerClass,
         beta: float,
         nsteps: int,
         fit_steps: int,
         noise: Noise,
     ) -> None:
-        self._metropolis, lattice = dynamics.metropolis, dynamics.metropolis.lattice
-        fields = Starts("hot", dynamics).settled(beta, _FITTED_FIELDS, noise)
+        self._metropolis, lattice = metropolis, metropolis.lattice
+        fields = Starts("hot", settling).settled(beta, _FITTED_FIELDS, noise)
         denoiser = AngleDenoiser(lattice, self._metropolis.action, nsteps, beta)
         rng = noise.generator("fit")
         self._model = DiffusionModel(lattice.ops, lattice.dtype, learner_class, denoiser, rng)

@@ -1,6 +1,7 @@
 """The heat bath as a sampler: it tunes the numbers of sweeps that are left open."""
 
 import logging
+import math
 import time
 from dataclasses import dataclass
 from functools import partial
@@ -8,15 +9,17 @@ from typing import Any
 
 import numpy as np
 
+from l2hmc.samplers.heatbath.relaxation import expected_charge, relaxation
 from l2hmc.samplers.heatbath.transitions import USUAL_OVERRELAX, HeatBath, Updates
-from l2hmc.samplers.pilot import Pilot, Tuning, slow_series
+from l2hmc.samplers.pilot import UPDATING_OVER_MEASURING, Pilot, Tuning, slow_series
 from l2hmc.samplers.protocol import Context, Sampler, Transition
 
 _log = logging.getLogger(__name__)
 
 # Each choice is tried over this many sweeps at a time, which is a whole number of its updates.
 _CHOICES, _TRIAL_SWEEPS = (USUAL_OVERRELAX, 1, 9), 10
-_FEWEST_JUMPS = 30
+_FEWEST_JUMPS, _FEWEST_DRAWS = 30, 3
+_SECONDS_TO_RECORD = 1e-4  # a row
 _MOST_UPDATES = 10**4
 
 
@@ -37,19 +40,35 @@ class HeatBathSampler(Sampler):
 
     def _tuned(self, context: Context) -> dict[str, int]:
         pilot = Pilot(self.tuning, context, HeatBath(self.updates, USUAL_OVERRELAX, 1))
-        overrelax = self.given["overrelax"]
+        deadline, overrelax = time.perf_counter() + self.tuning.seconds, self.given["overrelax"]
         if overrelax is None:
-            overrelax = self._best_overrelax(pilot)
-        draw = partial(HeatBath, self.updates, overrelax)
-        updates = self.given["updates"] or pilot.enough_repeats(draw, _MOST_UPDATES)
+            share = 1.0 if self.given["updates"] else 0.5
+            overrelax = self._best_overrelax(pilot, share * self.tuning.seconds)
+        updates = self.given["updates"] or self._best_updates(pilot, context, overrelax, deadline)
         return {"overrelax": overrelax, "updates": updates}
 
-    def _best_overrelax(self, pilot: Pilot) -> int:
+    def _best_updates(self, pilot: Pilot, context: Context, overrelax: int, deadline: float) -> int:
+        """The length of a draw that gives the most effective samples a second."""
+        ranks, every = self.tuning.ranks, self.tuning.flow_every
+        draw, measuring = partial(HeatBath, self.updates, overrelax), pilot.cost_of_measuring()
+        pace = min(pilot.timed(draw(1)) for _ in range(2))
+        spacing = min(math.ceil(ranks.mean(every * measuring / pace)), _MOST_UPDATES)
+        path, paces = [pilot.measure()], list[float]()
+        while len(path) < _FEWEST_DRAWS or not ranks.any(time.perf_counter() > deadline):
+            paces.append(pilot.timed(draw(spacing)) / spacing)
+            path.append(pilot.measure())
+        cost = float(ranks.mean((measuring + _SECONDS_TO_RECORD) / np.median(paces)))
+        # Longer draws would gain a frozen charge little, and leave few measurements of the rest.
+        most = min(math.ceil(UPDATING_OVER_MEASURING * cost), _MOST_UPDATES)
+        square = expected_charge(path[-1], self.tuning, context.lattice.shape)
+        return relaxation(path, spacing, self.tuning, square).best_updates(cost, every, most)
+
+    def _best_overrelax(self, pilot: Pilot, allowed: float) -> int:
         """The choice that gives the most effective samples of the slow observable per second.
 
         They take turns. The usual one stays unless another is better by two standard errors.
         """
-        ranks, deadline = self.tuning.ranks, time.perf_counter() + self.tuning.seconds
+        ranks, deadline = self.tuning.ranks, time.perf_counter() + allowed
         path, seconds = [pilot.measure()], list[float]()
         while not seconds or not ranks.any(time.perf_counter() > deadline):
             started = time.perf_counter()
@@ -58,7 +77,7 @@ class HeatBathSampler(Sampler):
                 seconds.append(pilot.timed(transition))
                 path.append(pilot.measure())
             # On a large lattice there is no time for enough jumps to tell the choices apart.
-            rounds = self.tuning.seconds / (time.perf_counter() - started)
+            rounds = allowed / (time.perf_counter() - started)
             if ranks.any(rounds * pilot.nchains < _FEWEST_JUMPS):
                 return USUAL_OVERRELAX
 

@@ -36,17 +36,13 @@ class HmcSampler(Sampler):
     tuning: Tuning
     costs: Costs
     hop: Transition | None = None  # one winding hop, if the moves have any
-    hops: int | None = 0  # None: tuned with the open settings, or 1 if there are none
+    hops: int | None = 0  # None: tuned
 
     def prepare(self, context: Context) -> Transition:
-        settings = HmcSettings(**context.settings(self.given, lambda: self._tuned(context)))
+        given = self.given | ({"hops": None} if self.hops is None else {})
+        found = context.settings(given, lambda: self._tuned(context))
+        hops, settings = found.pop("hops", self.hops), HmcSettings(**found)
         _log.info("%s: %s, step size %.4g, %d steps", context.name, *settings)
-        hops = self.hops
-        if hops is None:
-            stored = context.notes["settings"]
-            if "hops" in stored and "hops" not in stored["tuned"]:
-                stored["tuned"].append("hops")
-            hops = stored.get("hops", 1)
         return Sequence(self.dynamics.hmc(settings), self.moves(context.beta, hops))
 
     def _tuned(self, context: Context) -> dict[str, Any]:

@@ -1,5 +1,6 @@
 """Plain Hamiltonian Monte Carlo (Duane et al., Phys. Lett. B 195 (1987) 216)."""
 
+from functools import cached_property
 from typing import NamedTuple
 
 from l2hmc.ops import Array
@@ -8,7 +9,7 @@ from l2hmc.samplers.hmc.splitting import Splitting
 from l2hmc.samplers.metropolis import Metropolis, Proposal, TrajectoryTransition
 from l2hmc.samplers.noise import Noise
 from l2hmc.samplers.on_host import placed
-from l2hmc.samplers.protocol import Transition
+from l2hmc.samplers.protocol import State, Statistics, Transition
 
 
 class HmcSettings(NamedTuple):
@@ -23,11 +24,11 @@ class HmcSettings(NamedTuple):
 
 
 class MolecularDynamics:
-    """The trajectories of one action. They are `compiled` once, and serve any settings."""
+    """The trajectories of one action. They are compiled once, and serve any settings."""
 
-    def __init__(self, metropolis: Metropolis, jitter: float, compiled: bool = True) -> None:
+    def __init__(self, metropolis: Metropolis, jitter: float) -> None:
         self.metropolis, self._lattice, self._jitter = metropolis, metropolis.lattice, jitter
-        self._splitting = Splitting(metropolis, inline=not compiled)
+        self._splitting = Splitting(metropolis)
 
     def integrate(
         self, settings: HmcSettings, x: Array, v: Array, beta: Array, noise: Noise
@@ -48,16 +49,27 @@ class MolecularDynamics:
     def hmc(self, settings: HmcSettings) -> Transition:
         return placed(Hmc(self, settings), self._lattice)
 
-    def settle(self, x: Array, beta: float, noise: Noise) -> Array:
-        """The links after a short trajectory with no Metropolis step. This is not exact.
+    @cached_property
+    def settling(self) -> Transition:
+        return placed(Settling(self), self._lattice)
 
-        It is for thermalisation: far from equilibrium dH grows with the volume, and a Metropolis
-        step would accept nothing.
-        """
-        lattice = self._lattice
-        settings = HmcSettings("leapfrog", 0.2 * self.metropolis.action.stable_step(beta), 12)
-        v, coupling = noise.momenta(lattice.nchains(x)), lattice.ops.asarray(beta, "float64")
-        return lattice.project(self.integrate(settings, x, v, coupling, noise).x)
+
+class Settling(Transition):
+    """A short trajectory with no Metropolis step. It is not exact.
+
+    It is for thermalisation: far from equilibrium dH grows with the volume, and a Metropolis step
+    would accept nothing.
+    """
+
+    def __init__(self, dynamics: MolecularDynamics) -> None:
+        self._dynamics, self.statistics = dynamics, {}
+
+    def step(self, state: State, beta: float, noise: Noise) -> tuple[State, Statistics]:
+        lattice, action = self._dynamics.metropolis.lattice, self._dynamics.metropolis.action
+        settings = HmcSettings("leapfrog", 0.2 * action.stable_step(beta), 12)
+        v, coupling = noise.momenta(lattice.nchains(state.x)), lattice.ops.asarray(beta, "float64")
+        end = self._dynamics.integrate(settings, state.x, v, coupling, noise)
+        return state._replace(x=lattice.project(end.x)), {}
 
 
 class Hmc(TrajectoryTransition):

@@ -24,7 +24,7 @@ _ENOUGH_MOVES = 30
 _FROZEN_RATE = 1e-6
 _MOST_DECORRELATION = 0.95  # beyond this, noise would decide the rate
 # Hops move only the charge. The other observables still need trajectories that are accepted.
-_SHORTEST_WITH_HOPS, _LEAST_ACCEPTANCE_WITH_HOPS = 2.0, 0.7
+_LEAST_ACCEPTANCE_WITH_HOPS = 0.7
 
 
 class Trial(NamedTuple):
@@ -177,9 +177,8 @@ class _LengthModel:
         return speed * (min(acceptance / _LEAST_ACCEPTANCE_WITH_HOPS, 1) if hops else 1), hops
 
     def best_length(self, settings: HmcSettings) -> float:
-        shortest = _SHORTEST_WITH_HOPS if any(self._objective.hop_counts) else 0.0
         return max(
-            (float(length) for length in _LENGTHS if shortest <= length <= self._objective.longest),
+            (float(length) for length in _LENGTHS if length <= self._objective.longest),
             key=lambda at: self.score(settings, _interpolated(self._acceptances, at), at),
         )
 

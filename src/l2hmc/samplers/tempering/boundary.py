@@ -11,6 +11,7 @@ from typing import NamedTuple
 import numpy as np
 from numpy.polynomial.polynomial import polyval
 
+from l2hmc.countdown import counted_down
 from l2hmc.errors import ConfigError
 from l2hmc.lattice.action import Action
 from l2hmc.lattice.defect import Block, Defect
@@ -75,7 +76,7 @@ class BoundaryTempering:
         """New replicas get `thermalise` full updates each."""
 
         def opening(replicas: Replicas, beta: float, noise: Noise) -> None:
-            for update in range(thermalise):
+            for update in counted_down("thermalising the replicas", thermalise):
                 for rung in range(len(settings.ladder)):
                     self._full_update(settings, rung, replicas, beta, noise.at(update, rung))
 

@@ -14,7 +14,11 @@ MAX_EXTENT = 4096
 _UNITARITY_TOLERANCE = 1e-4
 _OUTLIER_FACTOR = 1000
 # The header entries that are written, and kept by a conversion.
-METADATA: dict[str, Any] = {"action": str, "beta": float, "c1": float, "trajectory": int}
+METADATA: dict[str, Any] = {
+    **{"action": str, "beta": float, "c1": float, "trajectory": int},
+    **{"action_terms": str, "effective_c1": float, "run": str, "sampler": str, "chain": int},
+    **{"replica": int, "replicas": int, "forgot_start": int, "acceptance": float, "charge": float},
+}
 
 
 class Refusal(ValueError):
@@ -35,6 +39,7 @@ class GaugeField:
     # What the header says of `plaqs` and `link_trace`, each with a tolerance.
     _claims: dict[str, tuple[float, float]] = field(default_factory=dict, repr=False)
     _checksummed: bool = field(default=True, repr=False)
+    _rows: int = field(default=3, repr=False)  # of each link, in the file
     _mend: str = field(default="", repr=False)  # what to do if a claim is wrong
 
     @property
@@ -55,7 +60,7 @@ def typed_metadata(entries: dict[str, Any]) -> dict[str, Any]:
     for name, kind in METADATA.items():
         try:
             metadata[name] = kind(entries[name])
-        except (KeyError, ValueError, TypeError):
+        except (KeyError, ValueError, TypeError, OverflowError):
             continue
     return {k: v for k, v in metadata.items() if not isinstance(v, float) or math.isfinite(v)}
 
@@ -91,7 +96,7 @@ def unitarity_defect(matrices: np.ndarray) -> np.ndarray:
 
 def verify(stored: GaugeField) -> GaugeField:
     """Fills in `plaqs` and `link_trace`, once the links are in the group and match the header."""
-    links = stored.links
+    links, as_stored = stored.links, dict[str, float]()  # a header may give these instead
     if links.ndim == 3 and len(links) == 2 and links.dtype.kind == "f" and links.size:
         if not np.isfinite(links).all():
             raise Refusal("its links are not all finite")
@@ -101,25 +106,59 @@ def verify(stored: GaugeField) -> GaugeField:
     elif links.shape[:1] + links.shape[5:] == (4, 3, 3) and links.dtype.kind == "c" and links.size:
         if not links[0, -1].any():
             stored.boundary = "open"
+            stored.notices.append("it has open boundaries in time")
+        elif _has_quarks_sign(links, stored._rows):
+            as_stored["link_trace"] = _link_trace(links)
+            links = stored.links = links.copy()
+            links[0, -1, ..., : stored._rows, :] *= -1
             stored.notices.append(
-                "it has open boundaries in time, whose missing plaquettes count as 0"
+                "its last time links carry the -1 of antiperiodic quarks, which is removed"
             )
         _check_unitary(links, stored._checksummed, stored.boundary)
-        stored.plaqs = float(np.mean([_slice_plaquette(links, t) for t in range(links.shape[1])]))
-        stored.link_trace = float(np.einsum("...ii->...i", links).real.mean(dtype=np.float64))
+        stored.plaqs, as_stored["plaqs"] = _plaquettes(links, stored.boundary)
+        stored.link_trace = _link_trace(links)
     else:
         raise Refusal(
             "links are complex [4, T, X, Y, Z, 3, 3] or real [2, T, X], "
             f"not {links.dtype} {list(links.shape)}"
         )
     for name, (claimed, tolerance) in stored._claims.items():
-        if not abs(claimed - (found := getattr(stored, name))) <= tolerance:
+        found = getattr(stored, name)
+        if not any(abs(claimed - a) <= tolerance for a in (found, as_stored.get(name, found))):
             label = {"plaqs": "plaquette", "link_trace": "link trace"}[name]
             raise Refusal(
                 f"its header gives the {label} {claimed:.12g}, and its links {found:.12g}"
                 + stored._mend
             )
     return stored
+
+
+def _link_trace(links: np.ndarray) -> float:
+    return float(np.einsum("...ii->...i", links).real.mean(dtype=np.float64))
+
+
+def _has_quarks_sign(links: np.ndarray, rows: int) -> bool:
+    """Whether the stored `rows` of each time link that leaves the last slice have a factor -1."""
+    if rows == 3:
+        return bool(unitarity_defect(-links[0, -1]).max() < _UNITARITY_TOLERANCE)
+    # With its third row rebuilt, such a link is in the group, but it spoils its plaquettes.
+    ends = links[:, [-1, 0]]
+    with np.errstate(all="ignore"):
+        before = _slice_plaquettes(ends, 0)[0]
+        ends[0, 0, ..., :2, :] *= -1
+        return bool(_slice_plaquettes(ends, 0)[0] - before > 3 / math.sqrt(ends[0, 0].size))
+
+
+def _plaquettes(links: np.ndarray, boundary: str) -> tuple[float, float]:
+    """The mean with the weights of the action, and that in which missing plaquettes count as 0.
+
+    An open lattice has no plaquettes across its ends, and those that lie in them count half.
+    """
+    temporal, spatial = np.transpose([_slice_plaquettes(links, t) for t in range(links.shape[1])])
+    plain = float(np.mean(temporal + spatial) / 2)
+    if boundary == "periodic" or len(spatial) == 1:
+        return plain, plain
+    return float((temporal.sum() + np.trapezoid(spatial)) / (2 * len(spatial) - 2)), plain
 
 
 def _check_unitary(links: np.ndarray, checksummed: bool, boundary: str) -> None:
@@ -141,13 +180,13 @@ def _check_unitary(links: np.ndarray, checksummed: bool, boundary: str) -> None:
         )
 
 
-def _slice_plaquette(links: np.ndarray, t: int) -> float:
-    """Plain NumPy on one time slice: a check must not need the whole field in double precision."""
+def _slice_plaquettes(links: np.ndarray, t: int) -> np.ndarray:
+    """The mean temporal and spatial plaquette. One slice at a time needs little memory."""
 
     def link(mu: int, ahead: int | None = None) -> np.ndarray:
         found = links[mu, (t + (ahead == 0)) % links.shape[1]].astype(np.complex128)
         return np.roll(found, -1, ahead - 1) if ahead else found
 
     planes = combinations(range(4), 2)
-    total = sum(np.vdot(link(nu) @ link(mu, nu), link(mu) @ link(nu, mu)) for mu, nu in planes)
-    return float(total.real) / (2 * links[0, 0].size)
+    traces = [np.vdot(link(nu) @ link(mu, nu), link(mu) @ link(nu, mu)) for mu, nu in planes]
+    return np.real(traces).reshape(2, 3).sum(1) / links[0, 0].size

@@ -108,7 +108,7 @@ def read(file: BinaryIO, size: int, latvolume: tuple[int, ...] | None) -> GaugeF
         if sums != checksum.sums:
             raise Refusal(layout.mismatch(sums, checksum.sums))
     stored = GaugeField(
-        links, kinds[0], typed_metadata(info | own), notices, _checksummed=checksummed
+        links, kinds[0], typed_metadata(info | own), notices, _checksummed=checksummed, _rows=rows
     )
     # The checksum does not depend on the extents, but the plaquette does.
     plaquette = info.get("plaquette") or own.get("plaq") or own.get("plaquette") or ""
@@ -128,6 +128,22 @@ def _hypercube(length: int, dtype: np.dtype) -> tuple[int, ...]:
     return (extent,) * 4
 
 
+def _grid_format(stored: GaugeField) -> bytes:
+    """Grid's own description of a field. Its reader needs every entry."""
+    t, *space = stored.latvolume
+    return xml(
+        "FieldMetaData",
+        **{"nd": 4, "dimension": [*space, t], "boundary": ["PERIODIC"] * 4, "data_start": 0},
+        **{"hdr_version": "", "storage_format": "", "link_trace": stored.link_trace},
+        **{"plaquette": stored.plaqs, "checksum": 0, "scidac_checksuma": 0, "scidac_checksumb": 0},
+        sequence_number=stored.metadata.get("trajectory", 0),
+        data_type="4D_SU3_GAUGE_3x3",
+        **{"ensemble_id": "l2hmc", "ensemble_label": "l2hmc", "ildg_lfn": "", "creator": "l2hmc"},
+        **{"creator_hardware": "", "creation_date": "", "archive_date": ""},
+        floating_point=f"IEEE{4 * stored.links.itemsize}BIG",
+    )
+
+
 def write(file: BinaryIO, stored: GaugeField) -> None:
     """In the `format` of the field. ILDG has the SciDAC records too, which QIO looks for."""
     links, (t, x, y, z) = stored.links, stored.latvolume
@@ -145,15 +161,17 @@ def write(file: BinaryIO, stored: GaugeField) -> None:
     # No real date: the same configuration is always the same bytes.
     private = xml("scidacRecord", "", version=1.1, date="unknown", **kind, **sizes)
     record("scidac-private-record-xml", private, BEGIN)
-    record(
-        "scidac-record-xml",
-        xml("info", "", plaq=stored.plaqs, linktr=stored.link_trace, **metadata),
-    )
+    own = xml("usqcdInfo", version=1.0, plaq=stored.plaqs, linktr=stored.link_trace, info=metadata)
+    record("scidac-record-xml", own)
     if stored.format == "ildg":
         shape = {"precision": bits, "lx": x, "ly": y, "lz": z, "lt": t}
         namespace = ' xmlns="http://www.lqcd.org/ildg"'
         record("ildg-format", xml("ildgFormat", namespace, version=1.0, field="su3gauge", **shape))
         record("ildg-data-lfn", f"lfn://l2hmc/{metadata.get('trajectory', 0)}".encode())
+    # Grid reads on from its own record, and takes the next user's and private record in this order.
+    record("grid-format", _grid_format(stored))
+    record("scidac-record-xml", own)
+    record("scidac-private-record-xml", private)
 
     checksum = _SiteChecksum(links.dtype)
     file.write(lime.header(f"{stored.format}-binary-data", links.nbytes))

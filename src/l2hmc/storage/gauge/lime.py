@@ -2,6 +2,7 @@
 
 import re
 import struct
+from collections.abc import Iterable
 from typing import BinaryIO
 from xml.sax.saxutils import escape, unescape
 
@@ -70,9 +71,22 @@ def tag(tags: dict[str, str], name: str, pattern: str, default: str = "") -> str
     return value
 
 
-def xml(root: str, attributes: str = "", **children: object) -> bytes:
-    body = "".join(f"<{name}>{escape(str(value))}</{name}>" for name, value in children.items())
+def xml(root: str, attributes: str = "", /, **children: object) -> bytes:
+    body = _elements(children.items())
     return f'<?xml version="1.0" encoding="UTF-8"?><{root}{attributes}>{body}</{root}>'.encode()
+
+
+def _elements(children: Iterable[tuple[str, object]]) -> str:
+    """A dict becomes elements with its names, and a list becomes elements named `elem`."""
+
+    def content(value: object) -> str:
+        if isinstance(value, dict):
+            return _elements(value.items())
+        return (
+            _elements(("elem", a) for a in value) if isinstance(value, list) else escape(str(value))
+        )
+
+    return "".join(f"<{name}>{content(value)}</{name}>" for name, value in children)
 
 
 def header(name: str, length: int, flags: int = 0) -> bytes:

@@ -66,7 +66,8 @@ def read(file: BinaryIO, size: int, _latvolume: tuple[int, ...] | None) -> Gauge
     check_size(latvolume, layout.site_bytes(dtype, rows), found)
 
     checksum = _WordSum(dtype.byteorder)
-    stored = GaugeField(layout.read_slices(file, latvolume, dtype, checksum.add, rows), "nersc")
+    links = layout.read_slices(file, latvolume, dtype, checksum.add, rows)
+    stored = GaugeField(links, "nersc", _rows=rows)
     if stated := re.fullmatch(r"(?:0x)?([0-9a-f]{1,16})", header.get("CHECKSUM", "").lower()):
         if int(stated[1], 16) % 2**32 != checksum.value:
             raise Refusal(layout.mismatch([int(stated[1], 16)], [checksum.value]))
