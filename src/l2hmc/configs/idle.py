@@ -170,6 +170,7 @@ def _of_the_samplers(config: Config, measured: list[str]) -> Iterator[Condition]
         (hmc and None in map(config.get, HMC_KEYS))
         or ("heatbath" in measured and None in map(config.get, sweeps))
         or ("winding" in measured and not config.winding)
+        or (biased and (config.trains or "eval" in measured))
     )
     yield ("hmc.tune_seconds",), tuned, ", because no setting is left to tune"
     trajectories = hmc or ("eval" in measured and not biased)

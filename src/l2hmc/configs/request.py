@@ -51,7 +51,7 @@ class Source(NamedTuple):
 
 def is_record(keys: Collection[str]) -> bool:
     """Whether these are the keys of a complete config, such as a run's config.yaml."""
-    return defaults().keys() - {"beta"} <= set(keys)
+    return "format" in keys and len(keys) > 0.8 * len(defaults())
 
 
 @dataclass(frozen=True)

@@ -40,7 +40,7 @@ class Hmc(KeyGroup):
     tune_seconds: Annotated[Positive, OPERATIONAL]
     """The most time for tuning the trajectory length. Tuning the step size takes about as long
     again. For HMC it is an estimate of the work, so that a seed gives one choice. It is also the
-    time for choosing `heatbath.overrelax` and `heatbath.updates`."""
+    time for tuning the heat bath, and for trying it before the bias."""
 
 
 class Heatbath(KeyGroup):

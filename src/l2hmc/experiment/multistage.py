@@ -21,6 +21,7 @@ from l2hmc.runs.registry import TUNED_KEYS
 from l2hmc.runs.resuming import (
     changed_keys,
     counted,
+    first_steps,
     folder_for,
     resolve,
     seed_for,
@@ -50,6 +51,7 @@ class StagedExperiment:
         self.outdir = self._folder.path
         earlier = self._earlier(config)
         settled = {"seed": seed_for(config, earlier, ranks), "ranks": counted(ranks)}
+        settled |= first_steps(config, earlier) if earlier else {}
         if earlier and self._folder.summary.exists():  # its results are never shortened
             lowered = config.steps.test < earlier.steps.test
             settled |= {key: earlier[key] for key in ("steps.test", ADAPTIVE) if lowered}

@@ -141,8 +141,8 @@ class Samplers:
         if config.network.kind == "bias" and (heat_bath := run.pairing.heat_bath):
             chains, theory = max(config.eval_chains, run.ranks.size), (run.lattice, run.action)
             prepare = partial(self.prepare, beta=config.beta, nchains=chains, notes={})
-            context = Context("eval", *theory, config.beta, chains, {}, prepare, check_signals)
-            advise(heat_bath, _tuning(run)._replace(seconds=0.0), context)
+            context = Context("heat bath", *theory, config.beta, chains, {}, prepare, check_signals)
+            advise(heat_bath, _tuning(run), context)
 
     def label(self, name: str) -> str:
         return name if name in self._own else BUILT_IN[name].label

@@ -72,7 +72,7 @@ def resolve(config: Config, ranks: Ranks) -> Resolved:
     else:
         changes |= shift_keys(config)
     config = replace(config, changes)
-    config = replace(config, _first_steps(config, earlier if own and own.has_weights else None))
+    config = replace(config, first_steps(config, earlier if own and own.has_weights else None))
     if own:
         check_resumable(config, own, folder)
     if not earlier or earlier.wilson_loops != config.wilson_loops:
@@ -101,7 +101,7 @@ def as_resumed(config: Config, earlier: Config) -> Config:
     """The config with what it leaves open settled as in an earlier run."""
     seed = earlier.seed if config.seed is None else config.seed
     architecture = {} if earlier.stages else _architecture(config, earlier)
-    settled = {"seed": seed, "ranks": earlier.ranks} | _first_steps(config, earlier)
+    settled = {"seed": seed, "ranks": earlier.ranks} | first_steps(config, earlier)
     return replace(config, settled | architecture | _found_flow_time(config, earlier))
 
 
@@ -124,7 +124,7 @@ def _found_flow_time(config: Config, earlier: Config | None) -> dict[str, Any]:
     return {"flow.time": earlier.flow.time} if earlier and config.flow.time == "scales" else {}
 
 
-def _first_steps(config: Config, earlier: Config | None) -> dict[str, Any]:
+def first_steps(config: Config, earlier: Config | None) -> dict[str, Any]:
     """The step size and the learning rate, if they are left open."""
     usual = {"dynamics.eps": config.eps, "learning_rate.lr_init": config.lr_init}
     return {key: earlier[key] if earlier else a for key, a in usual.items() if config[key] is None}

@@ -71,8 +71,7 @@ class Pilot:
         noise = self._noise.at(self._steps)
         with abandonable():
             self._state, statistics = transition.step(self._state, self._context.beta, noise)
-        if self._planned:
-            self._countdown.spend(self._planned)
+        self._countdown.spend(self._planned)
         return statistics
 
     def timed(self, transition: Transition) -> float:

@@ -6,6 +6,8 @@ from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
+from l2hmc.storage.config_text import escaped, unescaped
+
 if TYPE_CHECKING:
     import xarray as xr
 
@@ -23,6 +25,7 @@ _ADDED_KEYS: Tree = {
     "rank_timeout": 300,
     "wandb": {"setup": {"settings": None, "config": None}},
     "steps": {"adaptive": False},
+    "dynamics": {"integrator": "leapfrog"},
     "network": {"sweeps": 0},
     "heatbath": {"overrelax": None, "updates": None, "thermalise": 0},
     "tempering": dict.fromkeys(("replicas", "defect", "ladder", "local", "cycles"))
@@ -73,6 +76,12 @@ def config(stored: Mapping[str, Any]) -> Tree:
     return tree
 
 
+def config_file(path: Path, settings: Tree) -> Tree:
+    """A run's own config.yaml of format 1 may hold a `${` that is plain text, and not escaped."""
+    is_of_a_run = path.name == "config.yaml" and path.with_name("progress.json").exists()
+    return escaped(unescaped(settings)) if is_of_a_run and settings.get("format") == 1 else settings
+
+
 def checkpoint(header: Mapping[str, Any]) -> tuple[Tree, Tree]:
     """The config and the progress in a checkpoint's header."""
     tree, progress = config(header["config"]), header["progress"]
@@ -80,7 +89,7 @@ def checkpoint(header: Mapping[str, Any]) -> tuple[Tree, Tree]:
         return tree, progress
     stages = {
         name: stage | {"notes": _notes(name, stage["notes"], tree)} if stage["step"] else stage
-        for name, stage in progress["stages"].items()
+        for name, stage in progress.get("stages", {}).items()
     }
     return tree, progress | {"stages": stages}
 

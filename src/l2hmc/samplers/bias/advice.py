@@ -1,36 +1,40 @@
 """Tells a run of the bias whether the heat bath alone would serve it better."""
 
 import logging
+import time
 
-from l2hmc.countdown import counted_down
 from l2hmc.samplers.heatbath.relaxation import expected_charge, relaxation
 from l2hmc.samplers.pilot import Pilot, Tuning
 from l2hmc.samplers.protocol import Context, Transition
 
 _log = logging.getLogger(__name__)
 
-_UPDATES_BETWEEN, _MEASUREMENTS = 10, 40
+_UPDATES_BETWEEN, _FEWEST_MEASUREMENTS, _FEWEST_JUMPS = 10, 15, 6
 # The bias wins only where the charge of the heat bath needs more updates than this.
-_FROZEN_UPDATES = 80
-_SURE, _LIKELY = 0.99, 0.7
+_FROZEN_UPDATES = 100
+_SURE, _LIKELY = 0.99, 0.8
+_MEND = "The heat bath is the better choice, and needs no training: use samplers=[heatbath]"
 
 
 def advise(heat_bath: Transition, tuning: Tuning, context: Context) -> None:
-    """Runs a short chain of the heat bath, and warns if its charge moves freely."""
+    """Runs the heat bath for about the time of a tuning, and warns if its charge is not frozen."""
     pilot = Pilot(tuning, context, heat_bath)
-    path, chance = [pilot.measure()], 0.0
+    path, deadline = [pilot.measure()], time.monotonic() + tuning.seconds
     if (square := expected_charge(path[0], tuning, context.lattice.shape)) is None:
+        _log.warning("this lattice is too small, or its flow too short, for Q to vary. %s", _MEND)
         return
-    for _ in counted_down("trying the heat bath", _MEASUREMENTS):
+    _log.info("trying the heat bath first, to see whether its charge is frozen")
+    chance = 0.0
+    while len(path) < _FEWEST_MEASUREMENTS or not tuning.ranks.any(time.monotonic() > deadline):
         for _ in range(_UPDATES_BETWEEN):
             pilot.step(heat_bath)
         path.append(pilot.measure())
-        chance = relaxation(path, _UPDATES_BETWEEN, tuning, square).chance_below(_FROZEN_UPDATES)
-        if not 1 - _SURE < chance < _SURE:
+        found = relaxation(path, _UPDATES_BETWEEN, tuning, square)
+        chance = found.chance_below(_FROZEN_UPDATES) * (found.jumps >= _FEWEST_JUMPS)
+        if chance > _SURE:
             break
     if chance > _LIKELY:
         _log.warning(
-            "the heat bath is not frozen here: its charge relaxes within %d updates. It is the "
-            "better choice, and needs no training: use samplers=[heatbath]",
-            _FROZEN_UPDATES,
+            "the charge of the heat bath is not frozen here: it relaxes within %d updates. %s",
+            *(_FROZEN_UPDATES, _MEND),
         )

@@ -10,12 +10,14 @@ from l2hmc.observables.measurer import Values
 from l2hmc.samplers.pilot import Tuning
 
 _TIMES = np.geomspace(0.1, 1e5, 121)  # in updates
+_FEW_JUMPS = 3
 
 
 class Relaxation(NamedTuple):
     """After n updates the slow observable has the autocorrelation exp(-n / time)."""
 
     chances: np.ndarray  # of each of `_TIMES`
+    jumps: float  # the number that they rest on
 
     def chance_below(self, updates: float) -> float:
         return float(self.chances[updates > _TIMES].sum())
@@ -53,9 +55,24 @@ def relaxation(
     count, squares, fourths = tuning.ranks.sum([jumps.size, np.sum(jumps**2), np.sum(jumps**4)])
     event = fourths / squares if squares else 1.0
     # A few charges say little of their variance, so the expected one counts as some jumps.
-    weight = 1 / (1 + squares / event / 10) if square else 0.0
+    weight = 1 / (1 + squares / event / _FEW_JUMPS) if square else 0.0
     variance = weight * (square or 0.0) + (1 - weight) * variance
     expected = -2 * count * variance * np.expm1(-spacing / _TIMES) / event + 1e-300
     log_chances = squares / event * np.log(expected) - expected
     chances = np.exp(log_chances - log_chances.max())
-    return Relaxation(chances / chances.sum())
+    return Relaxation(chances / chances.sum(), squares / event)
+
+
+def slow_relaxation(
+    path: list[Values], spacing: int, tuning: Tuning, shape: tuple[int, ...]
+) -> Relaxation:
+    """That of the observable which the run will be judged on.
+
+    A charge that hardly moved is as likely to be frozen as to have no room, and then E counts.
+    """
+    square = expected_charge(path[-1], tuning, shape)
+    found = relaxation(path, spacing, tuning, square)
+    if not square or found.jumps > _FEW_JUMPS:
+        return found
+    of_energy = relaxation(path, spacing, tuning, None)
+    return found._replace(chances=(found.chances + of_energy.chances) / 2)

@@ -9,7 +9,7 @@ from typing import Any
 
 import numpy as np
 
-from l2hmc.samplers.heatbath.relaxation import expected_charge, relaxation
+from l2hmc.samplers.heatbath.relaxation import slow_relaxation
 from l2hmc.samplers.heatbath.transitions import USUAL_OVERRELAX, HeatBath, Updates
 from l2hmc.samplers.pilot import UPDATING_OVER_MEASURING, Pilot, Tuning, slow_series
 from l2hmc.samplers.protocol import Context, Sampler, Transition
@@ -18,7 +18,7 @@ _log = logging.getLogger(__name__)
 
 # Each choice is tried over this many sweeps at a time, which is a whole number of its updates.
 _CHOICES, _TRIAL_SWEEPS = (USUAL_OVERRELAX, 1, 9), 10
-_FEWEST_JUMPS, _FEWEST_DRAWS = 30, 3
+_FEWEST_JUMPS, _FEWEST_DRAWS, _MOST_DRAWS = 30, 4, 400
 _SECONDS_TO_RECORD = 1e-4  # a row
 _MOST_UPDATES = 10**4
 
@@ -57,11 +57,13 @@ class HeatBathSampler(Sampler):
         while len(path) < _FEWEST_DRAWS or not ranks.any(time.perf_counter() > deadline):
             paces.append(pilot.timed(draw(spacing)) / spacing)
             path.append(pilot.measure())
+            if len(path) == _MOST_DRAWS:
+                break
         cost = float(ranks.mean((measuring + _SECONDS_TO_RECORD) / np.median(paces)))
         # Longer draws would gain a frozen charge little, and leave few measurements of the rest.
         most = min(math.ceil(UPDATING_OVER_MEASURING * cost), _MOST_UPDATES)
-        square = expected_charge(path[-1], self.tuning, context.lattice.shape)
-        return relaxation(path, spacing, self.tuning, square).best_updates(cost, every, most)
+        found = slow_relaxation(path, spacing, self.tuning, context.lattice.shape)
+        return found.best_updates(cost, every, most)
 
     def _best_overrelax(self, pilot: Pilot, allowed: float) -> int:
         """The choice that gives the most effective samples of the slow observable per second.
