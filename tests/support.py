@@ -177,6 +177,11 @@ def histories(outdir):
     return {path.parent.name: xr.load_dataset(path, engine="h5netcdf") for path in paths}
 
 
+def contents(folder):
+    """Each file's bytes, hidden ones too."""
+    return {path: path.read_bytes() for path in Path(folder).rglob("*") if path.is_file()}
+
+
 def assert_same_histories(first, second, stages=("eval", "hmc", "train")):
     first, second = histories(first), histories(second)
     assert list(first) == list(second) == list(stages)

@@ -11,6 +11,7 @@ from l2hmc.analysis.flow import flow_figures
 from l2hmc.analysis.polyakov import polyakov_figures
 from l2hmc.analysis.potential import lattice_coulomb, loop_figures
 from l2hmc.errors import ConfigError
+from l2hmc.lattice.paths import PLAQUETTES, orientations, parse_path, static_c1
 
 
 def noise(seed, shape=(2, 1500), memory=0.7):
@@ -37,6 +38,23 @@ def test_errors_carry_correlations_and_agree_with_pyerrors():
         derive(np.add, a, b[:, 1:])
 
 
+def test_a_complex_series_keeps_both_parts():
+    series = 0.3 + 0.4j + 0.01 * (noise(0) + 1j * noise(1))
+    found = derive(abs, series)
+    assert found["error"] == pytest.approx(0.01 * np.sqrt(1.7 / 0.3 / 3000), rel=0.15)
+    assert scatter([found], 0.5) < 3
+    for call in (lambda: derive(np.square, series), lambda: gamma_method(series)):
+        with pytest.raises(ConfigError, match="complex"):
+            call()
+
+
+def test_a_function_of_unequal_chains():
+    chains = [noise(0)[0] + 2, noise(1)[0, :400] + 2]
+    assert derive(lambda x: 3 * x, chains)["error"] == pytest.approx(
+        3 * gamma_method(chains).mean["error"]
+    )
+
+
 def test_the_scales_and_the_susceptibility_have_right_errors():
     times, found = np.linspace(0, 3, 21), []
     for seed in range(40):
@@ -51,6 +69,7 @@ def test_the_scales_and_the_susceptibility_have_right_errors():
         history = history.assign(E=history["flow_E"][..., -1]).assign_attrs(latvolume=[2, 5])
         found.append(flow_figures(history, {"mean": 1.0, "error": 0.1}))
     truths = {"t0": 1.6, "w0": 2.4**0.5, "chi_top_t0_squared": 1.01 * 2.6 * 1.6**2 / 10}
+    truths["chi_top"] = 1.01 * 2.6 / 10
     for name, truth in truths.items():
         assert 0.7 < scatter([figures[name] for figures in found], truth) < 1.3, name
     short = flow_figures(history.isel(flow_time=slice(14)), None)
@@ -76,6 +95,29 @@ def test_the_lattice_coulomb_potential():
     # Watson's integral gives the Green function of the cubic lattice at the origin.
     assert lattice_coulomb(1) == pytest.approx(4 * np.pi * (1.516386059 - 1) / 6, rel=1e-6)
     assert lattice_coulomb(20) == pytest.approx(1 / 20, rel=1e-3)
+
+
+@pytest.mark.parametrize(("c1", "at_two"), [(0, 0.539), (-0.331, 0.487), (-1.4088, 0.435)])
+def test_rectangles_change_the_coulomb_term(c1, at_two):
+    assert lattice_coulomb(2, c1) == pytest.approx(at_two, abs=6e-4)
+    as_paths = [(orientations(parse_path("x x y -x -x -y")), c1), (PLAQUETTES, -8 * c1)]
+    assert static_c1(0.0, as_paths) == pytest.approx(c1) == static_c1(c1, [])
+
+
+def exact_loops(longest, c1):
+    r, t = np.arange(1, longest + 1)[:, None], np.arange(1, 7)
+    potential = 0.6 + 0.05 * r - 0.27 * np.array([[lattice_coulomb(n, c1)] for n in r[:, 0]])
+    series = np.exp(-potential * t) * (1 + 1e-4 * noise(0, (1, 200, longest, 6)))
+    columns = {"wilson_loops": (("chain", "draw", "R", "T"), series)}
+    return xr.Dataset(columns, attrs={"group": "SU3"})
+
+
+def test_the_potential_is_fitted_with_its_own_action_and_a_degree_of_freedom():
+    found = loop_figures(exact_loops(5, -1.4088), -1.4088)
+    assert found["string_tension"]["mean"] == pytest.approx(0.05, rel=1e-3)
+    assert found["potential_fit"]["dof"] == 1
+    short = loop_figures(exact_loops(4, 0.0))
+    assert len(short["potential"]) == 4 and short["string_tension"] is short["r0"] is None
 
 
 def test_the_potential_is_found_behind_excited_states():

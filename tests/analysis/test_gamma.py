@@ -45,6 +45,41 @@ def test_errors_cover_the_truth():
     assert abs(np.mean(pulls)) < 0.5 and np.std(pulls) == pytest.approx(1, abs=0.25)
 
 
+def test_chains_of_unequal_length_are_taken_as_they_are():
+    lengths = (3000, 1200, 500, 40, 1)
+    found = [
+        gamma_method(
+            [a[:n] for a, n in zip(autoregressive(5, 3000, 6, seed), lengths, strict=True)]
+        )
+        for seed in range(150)
+    ]
+    assert np.std([g.mean["mean"] / g.mean["error"] for g in found]) == pytest.approx(1, abs=0.15)
+    assert np.mean([g.tau_int["mean"] for g in found]) == pytest.approx(6, rel=0.05)
+
+
+def test_unevenly_spaced_draws_count_by_their_times():
+    kept = np.random.default_rng(0).random(4000) < 0.3
+    times = np.full((3, 4000), np.nan)
+    for row, own in zip(
+        times, (np.arange(4000), np.arange(0, 4000, 4), *kept.nonzero()), strict=True
+    ):
+        row[: len(own)] = own
+    places = np.nan_to_num(times).astype(int)
+    found = [
+        gamma_method(np.take_along_axis(autoregressive(3, 4000, 8, seed), places, 1), times=times)
+        for seed in range(150)
+    ]
+    assert np.std([g.mean["mean"] / g.mean["error"] for g in found]) == pytest.approx(1, abs=0.15)
+    assert np.mean([g.tau_int["mean"] for g in found]) == pytest.approx(8, rel=0.05)
+
+
+@given(st.lists(st.lists(st.integers(-3, 3), max_size=30), min_size=1, max_size=5))
+def test_any_ragged_series_gives_its_plain_mean_or_none(chains):
+    if found := gamma_method(chains).mean:
+        assert found["mean"] == pytest.approx(np.concatenate(chains).mean(), abs=1e-12)
+        assert 0 <= found["error"] < np.inf
+
+
 def test_thinning_divides_tau_int():
     found = gamma_method(autoregressive(8, 40000, 40)[:, ::10]).tau_int
     assert abs(found["mean"] - 4) < 3 * found["error"]

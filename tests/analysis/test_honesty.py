@@ -45,8 +45,9 @@ def summary_of(charge, every=1, flow_time=1.0, exact=None, plaquette=0.5):
     )
     history.attrs = {"flow_every": every, "latvolume": [4] * 4}
     stages = {"train": {"seconds": 0}, "hmc": {"seconds": 1.0, "force_evals": 1}}
+    stages["hmc"] |= {"label": "HMC", "tabled": {}}
     record = {"stages": stages, "exact": exact or {}, "skipped_steps": 0, "name": None, "beta": 6}
-    return summarise_run(record, {"hmc": history})
+    return summarise_run(record | {"effective_c1": 0.0}, {"hmc": history})
 
 
 CHARGES = np.random.default_rng(1).integers(-2, 3, (4, 2000)).astype(float)

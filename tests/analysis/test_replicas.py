@@ -23,8 +23,8 @@ def history(flip, replicas=8, draws=40000, trips=0.1):
     return xr.Dataset(columns)
 
 
-def analysed(made):
-    summary = summarise_sampler(made, 1.0, 0, {}) | {"label": "tempering"}
+def analysed(made, **known):
+    summary = summarise_sampler(made, 1.0, 0, {}, **known) | {"label": "tempering"}
     return summary, " ".join(replica_warnings(made, summary))
 
 
@@ -42,9 +42,15 @@ def test_replicas_that_keep_their_charges_are_frozen():
     assert summary["frozen"] and summary["Q_changes"] > 20
 
 
-def test_too_few_round_trips_or_changes_draw_a_warning():
+def test_too_few_round_trips_draw_a_warning():
     assert "round trips are too few" in analysed(history(0.05, draws=1000, trips=0.01))[1]
-    assert "may still remember their start" in analysed(history(4e-3, draws=1000))[1]
+
+
+def test_replicas_that_may_remember_their_start_give_no_estimate():
+    short = history(1.2e-3, draws=2000)
+    summary, _ = analysed(short)
+    assert summary["remembers_start"] and summary["frozen"] and summary["intQ"] is None
+    assert analysed(short, forgot_start=True)[0]["intQ"]
 
 
 def test_regrouping_keeps_the_draws_between_two_flows_together():

@@ -7,7 +7,6 @@ import numpy as np
 import pytest
 
 from l2hmc import lattice
-from l2hmc.cli import analyse as command
 from l2hmc.ensemble.measuring import Workers
 from l2hmc.errors import ConfigError, StorageError
 from l2hmc.gauge import read_gauge, write_gauge
@@ -16,21 +15,6 @@ from l2hmc.report import read_run
 from support import FIXTURES, SU3, after_calls, histories, run_command, su3_point
 
 FIELDS = su3_point(8)[0]
-
-
-@pytest.fixture
-def analyse(capsys):
-    """Returns the exit status, what was said, and the history."""
-
-    def run(*arguments, output="out"):
-        status, _ = 0, capsys.readouterr()
-        try:
-            command.main([*map(str, arguments), "-o", output])
-        except SystemExit as stop:
-            status = stop.code
-        return status, "".join(capsys.readouterr()), histories(output)["files"]
-
-    return run
 
 
 def write(name, number, **metadata):
@@ -102,8 +86,9 @@ def test_chains_of_different_lengths_lose_no_file(analyse):
     for number, name in enumerate(["a/c.1", "a/c.2", "a/c.3", "b/c.1", "b/c.2"]):
         write(name, number)
     _, said, history = analyse("a", "b", "a/c.1", "--flow-time", 0)
-    assert order_of(history) == [[0, 1, 2, 3, 4]] and "joins them end to end" in said
-    assert history["chain_of_file"].values.tolist() == [[0, 0, 0, 1, 1]]
+    assert order_of(history) == [[0, 1, 2], [3, 4, 0]] and "2 x (2 to 3)" in said
+    assert history["chain_of_file"].values.tolist() == [[0, 0, 0], [1, 1, -1]]
+    assert np.isnan(history["plaqs"][1, 2])
 
 
 def test_only_new_files_are_measured_also_after_a_kill(analyse, monkeypatch):
@@ -159,7 +144,7 @@ def test_mistakes_are_refused_before_any_work(make, analyse):
     for arguments, output, error, said in [
         (["nowhere"], "out", StorageError, "cannot read nowhere"),
         (["run"], "out", StorageError, "no gauge file"),
-        (["in"], "run", StorageError, "belongs to a run"),
+        (["in"], "run", StorageError, "belongs to no analysis"),
         (["in", "--observables", "glueballs"], "out", ConfigError, "use one of wilson_loops"),
         (["in", "--flow-time", "-1"], "out", ConfigError, "a number from 0 to 1000"),
     ]:

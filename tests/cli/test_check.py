@@ -12,7 +12,7 @@ from l2hmc.group import u1
 from l2hmc.lattice.su3 import stencils
 from l2hmc.lattice.su3.sweeps import SU3Sweeps
 from l2hmc.runs.checks import run_checks
-from l2hmc.samplers import metropolis, winding
+from l2hmc.samplers import Noise, metropolis
 from l2hmc.samplers.diffusion.paths import Diffusion
 from l2hmc.samplers.hmc.integrators import INTEGRATORS, Integrator
 from l2hmc.samplers.tempering import boundary
@@ -173,13 +173,15 @@ def test_an_integrator_that_is_not_symmetric_fails(monkeypatch):
 
 
 def test_a_hop_that_goes_one_way_fails(monkeypatch):
-    hop = winding.WindingHop._hop
+    uniform = Noise.uniform
 
-    def upwards(self, x, beta, uniforms):
-        uniforms[0] = 0
-        return hop(self, x, beta, uniforms)
+    def upwards(self, purpose, *arguments):
+        numbers = uniform(self, purpose, *arguments)
+        if purpose == "hop":
+            numbers[0] = 0
+        return numbers
 
-    monkeypatch.setattr(winding.WindingHop, "_hop", upwards)
+    monkeypatch.setattr(Noise, "uniform", upwards)
     assert "winding hop: equilibrium" in failures("samplers=[winding]")
 
 

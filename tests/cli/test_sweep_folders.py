@@ -6,7 +6,7 @@ import pytest
 from l2hmc.configs import get_config
 from l2hmc.errors import ConfigError
 from l2hmc.report import read_runs
-from support import histories
+from support import contents, histories
 
 SHORT = """
 steps: {nera: 0, test: 2, therm: 0}
@@ -70,20 +70,19 @@ def test_swept_paths_may_hold_an_equals_sign(sweep, make):
     assert loads == {"w/beta=1", "w/beta=2"} and sweep("load=w/beta=2,w/beta=1") == found
 
 
-def test_a_numbered_sweep_resumes_in_any_order(sweep):
-    su3 = ["dynamics.group=SU3", "dynamics.latvolume=[2,3,2,4]", "flow.time=0"]
-    # Version 0.1 numbered the folders, and gave SU(3) the defaults of U(1).
-    first_defaults = (
-        "steps={nepoch:300,extend_last_era:2} annealing_schedule.beta_init=4 dynamics.eps=0.08 "
-        "dynamics.nchains=64 dynamics.nleapfrog=2 "
-        "loss={charge_weight:1,plaq_weight:0.1,rmse_weight:0}"
-    )
-    numbered = "hydra.sweep.subdir=${hydra.job.num}"
-    first = sweep(*su3, *first_defaults.split(), numbered, "annealing_schedule.beta_final=5,6")
-    assert first.keys() == {"0", "1"}
-    second = sweep(*su3, "annealing_schedule.beta_final=7,6,5")
-    assert second.keys() == {"0", "1", "annealing_schedule.beta_final=7"}
-    assert second.items() >= first.items()
+def test_a_job_finds_its_run_whatever_the_folder_is_called(sweep):
+    first = sweep("beta=5,6")
+    Path("a=b c/beta=5").rename("a=b c/0")
+    second = sweep("beta=7,6,5")
+    assert second.keys() == {"0", "beta=6", "beta=7"} and second["0"] == first["beta=5"]
+
+
+def test_a_refused_sweep_changes_no_byte(sweep):
+    sweep("beta=5,6")
+    before = contents("a=b c")
+    with pytest.raises(ConfigError):
+        sweep("beta=5,6", "nchains=-1")
+    assert contents("a=b c") == before
 
 
 def test_a_secret_is_refused_before_hydra_records_it(sweep):

@@ -34,8 +34,8 @@ def test_without_training_the_given_beta_and_chains_are_measured(command, capsys
 @pytest.mark.parametrize(
     ("typed", "said"),
     [
-        (["network.units=[16,16]"], "network.units=[16,16] has no effect on network=equivariant"),
-        (["network.units=[4]"], "set network=dense"),
+        (["network=equivariant", "network.units=[4]"], "=[4] has no effect on network=equivariant"),
+        (["network.activation_fn=tanh"], "set network=dense"),
         (["conv=default"], "conv.pool=[2,2] have no effect"),
         (["network=dense", "steps.nera=0"], "network.kind=dense has no effect"),
         (["steps.nera=0", "learning_rate.lr_init=0.008"], "lr_init=0.008 has no effect with steps"),
@@ -106,13 +106,14 @@ def test_the_command_line_overrides_a_file_whichever_key_holds_beta():
     assert get_config(["beta=5", f"name=b${{{BETA_FINAL}}}"]).name == "b5.0"
 
 
-def test_su3_has_defaults_of_its_own(warned):
+def test_su3_has_defaults_of_its_own():
     plain = ["dynamics.group=SU3", "dynamics.latvolume=[4,4,4,4]"]
     assert get_config(plain) == get_config(["experiment=su3"])
     # A typed value wins, even the one that is U(1)'s default.
     assert get_config([*plain, "steps.test=4000", "mode=test"]).steps.test == 4000
     assert get_config([*plain, "mode=test"]).nchains == 8
-    assert "defaults of SU(3) are not used" in warned(*SU3, "annealing_schedule.dynamic=true")
+    with pytest.raises(ConfigError, match="dynamic"):  # its one beta leaves nothing to anneal
+        quick_config(*SU3, "annealing_schedule.dynamic=true")
 
 
 def test_the_keys_of_a_users_preset_count_as_given(warned, monkeypatch):
@@ -121,8 +122,8 @@ def test_the_keys_of_a_users_preset_count_as_given(warned, monkeypatch):
     Path("own/experiment/base.yaml").write_text("# @package _global_\nnchains: 128\n")
     Path("own/experiment/mine.yaml").write_text(
         "# @package _global_\ndefaults: [base, _self_]\n"
-        "dynamics: {group: SU3, latvolume: [2, 3, 2, 4]}\nnetwork: {units: [16, 16]}\n"
+        "dynamics: {group: SU3, latvolume: [2, 3, 2, 4]}\nnetwork: {dropout_prob: 0.1}\n"
     )
     config = composed_config(["--config-dir", "own", "experiment=mine"])
     assert (config.nchains, config.dynamics.nchains) == (128, 8)
-    assert "network.units=[16,16] has no effect" in warned(config=config)
+    assert "network.dropout_prob=0.1 has no effect" in warned(config=config)

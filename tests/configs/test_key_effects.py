@@ -140,7 +140,7 @@ CHANGES = {
     "wilson_loops.max_t=1": LOOPS,
     "wilson_loops.smearing=ape": SMEARED,
     "wilson_loops.steps=2": SMEARED,
-    "wilson_loops.weight=0.2": SMEARED,
+    "wilson_loops.weight=0.15": SMEARED,
 }
 # The other keys, by the test that shows their effect.
 TESTED_ELSEWHERE = {
@@ -175,7 +175,10 @@ TESTED_ELSEWHERE = {
         " wandb.setup.tags wandb.setup.mode wandb.setup.save_code wandb.setup.sync_tensorboard"
     ),
     "test_a_rank_that_is_left_alone_gives_up_and_says_why": "rank_timeout",
-    "test_new_streams_do_not_repeat_and_old_ones_stay": "streams",
+    "test_code_that_a_folder_from_elsewhere_names_is_not_imported": "trust",
+    "test_figures_false_draws_nothing": "figures",
+    "test_a_start_file_that_has_changed_is_refused": "start_sha256",
+    "test_wandb_records_the_values_of_its_own_config": "wandb.setup.config",
     "test_a_damaged_history_stops_the_run_and_can_be_measured_again": "remeasure",
     "test_keep_and_skip_choose_the_columns": "keep skip",
     "test_an_idle_key_is_named": "default_mode",
@@ -253,7 +256,7 @@ REACTING = ("optimizer.collapse_acceptance", "steps.window", "annealing_schedule
 # A value for each key that leaves the rows alone. `TESTED_ELSEWHERE` shows what it does.
 OTHER_CHANGES = """
 name=n print_config=true width=50 steps.print=2 debug_mode=true ignore_warnings=true threads=2
-device=cpu framework=pt hmc.tune_seconds=1 tempering.tune_seconds=1 bias.tolerance=1 format=1
+device=cpu framework=pt hmc.tune_seconds=1 tempering.tune_seconds=1 bias.tolerance=1 format=2
 checkpoint_seconds=1 learning_rate.verbose=true dynamics.group=U1 kernels=true compile=false
 profile=true stages=[] callbacks=[] network.custom=null loss.terms=[] observables=[] load=null
 outdir=o save=false restore=false save_gauge.every=2 save_gauge.format=h5 backend=null
@@ -261,7 +264,7 @@ compression=fp16 ds_config_path=d ds_config={a:1} ranks=null port=1 use_wandb=tr
 aim_repo=r use_tb=true wandb.setup.group=g wandb.setup.entity=e wandb.setup.project=p
 wandb.setup.tags=[t] wandb.setup.mode=offline wandb.setup.save_code=true wandb.setup.id=i
 wandb.setup.sync_tensorboard=true wandb.setup.resume=must wandb.setup.settings={console:wrap}
-rank_timeout=9 remeasure=true streams=1
+rank_timeout=9 remeasure=true trust=true figures=false start_sha256=ab wandb.setup.config={a:1}
 tracker_timeout=1 init_wandb=false keep=[acc] skip=[acc] default_mode=true steps.adaptive=false
 """.split()  # noqa: SIM905
 
@@ -345,8 +348,8 @@ def test_threads_and_device(make, framework):
 
 
 def test_a_config_of_a_later_format_is_refused(make):
-    with pytest.raises(ConfigError, match="format=2"):
-        make("format=2")
+    with pytest.raises(ConfigError, match="format=3"):
+        make("format=3")
 
 
 def test_checkpoint_seconds_sets_how_often_a_run_saves(make, monkeypatch):

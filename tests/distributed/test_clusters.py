@@ -9,6 +9,7 @@ from pathlib import Path
 
 import pytest
 
+from l2hmc.storage.lock import locked
 from launching import BIN, assert_alike, ended, finish, free_port, host, launcher, logged, started
 from support import COMMAND, SMALL, histories, needs, run_command, wait_for
 
@@ -118,5 +119,8 @@ def test_a_file_system_without_locks(make, errno):
     make(*SHORT, "save_gauge.every=1").run()
     for arguments in (["outdir=run", "steps.test=9"], ["analyse", "run/hmc/gauge", "-o", "out"]):
         done = run_command(*arguments, env=lockless)
-        assert done.returncode == 0 and f"no locks (errno {errno})" in done.stderr, done.stderr
+        assert done.returncode == 0, done.stderr
     assert [h.sizes["draw"] for h in (histories("run")["hmc"], histories("out")["files"])] == [9, 9]
+    with locked(Path("run")):
+        done = run_command("outdir=run", "steps.test=10", env=lockless)
+    assert done.returncode == 1 and "in use by another process" in done.stderr

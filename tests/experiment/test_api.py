@@ -50,8 +50,9 @@ def test_run_folder(make, framework):
     assert validate(yaml.safe_load(Path("run/config.yaml").read_text())) == experiment.config
     assert isinstance(experiment.config.seed, int)
     summary = json.loads(Path("run/summary.json").read_text(), parse_constant=pytest.fail)
-    assert summary["format"] == 1 and summary["train_seconds"] > 0
-    assert set(summary["gain"]) >= {"per_second", "per_force_eval", "per_trajectory"}
+    assert summary["format"] == 2 and summary["train_seconds"] > 0
+    assert set(summary["verdict"]["gain"]) >= {"per_second", "per_force_eval", "per_trajectory"}
+    assert not {"gain", "winding", "break_even_samples"} & summary.keys()
     assert summary["samplers"]["hmc"]["acceptance"] == pytest.approx(hmc["acc"].mean())
     assert [sampler["force_evals"] for sampler in summary["samplers"].values()] == [5, 4]
     assert "train 9/9" in Path("run/run.log").read_text()
@@ -79,8 +80,9 @@ def test_run_folder(make, framework):
 def test_which_stages_run(make, overrides, stages):
     summary = make("outdir=run", *overrides).run()
     assert list(histories("run")) == stages
-    assert summary["gain"]["per_second"] is None
-    figures = 6 * ("hmc" in stages) + ("train" in stages)
+    assert not (summary["verdict"] and summary["verdict"]["gain"]["per_second"])
+    moves = any(not sampler["frozen"] for sampler in summary["samplers"].values())
+    figures = 4 * ("hmc" in stages) + 2 * moves + ("train" in stages)
     assert len(list(Path("run/plots").glob("*.png"))) == figures
 
 

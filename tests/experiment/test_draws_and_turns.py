@@ -14,7 +14,6 @@ from support import after_calls, assert_same_histories, quick_config
 
 BOTH = ["steps.nera=0", "samplers=[hmc,winding]", "dynamics.latvolume=[8,8]"]
 ADAPTIVE = [*BOTH, "steps.test=200", "steps.adaptive=true", "nchains=256", "beta=2.5"]
-ADAPTIVE += ["streams=1"]
 
 
 @pytest.mark.parametrize(

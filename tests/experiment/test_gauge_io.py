@@ -22,7 +22,10 @@ def test_saved_configurations_match_the_history_and_survive_a_crash(make, monkey
     stored = read_gauge(next(Path("whole/hmc/gauge").glob("chain0001-00000006.*")))
     assert stored.plaqs == pytest.approx(histories("whole")["hmc"]["plaqs"][1, 6].item())
     action = {"action": "iwasaki", "c1": -0.331} if group else {"action": "wilson", "c1": 0}
-    assert stored.metadata == action | {"beta": 2, "trajectory": 6}
+    row = histories("whole")["hmc"].isel(chain=1, draw=6)
+    made = {"run": stored.metadata["run"], "sampler": "hmc", "chain": 1, "trajectory": 6}
+    made |= {"acceptance": pytest.approx(row["acc"].item()), "charge": row["intQ"].item()}
+    assert stored.metadata == action | made | {"beta": 2}
 
     def failing(path, *arguments, **options):
         if path.name.startswith("chain0001-00000003"):

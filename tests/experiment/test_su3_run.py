@@ -50,7 +50,7 @@ def test_t0_and_the_susceptibility_of_a_known_curve():
     found = flow_figures(history, {"mean": 1.6, "error": 0.16})
     assert found["t0"]["error"] == pytest.approx(1.5 * 0.1 / 40, rel=0.15)
     assert abs(found["t0"]["mean"] - 1.5) < 3 * found["t0"]["error"]
-    assert found["chi_top"] == pytest.approx({"mean": 0.1, "error": 0.01})
+    assert found["chi_top_rounded"] == pytest.approx({"mean": 0.1, "error": 0.01})
     assert flow_figures(history.isel(flow_time=slice(10)), None)["t0"] is None
 
 

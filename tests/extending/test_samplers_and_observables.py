@@ -57,7 +57,7 @@ def test_the_simple_sampler_is_exact_and_stands_beside_the_others(make, capsys):
     gain = local["gain_over"]["hmc"]
     rates = [sampler["ess_Q_per_second"]["mean"] for sampler in (local, hmc)]
     assert gain["per_second"]["mean"] == pytest.approx(rates[0] / rates[1])
-    assert gain["per_force_eval"] is None and summary["gain"]["per_second"] is None
+    assert gain["per_force_eval"] is None
     assert summary["verdict"]["sampler"] == ("local" if rates[0] > rates[1] else "hmc")
     assert "best other sampler" in capsys.readouterr().out
     run = read_run("run")

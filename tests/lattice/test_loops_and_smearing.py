@@ -140,9 +140,27 @@ def test_bad_arguments_are_named():
     for call, said in [
         (lambda: lattice.flow(x, 1), "only SU"),
         (lambda: lattice.smear(X, "hyp"), "use one of ape, stout"),
-        (lambda: lattice.smear(X, "stout", weight=0.5), "unstable"),
+        (lambda: lattice.smear(X, "stout", weight=0.15), "roughens the field: use 1/8"),
+        (lambda: lattice.wilson_loops(X, smearing="stout", weight=0.25), "use 1/6 or less"),
+        (lambda: lattice.wilson_loops(X, smearing="ape", weight=0.9), "use 2/3 or less"),
         (lambda: lattice.wilson_loops(X, max_r=3), "does not fit"),
         (lambda: lattice.path_product(x, "y"), "only the directions t and x"),
     ]:
         with pytest.raises(ConfigError, match=said):
             call()
+
+
+@pytest.mark.parametrize(
+    ("kind", "weight", "spatial"),
+    [("ape", 2 / 3, True), ("ape", 3 / 4, False), ("stout", 1 / 6, True), ("stout", 1 / 8, False)],
+)
+def test_the_largest_weights_that_are_allowed_still_smooth(kind, weight, spatial):
+    noise = np.random.default_rng(0).normal(size=(1, 4, 4, 4, 4, 4, 3, 3, 2)).view(complex)[..., 0]
+    noise = noise - dagger(noise)
+    x = expm(0.1 * (noise - np.einsum("...ii", noise)[..., None, None] * np.eye(3) / 3))
+
+    def roughness(links):
+        loops = lattice.path_product(links, "x y -x -y")
+        return 1 - np.einsum("...ii", loops).real.mean() / 3
+
+    assert roughness(lattice.smear(x, kind, 40, weight, spatial)) < 0.1 * roughness(x)

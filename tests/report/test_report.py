@@ -145,8 +145,10 @@ def test_refusals(make, monkeypatch):
     assert done.returncode == 1 and "conda install -c conda-forge quarto" in done.stderr
     monkeypatch.setattr(shutil, "which", lambda name: "false")
     Path("notes.txt").write_text("mine")
-    with pytest.raises(ConfigError, match="no HTML file"):
-        write_report(FIXTURES / "format-1" / "su3", output="notes.txt")
+    Path("notes.html").write_text("<html>mine</html>")
+    for name in ("notes.txt", "notes.html"):
+        with pytest.raises(ConfigError, match="no report of l2hmc"):
+            write_report(FIXTURES / "format-1" / "su3", output=name)
     with pytest.raises(L2hmcError, match="Quarto failed"):
         write_report(FIXTURES / "format-1" / "su3", output="page.html")
 
@@ -167,7 +169,7 @@ def test_a_damaged_record_is_read_or_refused(monkeypatch, data):
     Path("run/progress.json").write_text(json.dumps(record))
     try:
         with read_run("run") as run:
-            assert run.summary["format"] == 1
+            assert run.summary["format"] == 2
     except StorageError as error:
         assert "progress.json" in str(error)
 

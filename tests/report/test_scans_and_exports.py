@@ -12,6 +12,7 @@ from l2hmc.analysis.health_plots import training_curves
 from l2hmc.errors import ConfigError
 from l2hmc.report import compare_runs, plot_comparison, read_run, read_runs, susceptibility_peak
 from l2hmc.report.comparison import varied
+from l2hmc.storage.results import renewed_results
 from support import SMALL, SU3
 
 
@@ -27,7 +28,7 @@ def two_phases(beta, rng, draws=1500):
     history = xr.Dataset({k: (("chain", "draw"), a.repeat(3)[None]) for k, a in columns.items()})
     return SimpleNamespace(
         record={"beta": beta, "latvolume": [2, 8, 8, 8]},
-        summary={"samplers": {"a": {"failure": None}}},
+        summary={"samplers": {"a": {"failure": None, "frozen": False}}},
         histories={"a": history},
         folder=SimpleNamespace(config=Path("none"), path="here"),
     )
@@ -43,6 +44,7 @@ def test_reweighting_finds_a_peak_between_the_betas_with_a_right_error():
     assert "peaks at beta = 5." in str(peak) and peak.figure().axes
     below = susceptibility_peak([two_phases(beta, rng) for beta in (5.67, 5.68)])
     assert below.beta is None and "no peak" in str(below)
+    assert "largest at the highest beta of the runs: add higher" in below.warnings[0]
     assert "hardly overlap" in str(susceptibility_peak([two_phases(b, rng) for b in (5.6, 5.8)]))
     improved = two_phases(5.7, rng)
     improved.record["keys"] = {"c1": -0.331}
@@ -110,9 +112,10 @@ def test_each_figure_is_a_vector_file_with_its_data(make):
 
 
 def test_a_long_table_has_no_stale_latex():
-    save_table(pd.DataFrame({"a": [1]}), Path("t"))
-    save_table(pd.DataFrame({"a": range(999)}), Path("t"))
-    assert [path.name for path in Path().iterdir()] == ["t.csv"]
+    for rows in (1, 999):
+        with renewed_results(Path()) as folder:
+            save_table(pd.DataFrame({"a": range(rows)}), folder / "tables/t")
+    assert [path.name for path in Path("tables").iterdir()] == ["t.csv"]
 
 
 def test_the_loss_axis_shows_the_end_of_the_training():

@@ -176,53 +176,71 @@ def test_what_it_cannot_sample_is_refused_at_once(make, examples, settings, said
 
 
 class Model(Pilot):
-    """A sweep takes a millisecond and a flow 100, and E forgets fastest at the `best` choice."""
+    """A sweep takes a millisecond and a flow 100. E relaxes in `sweeps`, or less if `best`."""
 
-    def __init__(self, best, chains, tuning):
+    def __init__(self, best, sweeps, tuning):
         self._ranks, self._flow_every = tuning.ranks, tuning.flow_every
-        self.nchains, self._best, self._rng = chains, best, np.random.default_rng(0)
-        self._energy = self._rng.normal(size=chains)
+        self.nchains, self._rng = 2000, np.random.default_rng(0)
+        self._best, self._sweeps, self._energy = best, sweeps, self._rng.normal(size=2000)
 
     def timed(self, transition):
-        memory = 0.5 if transition._overrelax == self._best else 0.9
+        faster = 6 if transition._overrelax == self._best else 1
+        memory = np.exp(-faster * transition.sweeps / self._sweeps)
         fresh = np.sqrt(1 - memory**2) * self._rng.normal(size=self.nchains)
         self._energy = memory * self._energy + fresh
         return 1e-3 * transition.sweeps
 
     def measure(self):
-        return {"E": self._energy}
+        return {"E": 1e-3 * self._energy}
 
     def measuring_seconds(self, flow):
         return 0.1 if flow else 0.0
 
 
-@pytest.mark.parametrize(
-    ("best", "every", "expected"), [(9, 1, (9, 50)), (1, 1, (1, 250)), (None, 10, (4, 10))]
-)
-def test_the_tuner_finds_the_best_choice_and_keeps_measuring_under_a_fifth(
-    make, monkeypatch, best, every, expected
-):
-    monkeypatch.setattr("l2hmc.samplers.heatbath.sampler.Pilot", lambda t, *_: Model(best, 2000, t))
-    settings = [*SU3, "samplers=[heatbath]", "hmc.tune_seconds=0.05", f"flow.every={every}"]
-    notes = {}
-    make(*settings)._samplers.prepare("heatbath", 6.0, 1, notes)
-    found = notes["settings"]
-    assert found["overrelax"] == expected[0] and found["tuned"] == ["overrelax", "updates"]
-    assert expected[1] <= found["updates"] <= expected[1] + 1
+@pytest.fixture
+def tuned(make, monkeypatch):
+    def settings(best, sweeps, *more):
+        pilot = "l2hmc.samplers.heatbath.sampler.Pilot"
+        monkeypatch.setattr(pilot, lambda tuning, *_: Model(best, sweeps, tuning))
+        experiment, notes = make(*SU3, "samplers=[heatbath]", "hmc.tune_seconds=0.1", *more), {}
+        experiment._samplers.prepare("heatbath", 6.0, 1, notes)
+        return notes["settings"]
+
+    return settings
+
+
+@pytest.mark.parametrize(("best", "expected"), [(9, 9), (1, 1), (None, 4)])
+def test_the_tuner_finds_the_best_overrelaxation(tuned, best, expected):
+    found = tuned(best, 100)
+    assert found["overrelax"] == expected and found["tuned"] == ["overrelax", "updates"]
+
+
+@pytest.mark.parametrize(("sweeps", "every"), [(30, 1), (100, 1), (400, 1), (100, 10)])
+def test_the_tuner_finds_the_draw_with_the_most_samples_a_second(tuned, sweeps, every):
+    def rate(updates):
+        return np.tanh(5 * updates * every / (2 * sweeps)) / (5 * updates * every + 100)
+
+    found = tuned(None, sweeps, "heatbath.overrelax=4", f"flow.every={every}")["updates"]
+    assert rate(found) > 0.97 * rate(np.arange(1, 1000)).max()
+
+
+def test_draws_of_a_frozen_chain_stay_short_enough_to_be_many(tuned):
+    assert 90 < tuned(None, 1e6, "heatbath.overrelax=4")["updates"] <= 101
 
 
 def test_the_ensemble_preset_writes_files_and_loads_no_framework():
     script = (
         "import sys, l2hmc.cli as c; c.main(); assert not {'torch', 'tensorflow'} & {*sys.modules}"
     )
-    settings = "experiment=ensemble beta=5.8 dynamics.latvolume=[4,4,4,4] save_gauge.every=10"
+    settings = "experiment=ensemble beta=5.8 dynamics.latvolume=[4,4,4,4]"
     settings += " steps.test=11 hmc.tune_seconds=0.1 flow.time=0.1 outdir=run"
     done = subprocess.run(
         [sys.executable, "-c", script, *settings.split()], capture_output=True, text=True
     )
     assert done.returncode == 0, done.stderr
     assert re.search(r"heat bath: overrelax \d, updates \d+ \(the tuner", done.stdout)
-    first, last = map(read_gauge, sorted(Path("run/heatbath/gauge").glob("*.nersc")))
+    first, *others, last = map(read_gauge, sorted(Path("run/heatbath/gauge").glob("*.nersc")))
+    assert len(others) == 9
     assert first.plaqs == pytest.approx(0.573, abs=0.025) and last.metadata["beta"] == 5.8
 
 

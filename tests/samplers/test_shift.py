@@ -47,7 +47,7 @@ def test_a_useless_shift_does_not_stall_the_chain(make):
 
 
 def test_the_patch_lands_anywhere_and_touches_nothing_else(make):
-    trainer = make("network.patch=3", "dynamics.eps=1e-9", spread=0.3).trainer
+    trainer = make("network.patch=3", "network.sweeps=0", "dynamics.eps=1e-9", spread=0.3).trainer
     x, places = phase_point(1)[0], set()
     for _ in range(400):
         moved = abs(trainer.eval_step((x, 0.0))[0] - x)[0].sum(0) > 1e-6

@@ -1,27 +1,30 @@
 import hashlib
-from pathlib import Path
 
 import numpy as np
-import pytest
-import yaml
 
 from l2hmc.lattice.su3.fields import SU3Lattice
 from l2hmc.ops.pytorch import TorchOps
-from support import SU3, histories, quick_config
+from support import SU3, histories
 
 
-@pytest.mark.parametrize(("settings", "repeats"), [([], False), (["streams=1"], True)])
-def test_new_streams_do_not_repeat_and_old_ones_stay(make, settings, repeats):
-    noise = make("seed=1", *settings)._simulation.noise.at("hmc")
-    first, second = (noise.at(step).momenta(2) for step in (48_649, 74_074))
-    assert first.equal(second) == repeats
+def test_no_two_steps_or_stages_share_their_numbers(make):
+    noise = make("seed=1")._simulation.noise.at("hmc")
+    assert len({noise.at(step).momenta(1).numpy().tobytes() for step in range(2000)}) == 2000
 
     stages = "stages=[{name:a},{name:b}]"
     for seed in (1, 2):
-        make(
-            f"seed={seed}", "steps.nera=0", "samplers=[hmc]", stages, f"outdir={seed}", *settings
-        ).run()
-    assert histories("1/02-b")["hmc"].equals(histories("2/01-a")["hmc"]) == repeats
+        make(f"seed={seed}", "steps.nera=0", "samplers=[hmc]", stages, f"outdir={seed}").run()
+    assert not histories("1/02-b")["hmc"].equals(histories("2/01-a")["hmc"])
+
+
+def test_one_seed_gives_independent_ensembles_at_two_couplings(make):
+    settings = [*SU3, "samplers=[heatbath]", "heatbath.overrelax=0", "heatbath.updates=1"]
+    settings += ["flow.time=0", "nchains=1", "steps.therm=20", "seed=1"]
+    first, second = (
+        make(*settings, f"beta={beta}").evaluate("heatbath", eval_steps=1500)["plaqs"].values[0]
+        for beta in (5.9, 5.91)
+    )
+    assert abs(np.corrcoef(np.diff(first), np.diff(second))[0, 1]) < 0.1
 
 
 def test_the_whole_state_of_pytorchs_twister_is_set():
@@ -39,20 +42,3 @@ def test_su3_momenta_do_not_depend_on_the_vector_width(make, framework):
     first, *others = (a.momenta_to_numpy(a.draw_momenta(1, 2, 3)) for a in lattices)
     assert all(np.array_equal(first, other) for other in others)
     assert len(np.unique(first)) == first.size
-
-
-def test_portable_streams_are_the_same_in_both_versions(make):
-    for version in (1, 2):
-        make("rng=portable", f"streams={version}", f"outdir={version}").run()
-    assert all(h.identical(histories("2")[name]) for name, h in histories("1").items())
-
-
-def test_a_stored_run_with_stages_goes_on_with_its_streams(make):
-    settings = ["steps.nera=0", "stages=[{name:a},{name:b}]", "outdir=run"]
-    make(*settings, "streams=1").run()
-    stored = yaml.safe_load(Path("run/config.yaml").read_text())
-    del stored["streams"]
-    Path("run/config.yaml").write_text(yaml.safe_dump(stored))
-    experiment = make(*settings, "steps.test=9")
-    assert experiment.config.streams == 1 and quick_config().streams is None
-    assert experiment.run()["stages"]["02-b"]["samplers"]["hmc"]["draws"] == 9

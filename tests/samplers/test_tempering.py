@@ -133,8 +133,8 @@ def test_the_tuner_evens_the_swap_rates_and_its_choice_is_kept(make, caplog):
     rates = histories("run")["tempering"]["swap_acc"].mean(("chain", "draw")).values
     assert len(rates) == found["replicas"] - 1 and np.ptp(rates) < 0.15
     assert 0.3 < rates.mean() < 0.7 and summary["total_round_trips"] > 50
-    with pytest.raises(ConfigError, match="cannot resume tempering with replicas=30"):
-        make(*settings, "steps.test=90", "tempering.replicas=30").run()
+    with pytest.raises(ConfigError, match=r"cannot resume .* tempering.local=999"):
+        make(*settings, "steps.test=90", "tempering.local=999").run()
 
 
 @pytest.mark.parametrize("best", [(3, 6), (1, 2), (2, 18), None])

@@ -85,13 +85,13 @@ def test_tau_does_not_grow_with_the_volume():
         ([], (8, 3)),
         (["network.sweeps=0"], (16, 0)),
         (["network.sweeps=5", "network.patch=6"], (6, 5)),
-        (["network.patch=12"], (12, 0)),
+        (["network.patch=12"], (12, 3)),
         (["steps.nepoch=2"], (0, 0)),
         (["load=u1-16x16-beta6"], (16, 0)),
         (["load=u1-16x16-beta6", "network.sweeps=2"], (16, 2)),
         (["load=u1-tiled-beta7"], (8, 3)),
     ],
 )
-def test_new_runs_tile_and_released_settings_do_not(settings, expected):
+def test_the_shift_tiles_unless_its_keys_or_its_weights_say_otherwise(settings, expected):
     network = get_experiment(quick_config(*settings)).config.network
     assert (network.patch, network.sweeps) == expected

@@ -14,11 +14,20 @@ from l2hmc.configs import get_experiment
 from l2hmc.configs.overrides import read_overrides
 from l2hmc.gauge import read_gauge
 from l2hmc.report import read_run
+from l2hmc.samplers import Noise
 from support import FIXTURES, histories
 
 
+@pytest.fixture
+def numbers_of_the_frozen_draws(monkeypatch):
+    """Their keys held the seed alone, and nothing for the first part of a sequence."""
+    at = Noise.at
+    monkeypatch.setattr("l2hmc.runs.simulation._stream_of", lambda config: config.seed)
+    monkeypatch.setattr(Noise, "at", lambda self, *b: self if b == ("part", 0) else at(self, *b))
+
+
 @pytest.mark.parametrize("name", ["u1", "u1-dense", "su3"])
-def test_a_stored_run_opens_and_goes_on(name):
+def test_a_stored_run_opens_and_goes_on(name, numbers_of_the_frozen_draws):
     frozen = FIXTURES / "format-1" / name
     shutil.copytree(frozen, "run")
     overrides = [*read_overrides(Path("run/config.yaml")), "outdir=run"]

@@ -2,7 +2,9 @@ import json
 import re
 import struct
 import tracemalloc
+from itertools import combinations
 from pathlib import Path
+from xml.etree import ElementTree
 
 import numpy as np
 import pytest
@@ -12,8 +14,8 @@ from numpy.testing import assert_allclose
 
 from l2hmc.errors import ConfigError, StorageError
 from l2hmc.gauge import read_gauge, write_gauge
-from l2hmc.lattice import measure
-from support import GAUGE_FILES, needs_gauge_files, phase_point, su3_point
+from l2hmc.lattice import flow, measure
+from support import GAUGE_FILES, needs_gauge_files, phase_point, su3_point, walk
 
 LINKS = su3_point(1, (5, 2, 3, 4))[0][0]
 METADATA = {"action": "wilson <&>", "beta": 5.7, "c1": 0.0, "trajectory": 40}
@@ -70,13 +72,23 @@ def test_written_files_carry_what_other_readers_need():
         assert f"\n{key}".encode() in header
     records = lime_records(written(".ildg"))
     assert records["ildg-binary-data"][144:] == data
-    assert list(records)[-4:] == [
+    assert list(records)[-5:] == [
         "ildg-format",
         "ildg-data-lfn",
+        "grid-format",
         "ildg-binary-data",
         "scidac-checksum",
     ]
-    assert [record[6] for record in records.values()] == [0x80, 0x40, 0x80, 0, 0, 0, 0, 0x40]
+    raw = written(".ildg")
+    flags = [raw[found.start() + 6] for found in re.finditer(rb"\x45\x67\x89\xab\0\x01", raw)]
+    assert flags == [0x80, 0x40, 0x80, *[0] * 7, 0x40]
+    own, grid = (
+        ElementTree.fromstring(records[name][144:].rstrip(b"\0"))
+        for name in ("scidac-record-xml", "grid-format")
+    )
+    assert own.tag == "usqcdInfo" and [a.tag for a in own] == ["version", "plaq", "linktr", "info"]
+    assert [int(a.text) for a in grid.find("dimension")] == [*LINKS.shape[2:5], LINKS.shape[1]]
+    assert float(grid.find("plaquette").text) == pytest.approx(float(own.find("plaq").text))
 
 
 def test_u1_goes_only_into_hdf5():
@@ -304,3 +316,31 @@ def test_reading_the_most_compact_format_takes_under_three_times_its_size():
     peak = tracemalloc.get_traced_memory()[1]
     tracemalloc.stop()
     assert peak < 3 * size
+
+
+def test_the_sign_of_antiperiodic_quarks_is_removed():
+    smooth = flow(LINKS[None], 0.3)[0]
+    signed, plaquette = smooth.copy(), measure(smooth[None], 0).plaqs[0]
+    signed[0, -1] *= -1
+    for rows in (2, 3):
+        stored = read(nersc(signed, rows=rows, PLAQUETTE=plaquette))
+        assert_allclose(stored.links, smooth, atol=1e-12)
+        assert "antiperiodic" in stored.notices[0] and stored.plaqs == pytest.approx(plaquette)
+        assert not read(nersc(smooth, rows=rows, PLAQUETTE=plaquette)).notices
+
+
+def test_an_open_hirep_file_has_the_plaquette_that_its_action_weighs():
+    links = flow(LINKS[None], 0.3)
+    links[0, 0, -1] = 0
+    loops = {
+        (mu, nu): np.einsum("...ii", walk(links, [(mu, 1), (nu, 1), (mu, -1), (nu, -1)])).real[0]
+        / 3
+        for mu, nu in combinations(range(4), 2)
+    }
+    weights = {True: np.array([1, 1, 1, 1, 0]), False: np.array([0.5, 1, 1, 1, 0.5])}
+    weighted = sum(weights[mu == 0] @ a.mean((1, 2, 3)) for (mu, _), a in loops.items()) / (6 * 4)
+    data = np.moveaxis(links[0], 0, 4).astype(">c16").tobytes()
+    stored = read(struct.pack(">5id", 3, 5, 2, 3, 4, weighted) + data)
+    assert stored.boundary == "open" and stored.plaqs == pytest.approx(weighted, abs=1e-12)
+    with pytest.raises(StorageError, match="header gives the plaquette"):
+        read(struct.pack(">5id", 3, 5, 2, 3, 4, weighted + 1e-4) + data)

@@ -1,4 +1,3 @@
-import os
 import tempfile
 from pathlib import Path
 
@@ -48,32 +47,28 @@ def test_appends_and_rollbacks_keep_exactly_the_right_rows(actions):
         assert stored(path) == expected
 
 
-@pytest.mark.parametrize("hard_links", [True, False])
-def test_an_open_reader_does_not_block_the_writer(tmp_path, monkeypatch, hard_links):
-    def refuse(*_):
-        raise PermissionError
-
-    if not hard_links:
-        monkeypatch.setattr(os, "link", refuse)
+def test_the_file_of_an_open_reader_never_changes(tmp_path):
     path = tmp_path / "history.h5"
     writer = HistoryWriter(path, 0, COLUMNS, {})
     fill(writer, [1.0])
-    with open_history(path) as early:
+    with path.open("rb") as unlocked, open_history(path) as early:
+        before = path.read_bytes()
         for value in (2.0, 3.0, 4.0):
             fill(writer, [value])
             assert stored(path)[-1] == value
-        assert early["loss"].values[0] == 1
+        assert early["loss"].values[0] == 1 and unlocked.read() == before
     writer.close()
     assert stored(path) == [1, 2, 3, 4]
     assert list(tmp_path.iterdir()) == [path]
 
 
 def test_the_buffer_is_bounded(tmp_path):
-    writer = HistoryWriter(tmp_path / "history.h5", 0, COLUMNS, {})
+    writer = HistoryWriter(tmp_path / "history.h5", 0, {"q": COLUMNS["q"]}, {})
     for _ in range(5):
-        assert not writer.full
+        assert not list(tmp_path.iterdir())
         writer.append({"q": np.zeros(10**6)})
-    assert writer.full
+    assert sum(path.stat().st_size for path in tmp_path.iterdir()) > 0
+    assert not (tmp_path / "history.h5").exists()
 
 
 def test_a_history_shorter_than_its_checkpoint_is_refused(tmp_path):

@@ -1,66 +1,134 @@
-"""Seeded runs of version 0.1: today's code repeats their histories, and continues their folders."""
+"""Runs and analyses of each release open whole, and go on with the physics that they had."""
 
 import json
 import runpy
+import shutil
 import tarfile
 from pathlib import Path
 
 import numpy as np
 import pytest
 import xarray as xr
+import yaml
 
-from l2hmc.configs import get_experiment
+from l2hmc.cli import analyse
+from l2hmc.configs import get_config, get_experiment
+from l2hmc.configs.defaults import defaults
 from l2hmc.configs.keys import flatten
-from support import FIXTURES, needs_tensorflow, quick_config
+from l2hmc.configs.overrides import read_overrides
+from l2hmc.errors import ConfigError
+from l2hmc.report import read_run, read_runs
+from l2hmc.storage import migrate
+from support import FIXTURES, histories, needs_tensorflow
 
-RECORDED = FIXTURES / "recorded-runs"
 CASES = [
     pytest.param(name, marks=[needs_tensorflow, pytest.mark.slow] * ("tensorflow" in name))
-    for name in runpy.run_path(str(RECORDED / "record.py"))["CASES"]
+    for name in runpy.run_path(str(FIXTURES / "recorded-runs/record.py"))["CASES"]
 ]
-# A warning of version 0.1, and today's words for it.
-REWORDED = (
-    "run too short to see it move. tau_int is only bounded, and Q^2 is not measured.",
-    "run is too short to see it move. So <Q^2> cannot be measured, and tau_int(Q) has only a lower "
-    "bound. Raise steps.test.",
-)
 
 
-@pytest.fixture(scope="module")
-def runs(tmp_path_factory):
-    folder = tmp_path_factory.mktemp("recorded")
-    with tarfile.open(RECORDED / "runs.tar.xz") as archive:
-        archive.extractall(folder, filter="data")
-    return folder / "runs"
+def unpacked(name, case):
+    with tarfile.open(FIXTURES / name / "runs.tar.xz") as archive:
+        members = [m for m in archive if m.name.startswith(f"runs/{case}")]
+        archive.extractall(members=members, filter="data")
+    return Path("runs", case)
 
 
-def assert_repeats(summary, outdir, recorded, histories):
-    for path, expected in histories.items():
-        found = xr.load_dataset(outdir / path, engine="h5netcdf")
-        xr.testing.assert_allclose(found, expected, rtol=1e-8, atol=1e-8)
-        assert repr(sorted(found.attrs.items())) == repr(sorted(expected.attrs.items()))
-    found = flatten(summary)
-    for key, value in flatten(json.loads((recorded / "summary.json").read_text())).items():
-        if key.endswith("warnings"):
-            value = [text.replace(*REWORDED) for text in value]
-        if value is not None and "second" not in key and "break_even" not in key:
-            rounded = np.asarray(value).dtype.kind == "f"
-            assert found[key] == (pytest.approx(value, rel=1e-6) if rounded else value), key
+def all_histories(folder):
+    return {p: xr.load_dataset(p, engine="h5netcdf") for p in folder.rglob("history.h5")}
+
+
+def stored_config(folder):
+    return flatten(yaml.safe_load((folder / "config.yaml").read_text()))
+
+
+def assert_opens_whole(folder):
+    for run in read_runs(folder):
+        then = json.loads((run.folder.path / "summary.json").read_text())["samplers"]
+        for name, stored in then.items():
+            now = run.summary["samplers"][name]
+            for key in ("chains", "draws", "plaqs", "acceptance", "force_evals", "Q_changes"):
+                assert now[key] == pytest.approx(stored.get(key, now[key])), (name, key)
+
+
+def assert_goes_on(folder, draws):
+    """No row changes, and no key that the run stored."""
+    before, keys = all_histories(folder), stored_config(folder)
+    get_experiment([f"outdir={folder}", f"steps.test={draws}"]).run()
+    after, now = all_histories(folder), stored_config(folder)
+    assert before and after.keys() == before.keys()
+    for path, then in before.items():
+        rows = then.sizes["draw"]
+        assert after[path].sizes["draw"] == (rows if path.parent.name == "train" else draws)
+        xr.testing.assert_equal(after[path].isel(draw=slice(rows)), then)
+    assert now["format"] == 2 and now.keys() == defaults().keys() - {"beta"}
+    changed = {key for key, a in keys.items() if a is not None and now.get(key) != a}
+    assert changed <= {"format", "streams", "outdir", "steps.test", "stages"}
+    return now
 
 
 @pytest.mark.parametrize("case", CASES)
-def test_a_recorded_run_is_repeated_and_continued(runs, case):
-    overrides, whole = (
-        json.loads((runs / case / "overrides.json").read_text()),
-        runs / case / "whole",
-    )
-    paths = [path.relative_to(whole) for path in whole.rglob("history.h5")]
-    histories = {path: xr.load_dataset(whole / path, engine="h5netcdf") for path in paths}
-    assert histories
-    # Version 0.1 gave SU(3) the loss of U(1). A new run asks for that, and for its streams.
-    first_loss = ["loss.charge_weight=1", "loss.rmse_weight=0"]
-    first_loss += ["loss.plaq_weight=0.1"] * ("dense" not in case)
-    as_then = ["streams=1", *first_loss * ("su3" in case)]
-    for outdir, own in ((Path("fresh"), as_then), (runs / case / "part", [])):
-        summary = get_experiment(quick_config(*overrides, *own, f"outdir={outdir}")).run()
-        assert_repeats(summary, outdir, whole, histories)
+def test_a_run_of_6c4c129(case):
+    folder = unpacked("recorded-runs", f"{case}/").with_name(case)
+    assert_opens_whole(folder / "whole")
+    now = assert_goes_on(folder / "part", 6)
+    assert now["network.sweeps"] == 0 and now["heatbath.thermalise"] == 0
+    for run in read_runs(folder / "part"):
+        if "winding" in run.histories:
+            assert run.summary["samplers"]["winding"]["settings"]["hops"] == 1
+
+
+@pytest.mark.parametrize("case", ["u1", "stages", "loops", "rough", "tempering"])
+def test_a_run_of_d4d99c2(case):
+    folder = unpacked("d4d99c2", case)
+    assert_opens_whole(folder)
+    settings = {
+        (run.folder.path, name): sampler["settings"]
+        for run in read_runs(folder)
+        for name, sampler in run.summary["samplers"].items()
+    }
+    now = assert_goes_on(folder, 26)
+    for (path, name), then in settings.items():
+        assert read_run(path).summary["samplers"][name]["settings"].items() >= then.items()
+    assert now["network.sweeps"] == 0 or case not in ("u1", "stages")
+    if case == "loops":
+        assert (now["wilson_loops.smearing"], now["flow.time"]) == (None, 1)
+        assert now["heatbath.updates"] == settings[folder, "heatbath"]["updates"]
+
+
+def test_a_weight_that_roughens_goes_on_but_begins_no_run():
+    folder = unpacked("d4d99c2", "rough")
+    config = get_config([f"outdir={folder}"])
+    assert get_experiment(config).config.wilson_loops.weight == 0.9
+    with pytest.raises(ConfigError, match="roughens"):
+        get_experiment([*read_overrides(folder / "config.yaml"), "outdir=new"])
+
+
+def test_joined_chains_of_a_stored_analysis_come_apart():
+    folder, files = (unpacked("d4d99c2", name) for name in ("analysis", "files"))
+    joined = histories(folder)["files"]
+    assert joined["plaqs"].shape == (1, 47)
+    with read_run(folder) as run:
+        parted, sampler = run.histories["files"].load(), run.summary["samplers"]["files"]
+    assert sampler["lengths"] == [24, 23] and sampler["frozen"] and sampler["Q2"] is None
+    np.testing.assert_array_equal(parted["plaqs"].values.ravel()[:-1], joined["plaqs"][0])
+
+    shutil.copytree(files, "moved")
+    analyse.main(["moved", "-o", str(folder)])
+    again = histories(folder)["files"]
+    np.testing.assert_allclose(again["wilson_loops"], parted["wilson_loops"], atol=1e-12)
+
+
+def test_stored_files_of_tempering_are_judged_by_their_run():
+    folder = unpacked("d4d99c2", "tempering")
+    analyse.main([str(folder), "-o", "out"])
+    own = read_run(folder).summary["samplers"]["tempering"]
+    found = read_run("out").summary["samplers"]["files"]
+    assert found["frozen"] and found["Q_changes"] == own["Q_changes"]
+
+
+def test_migrating_twice_changes_nothing():
+    stored = yaml.safe_load((FIXTURES / "format-1/su3/config.yaml").read_text())
+    migrated = migrate.config(stored)
+    assert flatten(migrated).keys() == defaults().keys() - {"beta"}
+    assert migrate.config(migrated) == migrated and stored["format"] == 1

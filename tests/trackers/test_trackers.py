@@ -118,6 +118,16 @@ def test_a_chosen_id_names_the_run(make):
 
 
 @needs("wandb")
+def test_wandb_records_the_values_of_its_own_config(make):
+    make(
+        "use_wandb=true", "wandb.setup.mode=offline", "wandb.setup.config={a:7}", "outdir=r"
+    ).train()
+    (path,) = Path("r/trackers/wandb").glob("wandb/offline-run-*/run-*.wandb")
+    recorded = [items(record.run.config.update) for record in wandb_records(path)]
+    assert any(config.get("a") == 7 and "seed" in config for config in recorded)
+
+
+@needs("wandb")
 def test_resume_reaches_wandb(monkeypatch):
     """Offline, wandb ignores it, so this looks at the call."""
     import wandb

@@ -56,7 +56,11 @@ def _measure(path: str, options: argparse.Namespace) -> dict[str, Any]:
     except Refusal as refusal:
         raise StorageError(f"{path}: {refusal}") from None
     described: dict[str, Any] = {"file": path, "format": stored.format}
-    described |= {"latvolume": list(stored.latvolume), "boundary": stored.boundary, **stored.metadata}
+    described |= {
+        "latvolume": list(stored.latvolume),
+        "boundary": stored.boundary,
+        **stored.metadata,
+    }
     described |= {"link_trace": stored.link_trace, "flow_time": options.flow_time, "E": None}
     if stored.boundary != "periodic":  # the other observables would count the missing links
         return described | {"plaqs": stored.plaqs, "p4x4": None, "Q": None}

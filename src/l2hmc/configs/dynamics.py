@@ -2,6 +2,7 @@
 
 import math
 from collections.abc import Callable
+from fractions import Fraction
 from typing import Annotated, Any, Literal, NamedTuple, Self
 
 from pydantic import Field, ValidationError, WrapValidator, model_validator
@@ -166,13 +167,14 @@ class WilsonLoops(KeyGroup):
     weight: Annotated[Annotated[Real, Field(gt=0, le=1)] | None, Nullable]
     """APE's alpha of at most 2/3, or stout's rho of at most 1/6. null: 0.5 or 0.1."""
 
-    def refuse_roughening(self) -> None:
+    def refuse_roughening(self, dimensions: int = 3) -> None:
         """Beyond these weights a step overshoots the shortest waves, which then grow."""
-        most, shown = {"ape": (2 / 3, "2/3"), "stout": (1 / 6, "1/6")}[self.smearing or "ape"]
+        ape, stout = Fraction(dimensions - 1, dimensions), Fraction(1, 2 * dimensions)
+        most = ape if self.smearing == "ape" else stout
         if self.smearing and (self.weight or 0) > most + 1e-3:
             raise ConfigError(
                 f"{self.smearing} smearing with the weight {self.weight:g} roughens the field: "
-                f"use {shown} or less"
+                f"use {most} or less"
             )
 
     def misfit(self, latvolume: tuple[int, ...]) -> str | None:

@@ -86,7 +86,9 @@ def dict_to_list_of_overrides(settings: Mapping[str, Any]) -> list[str]:
 
 def read_overrides(path: Path) -> list[str]:
     """The settings of a YAML file, such as a run's config.yaml."""
-    return dict_to_list_of_overrides(migrate.config_file(path, read_settings(path, Config._is_text)))
+    return dict_to_list_of_overrides(
+        migrate.config_file(path, read_settings(path, Config._is_text))
+    )
 
 
 def _quote(text: str) -> str:

@@ -32,11 +32,11 @@ def checked_flow(time: float, step: float) -> tuple[float, float]:
     return flow.time, flow.step
 
 
-def checked_loops(**settings: Any) -> WilsonLoops:
-    """Without a `smearing` they are unsmeared."""
+def checked_loops(dimensions: int = 3, /, **settings: Any) -> WilsonLoops:
+    """Without a `smearing` they are unsmeared. With one, it acts in these `dimensions`."""
     given = {key: value for key, value in settings.items() if value is not None}
     keys = WilsonLoops(**{"smearing": None, **given})
-    keys.refuse_roughening()
+    keys.refuse_roughening(dimensions)
     return keys
 
 
@@ -101,7 +101,7 @@ def smear(
 
     A `spatial` smearing neither changes nor reads the time links.
     """
-    keys = checked_loops(smearing=kind, steps=steps, weight=weight)
+    keys = checked_loops(3 if spatial else 4, smearing=kind, steps=steps, weight=weight)
     if not keys.smearing:
         raise ConfigError(f"smear(kind={kind!r}): use ape or stout")
     (lattice, links), weight = (

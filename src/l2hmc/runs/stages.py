@@ -274,9 +274,11 @@ class Sampling(Stage):
             return
         notes["forgot_start"], more = forgot, config.flow.every
         volume = math.prod(config.dynamics.latvolume)
-        has_charge = "E" not in row or expected_squared_charge(
-            float(np.mean(row["E"])), float(config.flow.time), volume
-        ) >= LEAST_SQUARED_CHARGE
+        has_charge = (
+            "E" not in row
+            or expected_squared_charge(float(np.mean(row["E"])), float(config.flow.time), volume)
+            >= LEAST_SQUARED_CHARGE
+        )
         has_time = self.first_timed + more <= _MOST_THERMALISING * config.steps.therm
         if forgot or not (has_charge and has_time):
             del notes["forgetting"]
