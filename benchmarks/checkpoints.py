@@ -25,8 +25,8 @@ COLUMNS = [
     "forces",
     "τ",
     "τ of HMC",
-    "gain",
-    "winding hop's gain",
+    "gain over HMC",
+    "over HMC + winding",
 ]
 
 print("|", " | ".join(COLUMNS), "|\n" + "| --- " * len(COLUMNS) + "|")
@@ -39,8 +39,8 @@ for name in sys.argv[1:] or COMMANDS:
     summary = run(*COMMANDS[name].split(), f"load={name}", "steps.nera=0")
 
     learned, hmc = summary["samplers"]["eval"], summary["samplers"]["hmc"]
-    tau, winding = f"tau_int_{summary['compared_on']}", summary["winding"]
+    tau, gains = f"tau_int_{summary['compared_on']}", learned["gain_over"]
     cells = [name, show(learned["plaqs"]), show(learned["Q2"])]
     cells += [str(learned["force_evals"]), show(learned[tau]), show(hmc[tau])]
-    cells += [show(summary["gain"]["per_second"]), show(winding and winding["gain"]["per_second"])]
+    cells += [show(gains.get(other, {}).get("per_second")) for other in ("hmc", "winding")]
     print("|", " | ".join(cells), "|", *summary["warnings"], flush=True)

@@ -14,9 +14,9 @@ from pathlib import Path
 from sys import stderr
 
 import numpy as np
-from scipy.stats import beta as beta_distribution
 
 from l2hmc.analysis.estimate import estimate, ratio, show
+from l2hmc.analysis.gains import break_even
 from l2hmc.analysis.replicas import by_replica, without_swaps
 from l2hmc.configs import get_experiment
 from l2hmc.report import read_run
@@ -34,6 +34,7 @@ SAMPLERS = {
     "eval": "bias",
     "flat": "bias with V = 0",
 }
+RIVALS = ("hmc", "heatbath", "tempering")
 COMMON = [
     "experiment=ensemble",
     "action=dbw2",
@@ -42,6 +43,7 @@ COMMON = [
     "flow.time=2",
     "flow.step=0.15",
     "checkpoint_seconds=120",
+    "save_gauge.every=0",
 ]
 # Long draws waste less time on measuring, where Q changes only after hundreds of them.
 LONG_DRAWS = {
@@ -54,7 +56,7 @@ LONG_DRAWS = {
 TRAINING = ["network=bias", "steps.nera=1", "steps.nepoch=5000", "steps.log=20"]
 # No run at beta 1.1 measures Q^2. Its box has this share of the volume at 1.0, in units of r0.
 VOLUME_SHARE = (12 / 6.2) ** 4 / (10 / 4.96) ** 4
-CHUNK_SECONDS, TURNS, FEWEST_CHANGES = 300, 5, 10
+CHUNK_SECONDS, TURNS = 300, 5
 
 
 def job(sampler: str) -> str:
@@ -119,8 +121,7 @@ def count(beta: float, sampler: str, seed: int, minutes: float, keep_in: Path) -
         draws = 10
         if record.exists():
             stage = json.loads((folder / "progress.json").read_text())["stages"][stage_name]
-            more = min(left, CHUNK_SECONDS) / stage["seconds"]
-            draws = max(math.ceil(stage["rows"] * (1 + more)), stage["total"] - 10)
+            draws = math.ceil(stage["rows"] * (1 + min(left, CHUNK_SECONDS) / stage["seconds"]))
         own = [f"seed={seed}", f"steps.test={draws}", f"outdir='{folder}'"]
         experiment = get_experiment([*overrides(beta, sampler, first), *own])
         experiment.train()
@@ -163,8 +164,16 @@ def seconds_a_draw(beta: float, samplers: list[str]) -> dict[str, tuple[float, f
 def totals(beta: float, sampler: str) -> dict:
     runs = counted(beta, sampler)
     keys = ("draws", "changes", "followed_changes", "undone_changes")
-    longest = max(runs, key=lambda run: run["draws"])
-    return runs[0] | longest | {k: sum(run[k] for run in runs) for k in keys}
+    return runs[0] | {k: sum(run[k] for run in runs) for k in keys} | {"tau": mean_tau(runs)}
+
+
+def mean_tau(runs: list[dict]) -> dict | None:
+    """Of the runs that measure tau_int(Q), each weighted by its draws."""
+    found = [(run["draws"], *run["tau_int_Q"].values()) for run in runs if run["tau_int_Q"]]
+    if not found:
+        return None
+    draws, means, errors = np.transpose(found)
+    return estimate(draws @ means / draws.sum(), np.linalg.norm(draws * errors) / draws.sum())
 
 
 def squared_charge(beta: float) -> dict:
@@ -177,34 +186,20 @@ def squared_charge(beta: float) -> dict:
     return estimate(mean, mean * math.sqrt(4 * mean / sum(changes)))
 
 
-def gain(own: dict, other: dict) -> str:
-    """The ratio of the rates of change, with its exact 68% interval, or else a 95% lower bound."""
-    n, m, scale = own["changes"], other["changes"], other["hours"] / own["hours"]
-
-    def limit(level: float, upper: bool) -> float:
-        share = beta_distribution.ppf(level, n + upper, m + 1 - upper)
-        return scale * share / (1 - share)
-
-    if not (n and m):
-        return f"> {limit(0.05, False):.2g}" if n else ""
-    return f"{scale * n / m:.2g} ({limit(0.16, False):.2g} to {limit(0.84, True):.2g})"
-
-
 def samples_an_hour(own: dict, square: dict) -> dict | float:
-    """An estimate from the changes of Q, or an upper bound if they are few."""
-    n, scale = own["changes"], 1 / (4 * own["hours"])
-    if n < FEWEST_CHANGES:
-        return (n + 3) * scale / square["mean"]
-    return ratio(estimate(n, math.sqrt(n)), square, scale)
+    """An estimate from tau_int. Without one it is an upper bound, as if no change were undone."""
+    if own["tau"]:
+        return ratio(estimate(own["draws"] / own["hours"] / 2, 0.0), own["tau"])
+    return (own["changes"] + 3) / (4 * square["mean"] * own["hours"])
 
 
-def as_tau(rate: dict | float, heatbath: dict) -> str:
-    """The tau of Q, in updates, at which the heat bath would reach this rate."""
-    settings = dict(setting.split("=") for setting in heatbath["settings"])
-    half = heatbath["draws"] * int(settings["heatbath.updates"]) / heatbath["hours"] / 2
+def gain(rate: dict | float, other: dict | float) -> str:
+    """The ratio of two rates. Over an upper bound it is a lower bound."""
     if isinstance(rate, float):
-        return f"> {half / rate:.0f}"
-    return show(ratio(estimate(half, 0.0), rate))
+        return ""
+    if isinstance(other, float):
+        return f"> {show(ratio(rate, estimate(other, 0.0)))}"
+    return show(ratio(rate, other))
 
 
 def row(*cells: object) -> str:
@@ -215,30 +210,19 @@ def header(*names: str) -> list[str]:
     return [row(*names), row(*["---"] * len(names))]
 
 
-def bias_row(beta: float, found: dict, square: dict, training_step: float) -> str:
-    """Its gain over each other sampler. Where that has few changes, its upper bound counts.
-
-    The break-even is against the fastest one whose rate is measured.
-    """
-    own, cells = found["eval"], []
-    rate, rivals = samples_an_hour(own, square), []
-    for other in (found[name] for name in ("hmc", "heatbath", "tempering")):
-        few = other["changes"] < FEWEST_CHANGES
-        least = own["changes"] / own["hours"] * other["hours"] / (other["changes"] + 3)
-        rivals += [other["changes"] / other["hours"]] * (not few)
-        bound = estimate(least, least / math.sqrt(own["changes"]))
-        cells.append(f"> {show(bound)}" if few else gain(own, other))
-    seconds = own["train_steps"] * training_step
-    hours_saved = (own["changes"] / own["hours"] / max(rivals) - 1) / rate["mean"]
-    even = f"{seconds / 3600 / hours_saved:.1f}" if hours_saved > 0 else "never"
-    return row(beta, *cells, f"{seconds:.0f}", even)
+def bias_row(beta: float, found: dict, training_seconds: float) -> str:
+    """Its gain over each other sampler, and its break-even against the one that may be fastest."""
+    rate, others = found["eval"]["rate"], [found[name]["rate"] for name in RIVALS]
+    rivals = [estimate(other, 0.0) if isinstance(other, float) else other for other in others]
+    even = break_even(training_seconds / 3600, rate, max(rivals, key=lambda rival: rival["mean"]))
+    cells = [gain(rate, other) for other in others]
+    return row(beta, *cells, f"{training_seconds:.0f}", show(even) if even else "no clear gain")
 
 
 def tables() -> None:
     rates = header(
         *("β", "Q²", "sampler", "draws", "seconds per draw", "share of measuring", "changes"),
-        *("undone by the next", "samples per hour, from changes", "from τ_int"),
-        *("gain over the heat bath", "as a τ in heat-bath updates"),
+        *("undone by the next", "τ of Q", "effective samples per hour"),
     )
     gains = header(
         *("β", "the bias over HMC", "over the heat bath", "over tempering"),
@@ -249,19 +233,16 @@ def tables() -> None:
         with redirect_stdout(stderr):
             paces, square = seconds_a_draw(beta, list(found)), squared_charge(beta)
         for name, own in found.items():
-            own["hours"] = own["draws"] * paces[name][0] / 3600
-        for name, own in found.items():
-            rate, (pace, measuring) = samples_an_hour(own, square), paces[name]
-            by_tau = ratio(estimate(1800 / pace, 0.0), own["tau_int_Q"])
+            pace, measuring = paces[name]
+            own["hours"] = own["draws"] * pace / 3600
+            rate = own["rate"] = samples_an_hour(own, square)
             cells = [beta, show(square), SAMPLERS[name], own["draws"], f"{pace:.3g}"]
             cells += [f"{measuring:.2f}", own["changes"]]
             cells.append(f"{own['undone_changes']} of {own['followed_changes']}")
-            cells.append(f"< {rate:.2g}" if isinstance(rate, float) else show(rate))
-            cells.append(show(by_tau) if by_tau else "")
-            cells.append("1" if name == "heatbath" else gain(own, found["heatbath"]))
-            rates.append(row(*cells, as_tau(rate, found["heatbath"])))
+            cells.append(show(own["tau"]) if own["tau"] else "frozen")
+            rates.append(row(*cells, f"< {rate:.3g}" if isinstance(rate, float) else show(rate)))
         if "eval" in found:
-            gains.append(bias_row(beta, found, square, paces["train"][0]))
+            gains.append(bias_row(beta, found, found["eval"]["train_steps"] * paces["train"][0]))
     print(*rates, "", *gains, sep="\n")
 
 

@@ -30,6 +30,7 @@ COMMON = [
     "steps.therm=4",
     "flow.time=2.4",
     "flow.step=0.15",
+    "save_gauge.every=0",
 ]
 # Each run's sampler, its settings, and its seconds in a turn.
 RUNS = {

@@ -7,7 +7,6 @@ from runs import ns_per_link, run, volume
 SETTINGS = ["experiment=su3", "seed=0", "flow.time=0", "steps.therm=2", "steps.nepoch=1"]
 SETTINGS += ["hmc.integrator=omf4", "dynamics.eps_hmc=0.25", "hmc.nleapfrog=8"]
 SETTINGS += ["dynamics.nleapfrog=20", "dynamics.eps=0.03", "heatbath.thermalise=10"]
-SETTINGS += ["learning_rate.lr_init=1e-6"]  # one larger step of training would stop all acceptance
 CASES = [((4, 4, 4, 4), 8, 120), ((8, 8, 8, 8), 1, 60), ((16, 16, 16, 16), 1, 3)]
 COLUMNS = ["framework", "lattice", "chains", "HMC, ns per link", "baseline", "ratio"]
 COLUMNS += ["learned / HMC", "GB"]

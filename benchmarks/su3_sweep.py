@@ -28,6 +28,7 @@ options = parser.parse_args()
 
 TURNS = 9
 COMMON = ["experiment=ensemble", "seed=0", "heatbath.thermalise=3", "flow.time=0"]
+COMMON += ["save_gauge.every=0"]
 SAMPLERS = {
     "heatbath": "heatbath.overrelax=4 heatbath.updates=4",
     "hmc": "samplers=[hmc] hmc.integrator=omf4 dynamics.eps_hmc=0.2 hmc.nleapfrog=8 hmc.jitter=0",

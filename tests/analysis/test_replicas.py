@@ -47,7 +47,7 @@ def test_too_few_round_trips_draw_a_warning():
 
 
 def test_replicas_that_may_remember_their_start_give_no_estimate():
-    short = history(1.2e-3, draws=2000)
+    short = history(2e-3, 32, 2000)
     summary, _ = analysed(short)
     assert summary["remembers_start"] and summary["frozen"] and summary["intQ"] is None
     assert analysed(short, forgot_start=True)[0]["intQ"]

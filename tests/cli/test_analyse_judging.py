@@ -106,7 +106,7 @@ def test_linked_folders_and_those_with_an_analysis_are_searched(analyse):
 def test_identical_files_cost_in_proportion_to_their_number(monkeypatch):
     compared, are_equal = [], ordering._are_equal
     monkeypatch.setattr(ordering, "_are_equal", lambda *a: compared.append(1) or are_equal(*a))
-    entry = {"values": {"plaqs": 0.5, "p4x4": 0.1, "sinQ": 0.2}, "metadata": {}}
+    entry = {"values": {"plaqs": 0.5}, "sample": [0.1, 0.2]}
     files = [ordering.File(Path(f"c.{n}"), entry, n) for n in range(1000)]
     assert len(ordering.without_copies([files])[0][0]) == 1000 and len(compared) <= 2000
 

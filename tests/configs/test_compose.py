@@ -288,7 +288,7 @@ def test_the_config_of_a_run_reads_back_the_same(text):
 
 def test_a_config_of_the_first_release_may_hold_an_unescaped_text():
     config = replace(quick_config(), {"name": "${x}"})
-    Path("config.yaml").write_text(yaml.safe_dump(config.to_dict()))
+    Path("config.yaml").write_text(yaml.safe_dump(config.to_dict() | {"format": 1}))
     Path("progress.json").touch()
     assert get_config(read_overrides(Path("config.yaml"))) == config
 

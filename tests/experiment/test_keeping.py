@@ -39,7 +39,10 @@ def test_files_that_the_owner_adds_or_changes_are_kept(make):
     ("settings", "change"),
     [
         (HEATBATH, "heatbath.updates=999"),
-        ([*HEATBATH, "stages=[{name:a},{name:b}]"], "heatbath.updates=999"),
+        (
+            [*HEATBATH, "stages=[{name:a},{name:b}]"],
+            "stages=[{name:a},{name:b,heatbath:{updates:999}}]",
+        ),
         (["samplers=[hmc]", "hmc.nleapfrog=null", "hmc.tune_seconds=0.01"], "hmc.nleapfrog=999"),
         ([*BIAS, "steps.nera=0", "steps.test=1"], "bias.proposals=3"),
     ],

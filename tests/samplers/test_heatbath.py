@@ -134,7 +134,7 @@ def test_it_can_join_a_trained_run_and_keeps_its_weights_and_settings(make):
     assert summary["samplers"]["heatbath"]["sweeps"] == 3
     after = read_checkpoint(Path("run/checkpoint.h5")).arrays
     assert all(np.array_equal(a, after[name]) for name, a in before.arrays.items())
-    with pytest.raises(ConfigError, match=r"heatbath with overrelax=5 \(it was 2\)"):
+    with pytest.raises(ConfigError, match=r"heatbath.overrelax=5 \(it was 2\)"):
         make(*settings, *FIXED, "heatbath.overrelax=5").run()
     with pytest.raises(ConfigError, match="add eval to samplers"):
         make(*settings, *FIXED, "outdir=other").train()

@@ -86,6 +86,7 @@ def test_a_run_of_d4d99c2(case):
         (run.folder.path, name): sampler["settings"]
         for run in read_runs(folder)
         for name, sampler in run.summary["samplers"].items()
+        if "settings" in sampler
     }
     now = assert_goes_on(folder, 26)
     for (path, name), then in settings.items():

@@ -9,7 +9,7 @@ from l2hmc.analysis.diagnostics import Motion, chain_average, motion
 from l2hmc.analysis.replicas import jumps_to_forget, without_swaps
 
 # The columns that measure the charge, or its change.
-CHARGES = ("intQ", "Q", "Q_improved", "sinQ", "dQint")
+CHARGES = ("intQ", "Q", "Q_improved", "sinQ", "dQint", "dQsin")
 
 _LEAST_ACCEPTANCE, _FEWEST_DRAWS_TO_FAIL = 1e-3, 10
 _CHANGES_A_REPLICA = 2

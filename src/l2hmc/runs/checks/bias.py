@@ -16,7 +16,7 @@ from l2hmc.samplers.tempering.replicas import Replicas, replicated
 
 _STEP = 1e-4  # of the finite differences
 _SAFE_STEP = 0.3  # of HMC, in units of the largest stable one
-_CHAINS, _STEPS, _SKIPPED_STEPS = 48, 14, 2
+_CHAINS, _STEPS, _SKIPPED_STEPS = 96, 20, 4
 
 
 def _measured(simulation: Simulation, smearing: Smearing, x: Array) -> tuple[Lumps, np.ndarray]:
