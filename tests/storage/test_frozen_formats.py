@@ -74,3 +74,19 @@ def test_a_stored_analysis_opens_and_measures_only_new_files(capsys):
     cache.unlink()
     analyse.main(["in", "-o", "out"])
     xr.testing.assert_allclose(histories("out")["files"].isel(draw=slice(3)), then, atol=1e-10)
+
+
+def test_a_run_with_a_config_of_format_2_knows_its_code_its_tables_and_its_files(monkeypatch):
+    frozen, key = FIXTURES / "config-2", Path("l2hmc/key")
+    shutil.copytree(frozen, "run")
+    monkeypatch.setenv("XDG_STATE_HOME", str(Path.cwd()))
+    key.parent.mkdir()
+    key.write_bytes(bytes(32))  # the key that signed it
+    summary = get_experiment(["outdir=run", "steps.test=7"]).run()
+    stored = json.loads((frozen / "summary.json").read_text())["samplers"]["heatbath"]
+    assert summary["samplers"]["heatbath"]["settings"] == stored["settings"]
+    now, then = (histories(folder)["heatbath"] for folder in ("run", frozen))
+    xr.testing.assert_identical(now.isel(draw=slice(4)), then)
+    assert not list(Path("run").rglob("*earlier*"))
+    headers = [read_gauge(path).metadata for path in Path("run/heatbath/gauge").iterdir()]
+    assert len(headers) == 3 and len({header["run"] for header in headers}) == 1
