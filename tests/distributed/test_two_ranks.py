@@ -9,6 +9,7 @@ from pathlib import Path
 import numpy as np
 import pytest
 
+from l2hmc.gauge import read_gauge
 from launching import assert_alike, ended, finish, free_port, launcher, logged, started
 from support import BIAS, SHIFT, SMALL, SU3, SWITCHES, fastest, histories, needs, pull, wait_for
 
@@ -63,6 +64,9 @@ def test_two_ranks_do_the_work_of_one(make, examples, framework, backend):
         ladder = [*SU3, "samplers=[tempering]", "tempering.ladder=[1,0.8,0.6]", "tempering.local=2"]
         ladder += ["tempering.defect=1", "tempering.cycles=1", "heatbath.thermalise=1"]
         cases["tempering"] = (ladder, ["dynamics.nchains=1"])
+        forgetting = ["samplers=[tempering]", "tempering.ladder=[1,0.5,0]", "tempering.local=2"]
+        forgetting += ["tempering.defect=1", "tempering.cycles=1", "start=cold", "steps.therm=8"]
+        cases["forgetting"] = ([*forgetting, "save_gauge.every=5"], ["dynamics.nchains=3"])
         pair = [*BIAS, "steps.test=3", "dynamics.nchains=2", "nchains=5"]
         cases["bias"] = (pair, ["dynamics.nchains=1"])
         cases["su3"][0].append("action_terms=[{path:x y z -x -y -z,coefficient:0.01}]")
@@ -95,6 +99,10 @@ def test_two_ranks_do_the_work_of_one(make, examples, framework, backend):
     for name, (both, _) in cases.items():
         make(*settings, *both, f"outdir={name}-alone").run()
         assert_alike(name, f"{name}-alone", tolerance)
+        for path in Path(name).glob("*/gauge/*"):
+            alone = read_gauge(Path(f"{name}-alone", *path.parts[1:])).metadata
+            found = read_gauge(path).metadata | {"run": alone["run"]}
+            assert found == pytest.approx(alone, abs=100 * tolerance)
     assert len(list(Path("plain/hmc/gauge").iterdir())) == 5 * 2
     norms = [histories(run)["train"]["grad_norm"][0].item() for run in ("plain", "half")]
     assert 1e-7 < abs(norms[1] / norms[0] - 1) < 1e-2

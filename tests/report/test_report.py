@@ -74,7 +74,7 @@ def test_a_report_is_whole_offline_inert_and_needs_no_framework(make):
     assert page.images == 8 and all(address.startswith("data:") for address in page.fetched)
     assert not re.search(r"(@import|url\()\s*['\"]?https?:", page.scripts)
     assert page.text.count(HOSTILE) >= 2 and "alert(1)" not in page.scripts
-    assert f"{show(summary['gain']['per_second'])} times" in page.text
+    assert f"{show(summary['verdict']['gain']['per_second'])} times" in page.text
     assert "exact values? Yes." in page.text and "latvolume:" in page.text and "numpy:" in page.text
     assert [path.name for path in Path().iterdir()] == ["a run"]
     assert Path("a run/plots/along_trajectory.pdf").read_bytes().startswith(b"%PDF")

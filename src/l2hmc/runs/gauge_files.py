@@ -27,7 +27,7 @@ _ACTIONS = {0.0: "wilson", -1 / 12: "luescher_weisz", -0.331: "iwasaki", -1.4088
 class SavedDraw(NamedTuple):
     sampler: str
     draw: int
-    row: Row  # of all ranks' chains
+    row: Row  # it begins with this rank's chains
     notes: dict[str, Any]  # of the sampler's stage
 
 
@@ -41,8 +41,8 @@ def run_name(config: Config, notes: dict[str, Any]) -> str:
     return _digest([lasting_values(config), settings, notes.get("updates")])
 
 
-def _header(config: Config, saved: SavedDraw, chain: int) -> dict[str, Any]:
-    row = saved.row
+def _header(config: Config, saved: SavedDraw, first: int, place: int) -> dict[str, Any]:
+    row, chain = saved.row, first + place
     header = {
         "action": _ACTIONS.get(config.c1, "plaquette_rectangle"),
         **{"beta": config.beta, "c1": config.c1, "trajectory": saved.draw},
@@ -52,12 +52,12 @@ def _header(config: Config, saved: SavedDraw, chain: int) -> dict[str, Any]:
         header |= {"action": "custom", "action_terms": _digest(config.action_terms)}
         header["effective_c1"] = effective_c1(config)
     if "rung" in row:
-        header |= {"replica": row["rung"][:, chain].argmin(), "replicas": len(row["rung"])}
+        header |= {"replica": row["rung"][:, place].argmin(), "replicas": len(row["rung"])}
         header["forgot_start"] = saved.notes.get("forgot_start", False)
     if "acc" in row:
-        header["acceptance"] = row["acc"][chain]
+        header["acceptance"] = row["acc"][place]
     if config.flow.time or config.dynamics.group == "U1":
-        header["charge"] = row["intQ"][chain]
+        header["charge"] = row["intQ"][place]
     return header
 
 
@@ -66,11 +66,11 @@ def save_configurations(
 ) -> None:
     """Writes a file for each chain, from number `first` on. A resumed run writes the same ones."""
     suffix = config.save_gauge.format or GROUPS[config.dynamics.group].gauge_formats[0]
-    for chain, links in enumerate(x, first):
-        path = folder.gauge(saved.sampler) / f"chain{chain:04d}-{saved.draw:08d}.{suffix}"
+    for place, links in enumerate(x):
+        path = folder.gauge(saved.sampler) / f"chain{first + place:04d}-{saved.draw:08d}.{suffix}"
         if path.exists():
             _keep_unless_from(saved.notes["run"], path)
-        write_gauge(path, links, **_header(config, saved, chain))
+        write_gauge(path, links, **_header(config, saved, first, place))
 
 
 def _keep_unless_from(run: str, path: Path) -> None:

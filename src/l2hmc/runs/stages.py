@@ -268,17 +268,18 @@ class Sampling(Stage):
 
     def _watch_replicas(self, row: Row, is_last: bool) -> None:
         """Thermalisation goes on while the replicas may remember the charge of their start."""
-        config, notes = self._config, self._notes
-        forgot = has_forgotten(notes.setdefault("forgetting", {}), row["intQ"], row["rung"])
+        config, notes, ranks = self._config, self._notes, self._simulation.ranks
+        seen = notes.setdefault("forgetting", {})
+        forgot = ranks.is_root and has_forgotten(seen, row["intQ"], row["rung"])
         if not is_last:
             return
+        has_charge = True
+        if "E" in row:
+            flow = (float(np.mean(row["E"])), float(config.flow.time))
+            square = expected_squared_charge(*flow, math.prod(config.dynamics.latvolume))
+            has_charge = square >= LEAST_SQUARED_CHARGE
+        forgot, has_charge = ranks.broadcast([forgot, has_charge])  # rank 0 has all chains
         notes["forgot_start"], more = forgot, config.flow.every
-        volume = math.prod(config.dynamics.latvolume)
-        has_charge = (
-            "E" not in row
-            or expected_squared_charge(float(np.mean(row["E"])), float(config.flow.time), volume)
-            >= LEAST_SQUARED_CHARGE
-        )
         has_time = self.first_timed + more <= _MOST_THERMALISING * config.steps.therm
         if forgot or not (has_charge and has_time):
             del notes["forgetting"]
