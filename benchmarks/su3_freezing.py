@@ -140,13 +140,13 @@ def seconds_a_draw(beta: float, samplers: list[str]) -> dict[str, tuple[float, f
     stages, chains, notes = {}, {}, {}
     for name in [*samplers, *["train"] * ("eval" in samplers)]:
         own = [*overrides(beta, "eval"), *TRAINING] if name == "train" else overrides(beta, name)
-        experiment, notes[name] = get_experiment([*own, "heatbath.thermalise=10"]), {}
+        experiment = get_experiment([*own, "heatbath.thermalise=10", "steps.therm=0"])
+        notes[name] = {}
         simulation = experiment._simulation
         if name == "train":
             stages[name] = training_stage(simulation)
         else:
             stages[name] = Sampling(experiment._samplers, job(name), experiment.config, notes[name])
-            stages[name].first_timed = 0
         chains[name] = Chains.at(stages[name].start(), simulation.measurer)
         stages[name].warm_up(chains[name])
     times = {name: [] for name in stages}
