@@ -23,6 +23,7 @@ _OWN_COLUMNS = {
 }
 # These often differ between all runs without being what was varied.
 _INCIDENTAL = ("annealing_schedule.beta_init", "load", "seed", "name")
+_LEGEND_CHARACTERS = 32  # that fit under one panel
 _LABELS = {
     "beta": r"$\beta$",
     "volume": "lattice",
@@ -156,7 +157,9 @@ def plot_comparison(frame: pd.DataFrame, against: str, observable: str | None = 
         panel.tick_params(which="minor", labelleft=False)
         if not numeric:
             panel.set_xticks(range(len(order)), order, parse_math=False)
-    figure.legend(frameon=False, loc="outside lower center", ncols=2 * len(axes))
+    longest = max(map(len, axes[0].get_legend_handles_labels()[1]), default=1)
+    columns = max(len(axes) * _LEGEND_CHARACTERS // max(longest, _LEGEND_CHARACTERS // 2), 1)
+    figure.legend(frameon=False, loc="outside lower center", ncols=columns)
     return figure
 
 
