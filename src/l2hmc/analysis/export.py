@@ -62,7 +62,7 @@ def figure_data(figure: Any) -> pd.DataFrame:
         title = panel.get_title() or panel.get_title("left")
         for label, x, y, error in _series(panel):
             names = {"panel": title, "series": "" if label.startswith("_") else label}
-            axes = {"x_label": panel.get_xlabel(), "y_label": panel.get_ylabel()}
+            axes = {"x_label": panel.get_xlabel(), "y_label": panel.get_ylabel().replace("\n", " ")}
             numbers = {"x": np.asarray(x, float), "y": np.asarray(y, float), "y_error": error}
             frames.append(pd.DataFrame(names | axes | numbers))
     return pd.concat(frames, ignore_index=True) if frames else pd.DataFrame()

@@ -130,7 +130,7 @@ def plot_comparison(frame: pd.DataFrame, against: str, observable: str | None = 
         if observable
         else {
             "tau_int": rf"$\tau_\mathrm{{int}}$ of {slow} (draws)",
-            "ess_per_second": f"effective samples of {slow} per second",
+            "ess_per_second": f"effective samples of {slow}\nper second",
         }
     )
     figure, axes = panels(1, len(labels))
@@ -157,7 +157,7 @@ def plot_comparison(frame: pd.DataFrame, against: str, observable: str | None = 
         panel.tick_params(which="minor", labelleft=False)
         if not numeric:
             panel.set_xticks(range(len(order)), order, parse_math=False)
-    longest = max(map(len, axes[0].get_legend_handles_labels()[1]), default=1)
+    longest = max(map(len, axes[-1].get_legend_handles_labels()[1]), default=1)
     columns = max(len(axes) * _LEGEND_CHARACTERS // max(longest, _LEGEND_CHARACTERS // 2), 1)
     figure.legend(frameon=False, loc="outside lower center", ncols=columns)
     return figure
