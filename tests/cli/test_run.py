@@ -16,6 +16,7 @@ from l2hmc.errors import ConfigError
 from support import DOCS, SMALL, histories, run_command
 
 
+@pytest.mark.slow
 def test_a_run_prints_plain_lines_and_loads_one_framework(framework):
     other = {"pytorch": "tensorflow", "tensorflow": "torch"}[framework]
     script = f"import sys, l2hmc.cli; l2hmc.cli.main(); assert {other!r} not in sys.modules"

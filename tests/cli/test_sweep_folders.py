@@ -31,6 +31,7 @@ def sweep(command):
     return run
 
 
+@pytest.mark.slow
 def test_more_values_run_only_the_new_jobs(sweep, warned):
     first = sweep("beta=3,5")
     assert first.keys() == {"beta=3", "beta=5"}
@@ -46,6 +47,7 @@ def test_more_values_run_only_the_new_jobs(sweep, warned):
     assert "holds a sweep" in warned("outdir=a=b c")
 
 
+@pytest.mark.slow
 def test_any_value_gives_a_folder_of_its_own(sweep, make):
     assert len(sweep("name=007,../up,a/b,a_b,'a,b'")) == 5
     assert {run.summary["name"] for run in read_runs("a=b c")} == {
@@ -62,6 +64,7 @@ def test_any_value_gives_a_folder_of_its_own(sweep, make):
     assert len(sweep("seed=null,null").keys() - found.keys()) == 2
 
 
+@pytest.mark.slow
 def test_swept_paths_may_hold_an_equals_sign(sweep, make):
     for beta in (1, 2):
         make(f"outdir=w/beta={beta}", f"beta={beta}", "steps.test=0", "network.basis_size=3").run()

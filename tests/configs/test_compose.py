@@ -116,6 +116,7 @@ def test_mistakes_are_named(typed, said):
 @given(
     st.sampled_from(sorted(defaults())), st.text("0123456789.-e[]{}(),:'\"\\ $xnul*=", max_size=9)
 )
+@pytest.mark.slow
 def test_any_value_is_taken_or_cleanly_refused(key, value):
     with suppress(ConfigError):
         assert key in [*flat_values(get_config([f"{key}={value}"])), "beta"]
@@ -246,6 +247,7 @@ TYPED_YAML = {
 
 
 @pytest.mark.parametrize("way", ["file", "preset"])
+@pytest.mark.slow
 def test_yaml_values_are_read_as_typed(way, monkeypatch):
     monkeypatch.setattr(sys, "argv", ["l2hmc"])
     Path("own/experiment").mkdir(parents=True)

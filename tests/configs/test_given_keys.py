@@ -76,6 +76,7 @@ def test_an_idle_key_is_named(warned, typed, said):
     assert said in found and len(found.splitlines()) == 1
 
 
+@pytest.mark.slow
 def test_shipped_presets_and_keys_in_use_draw_no_warning(warned):
     cases = [[f"{group}={name}"] for group in ("experiment", "mode") for name in presets()[group]]
     cases += [

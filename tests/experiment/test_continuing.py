@@ -34,6 +34,7 @@ def go_on(*changes):
     return get_experiment(quick_config("outdir=run", *changes))
 
 
+@pytest.mark.slow
 def test_the_outdir_and_a_change_are_the_whole_command(make, command, capsys):
     make("outdir=made", "steps.test=3", r"name=\${x}", "seed=null", "restore=false").run()
     Path("made").rename("beta=2, moved")
@@ -96,6 +97,7 @@ def test_an_added_observable_is_measured_on_the_same_draws(make, examples):
 
 
 @pytest.mark.plots
+@pytest.mark.slow
 def test_keep_and_skip_choose_the_columns(make):
     whole = make().evaluate("hmc")
     config = quick_config("outdir=run", file=SMALL)
@@ -128,6 +130,7 @@ def script(experiment):
     return first, second
 
 
+@pytest.mark.slow
 def test_train_takes_its_eras_betas_and_links(make, monkeypatch):
     experiment = make("outdir=whole", "dynamics.eps=0.01")
     first, second = script(experiment)

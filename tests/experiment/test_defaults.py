@@ -37,6 +37,7 @@ def test_the_first_steps_of_training_keep_the_acceptance_on_a_large_lattice():
     assert get_experiment(words).train()["acc"][:, 1:].mean() > 0.4
 
 
+@pytest.mark.slow
 def test_tempering_thermalises_until_its_replicas_have_forgotten(make):
     settings = ["samplers=[tempering]", "tempering.ladder=[1,0.6,0.3,0]", "tempering.defect=1"]
     settings += ["tempering.local=2", "tempering.cycles=1", "start=cold", "steps.therm=12"]
@@ -53,6 +54,7 @@ def test_tempering_thermalises_until_its_replicas_have_forgotten(make):
 
 
 @pytest.mark.parametrize(("beta", "advised"), [(5.4, "not frozen"), (20, "too small")])
+@pytest.mark.slow
 def test_the_bias_says_early_where_the_heat_bath_is_better(make, capsys, beta, advised):
     settings = [*BIAS, f"beta={beta}", "dynamics.latvolume=[4,4,4,6]", "flow.time=0.4"]
     make(*settings, "steps.nera=1", "steps.nepoch=1", "steps.test=0", "hmc.tune_seconds=2").run()

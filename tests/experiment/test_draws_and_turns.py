@@ -33,6 +33,7 @@ def test_draws_adapt_unless_their_number_is_given(settings, adaptive):
     assert not replace(config, {"steps.test": 7}).steps.adaptive
 
 
+@pytest.mark.slow
 def test_each_sampler_gets_the_draws_that_it_needs_also_after_a_stop(make, monkeypatch):
     samplers = make(*ADAPTIVE, "outdir=whole").run()["samplers"]
     assert samplers["winding"]["draws"] == 100 and 200 < samplers["hmc"]["draws"] < 1600

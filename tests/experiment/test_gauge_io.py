@@ -15,6 +15,7 @@ def saved(outdir):
 
 
 @pytest.mark.parametrize("group", [[], [*SU3, "action=iwasaki", "save_gauge.format=ILDG"]])
+@pytest.mark.slow
 def test_saved_configurations_match_the_history_and_survive_a_crash(make, monkeypatch, group):
     settings = [*group, "save_gauge.every=3", "nchains=2", "checkpoint_seconds=1000"]
     make(*settings, "outdir=whole").run()

@@ -101,6 +101,7 @@ def test_a_start_file_that_has_changed_is_refused(make):
 
 
 @pytest.mark.plots
+@pytest.mark.slow
 def test_figures_false_draws_nothing(command):
     command("-m", *SMALL, "steps.nera=0", "figures=false", "seed=1,2", "outdir=scan")
     assert not list(Path("scan").rglob("plots")) and len(list(Path("scan").rglob("tables"))) == 3

@@ -53,6 +53,7 @@ def test_reweighting_finds_a_peak_between_the_betas_with_a_right_error():
             susceptibility_peak(runs)
 
 
+@pytest.mark.slow
 def test_any_estimate_is_drawn_against_any_swept_key(command):
     swept = ["dynamics.eps_hmc=0.1,0.3", "hmc.nleapfrog=1,2", "seed=null", "name==cmd|$x_"]
     command("-m", *SMALL, "steps.nera=0", "steps.test=40", *swept, "outdir=scan")

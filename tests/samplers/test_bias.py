@@ -35,7 +35,8 @@ def potential_of(run):
     return read_checkpoint(Path(run, "checkpoint.h5")).arrays["params/potential"]
 
 
-@pytest.mark.parametrize("move", [[], pytest.param(HMC, marks=pytest.mark.slow)], ids=["or", "hmc"])
+@pytest.mark.parametrize("move", [[], HMC], ids=["or", "hmc"])
+@pytest.mark.slow
 def test_the_plain_replica_is_exact_unless_a_swap_or_a_move_is_wrong(make, monkeypatch, move):
     simulation, swap = make(*BIAS, *move, "beta=5")._simulation, Paired._swap
     assert checks.check_swaps(simulation).passed
@@ -128,6 +129,7 @@ def test_the_shipped_weights_lift_the_lumps_to_the_barrier_and_zeroed_ones_do_no
 
 
 @each_move
+@pytest.mark.slow
 def test_resuming_threads_and_frameworks_change_nothing(make, framework, move):
     settings = [*BIAS, *move, "rng=portable", "annealing_schedule.beta_init=2"]
     make(*settings, "steps.nera=3", "outdir=whole", "save_gauge.every=7").run()

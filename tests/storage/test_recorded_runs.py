@@ -79,6 +79,7 @@ def test_a_run_of_6c4c129(case):
 
 
 @pytest.mark.parametrize("case", ["u1", "stages", "loops", "rough", "tempering"])
+@pytest.mark.slow
 def test_a_run_of_d4d99c2(case):
     folder = unpacked("d4d99c2", case)
     assert_opens_whole(folder)
