@@ -32,7 +32,6 @@ class RunFolder:
         self.provenance = path / "provenance.json"
         self.signatures = path / ".signatures.json"
         self.plots = path / "plots"
-        self.tables = path / "tables"
         self.trackers = path / "trackers"
 
     def history(self, stage: str) -> Path:
