@@ -103,9 +103,17 @@ def test_the_pbs_script_stops_in_time_and_submits_itself_again():
     executable("qsub", 'echo "submitted $OUTDIR $*"')
     Path("nodes").write_text("localhost\n" * 2)
     job = [f"PATH={Path.cwd()}:{PATH}", f"PBS_O_WORKDIR={Path.cwd()}", "PBS_NODEFILE=nodes"]
-    job = ["env", *job, "PBS_JOBID=7.server", "CONFIG=job.yaml", "RUN_SECONDS=20", "bash", script]
-    Path("job.yaml").write_text("samplers: [hmc]\nsteps: {test: 9999999}\nhmc: {tune_seconds: 1}")
-    assert f"submitted runs/7.server -v CONFIG,OUTDIR,RUN_SECONDS {script}" in finish(job)
+    job = ["env", *job, "PBS_JOBID=7.server", "CONFIG=job.yaml", "RUN_SECONDS=999", "bash", script]
+    settings = "hmc: {integrator: leapfrog, nleapfrog: 2}\ndynamics: {eps_hmc: 0.1}"
+    Path("job.yaml").write_text(f"samplers: [hmc]\nsteps: {{test: 9999999, print: 5}}\n{settings}")
+    # Bash counts its seconds on from SECONDS, and SIGALRM tells `timeout` that its time is up.
+    with started(job, SECONDS="999") as process:
+        wait_for(logged(process, "runs/7.server/run.log", "hmc 5/"))
+        for child in process.children(recursive=True):
+            if child.name() == "timeout":
+                child.send_signal(signal.SIGALRM)
+        said = process.communicate(timeout=400)[0]
+    assert f"submitted runs/7.server -v CONFIG,OUTDIR,RUN_SECONDS {script}" in said
     assert "stopped" in Path("runs/7.server/run.log").read_text()
     Path("job.yaml").write_text("no_such_key: 1")
     assert "submitted" not in finish(job, status=1)
