@@ -7,7 +7,7 @@ import sys
 
 from l2hmc.configs import get_config
 from l2hmc.experiment import create_alone
-from l2hmc.runs.memory import needed_bytes
+from l2hmc.preflight.memory import needed_bytes
 from runs import run
 
 BRIEF = "seed=1 steps.nera=1 steps.nepoch=1 steps.extend_last_era=1 steps.therm=0 steps.test=2"

@@ -6,7 +6,7 @@ from collections.abc import Callable
 import numpy as np
 
 from l2hmc.configs import get_experiment
-from l2hmc.lattice.su3.lumps import Lumps
+from l2hmc.lattice.lumps import Lumps
 from l2hmc.samplers import State
 from l2hmc.samplers.bias.paired import Settings
 from l2hmc.storage.memory import keep_freed_memory

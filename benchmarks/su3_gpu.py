@@ -9,12 +9,12 @@ import time
 
 import numpy as np
 
-from l2hmc.lattice.su3.action import plaquette_action
-from l2hmc.lattice.su3.fields import SU3Lattice
-from l2hmc.lattice.su3.flow import flow_step
-from l2hmc.lattice.su3.gpu_check import check_gpu
-from l2hmc.lattice.su3.lumps import Lumps, Smearing, stout_steps
-from l2hmc.lattice.su3.sweeps import SU3Sweeps
+from l2hmc.lattice.loop_action import plaquette_action
+from l2hmc.lattice.fields import SU3Lattice
+from l2hmc.lattice.flow import flow_step
+from l2hmc.lattice.gpu_check import check_gpu
+from l2hmc.lattice.lumps import Lumps, Smearing, stout_steps
+from l2hmc.lattice.sweeps import SU3Sweeps
 from l2hmc.ops.pytorch import TorchOps
 
 STEPS, REPEATS = 50, 7

@@ -5,8 +5,8 @@ import torch
 from numpy.testing import assert_allclose
 
 from l2hmc.lattice.paths import parse_path
-from l2hmc.lattice.su3.action import path_action, plaquette_action
-from l2hmc.lattice.su3.fields import SU3Lattice
+from l2hmc.lattice.loop_action import path_action, plaquette_action
+from l2hmc.lattice.fields import SU3Lattice
 from l2hmc.observables.standard import su3_observables
 from l2hmc.observables.topology import energy_and_charge
 from l2hmc.ops.pytorch import TorchOps

@@ -21,10 +21,10 @@ import yaml
 from hydra import compose
 from hydra.core.override_parser.overrides_parser import OverridesParser
 
-from l2hmc.configs.compose import own_hydra, preset_sources, request_of, word_sources
-from l2hmc.configs.defaults import presets
-from l2hmc.configs.overrides import clean_override, dict_to_list_of_overrides
-from l2hmc.configs.request import Request
+from l2hmc.configs.compose.presets import own_hydra, preset_sources, request_of, word_sources
+from l2hmc.configs.schema.defaults import presets
+from l2hmc.configs.compose.words import clean_override, dict_to_list_of_overrides
+from l2hmc.configs.compose.request import Request
 from l2hmc.group import su3
 
 DOCS = Path(__file__).parents[1] / "docs"
@@ -228,12 +228,12 @@ COMMAND = [sys.executable, "-m", "l2hmc"]
 
 
 def _command_in_child(arguments, file_size_limit):
-    import l2hmc.analysis.plots
+    import l2hmc.figures.charge
     import l2hmc.cli
 
     if file_size_limit:
         resource.setrlimit(resource.RLIMIT_FSIZE, (file_size_limit, file_size_limit))
-    l2hmc.analysis.plots.run_figures = lambda *_: {}
+    l2hmc.figures.charge.run_figures = lambda *_: {}
     sys.argv = ["l2hmc", *arguments]
     with Path("said").open("w") as sys.stdout, redirect_stderr(sys.stdout):
         l2hmc.cli.main()

@@ -10,8 +10,8 @@ from l2hmc.cli import check
 from l2hmc.cli.run import samplers_alone
 from l2hmc.group import u1
 from l2hmc.lattice.su3 import stencils
-from l2hmc.lattice.su3.sweeps import SU3Sweeps
-from l2hmc.runs.checks import run_checks
+from l2hmc.lattice.sweeps import SU3Sweeps
+from l2hmc.preflight.check import run_checks
 from l2hmc.samplers import Noise, metropolis
 from l2hmc.samplers.diffusion.paths import Diffusion
 from l2hmc.samplers.hmc.integrators import INTEGRATORS, Integrator

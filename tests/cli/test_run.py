@@ -10,8 +10,8 @@ import yaml
 
 from l2hmc.cli import COMMANDS, help
 from l2hmc.configs import get_config
-from l2hmc.configs.defaults import defaults
-from l2hmc.configs.validate import validate
+from l2hmc.configs.schema.defaults import defaults
+from l2hmc.configs.schema.validate import validate
 from l2hmc.errors import ConfigError
 from support import DOCS, SMALL, histories, run_command
 

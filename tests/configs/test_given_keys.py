@@ -7,7 +7,7 @@ import pytest
 
 from l2hmc.cli.settings import composed_config
 from l2hmc.configs import get_config
-from l2hmc.configs.defaults import presets
+from l2hmc.configs.schema.defaults import presets
 from l2hmc.errors import ConfigError
 from support import BIAS, SU3, histories, quick_config
 

@@ -14,7 +14,7 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 from l2hmc.configs import get_experiment
-from l2hmc.configs.defaults import defaults
+from l2hmc.configs.schema.defaults import defaults
 from l2hmc.errors import ConfigError
 from l2hmc.observables.measurer import Measurer
 from l2hmc.runs.stages import Sampling, training_stage

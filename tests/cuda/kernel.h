@@ -1,6 +1,7 @@
 // With this header, a generated kernel compiles for the host.
 #define __global__
 #define __device__
+#define __noinline__
 #define __launch_bounds__(threads)
 #define __builtin_assume(fact)
 #define __ldca(address) *(address)

@@ -11,8 +11,8 @@ from l2hmc.experiment import kernels_only
 from l2hmc.experiment.pytorch.device import claim_device
 from l2hmc.kernels.cuda import driver
 from l2hmc.ops.pytorch import TorchOps
-from l2hmc.runs.devices import Device
-from l2hmc.runs.memory import check_memory
+from l2hmc.build.devices import Device
+from l2hmc.preflight.memory import check_memory
 from support import needs_tensorflow, quick_config
 
 SU3 = "experiment=su3"

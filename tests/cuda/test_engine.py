@@ -12,9 +12,9 @@ from engine_results import assert_close, results
 from l2hmc.errors import DeviceError
 from l2hmc.kernels.cuda import driver, engine, plan
 from l2hmc.lattice.su3 import sweeps
-from l2hmc.lattice.su3.action import plaquette_action
-from l2hmc.lattice.su3.fields import SU3Lattice
-from l2hmc.lattice.su3.gpu_check import check_gpu
+from l2hmc.lattice.loop_action import plaquette_action
+from l2hmc.lattice.fields import SU3Lattice
+from l2hmc.lattice.gpu_check import check_gpu
 from l2hmc.ops.numpy import NumpyOps
 from l2hmc.ops.pytorch import TorchOps
 from support import needs, su3_point

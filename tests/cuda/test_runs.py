@@ -8,7 +8,7 @@ import numpy as np
 import pytest
 
 from l2hmc.kernels.cuda.engine import CudaEngine
-from l2hmc.runs.devices import Device
+from l2hmc.build.devices import Device
 from support import BIAS, SU3, histories
 
 pytestmark = pytest.mark.slow

@@ -11,7 +11,7 @@ from hypothesis import strategies as st
 from l2hmc import configs
 from l2hmc.configs import get_config
 from l2hmc.distributed import connect, ddp, launch
-from l2hmc.distributed.launch import Launch, detect
+from l2hmc.launch import Launch, detect
 from l2hmc.distributed.ranks import Ranks
 from l2hmc.errors import ConfigError
 from l2hmc.experiment.pytorch.deepspeed import _local_rank, engine_settings

@@ -7,7 +7,7 @@ import pytest
 import xarray as xr
 import yaml
 
-from l2hmc.configs.validate import validate
+from l2hmc.configs.schema.validate import validate
 from l2hmc.errors import ConfigError
 from l2hmc.lattice import measure
 from l2hmc.report import read_run

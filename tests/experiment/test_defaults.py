@@ -5,7 +5,7 @@ from pathlib import Path
 import pytest
 
 from l2hmc.configs import get_config, get_experiment
-from l2hmc.configs.overrides import read_overrides
+from l2hmc.configs.compose.words import read_overrides
 from l2hmc.errors import ConfigError
 from support import BIAS
 

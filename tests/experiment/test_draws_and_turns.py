@@ -7,7 +7,7 @@ import numpy as np
 import pytest
 
 from l2hmc.analysis.gains import clock_error
-from l2hmc.configs.validate import replace
+from l2hmc.configs.schema.validate import replace
 from l2hmc.errors import Interrupted
 from l2hmc.runs.stages import Sampling
 from support import after_calls, assert_same_histories, quick_config

@@ -6,7 +6,7 @@ import pytest
 import yaml
 
 from l2hmc.configs import get_experiment
-from l2hmc.configs.overrides import read_overrides
+from l2hmc.configs.compose.words import read_overrides
 from l2hmc.errors import ConfigError, L2hmcError, StorageError
 from l2hmc.gauge import read_gauge, write_gauge
 from support import BIAS, SMALL, assert_same_histories, contents, histories, phase_point

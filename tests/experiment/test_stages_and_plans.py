@@ -10,10 +10,10 @@ import pytest
 
 from l2hmc.cli import plan
 from l2hmc.configs import get_config
-from l2hmc.configs.overrides import read_overrides
+from l2hmc.configs.compose.words import read_overrides
 from l2hmc.errors import ConfigError
 from l2hmc.observables.measurer import Measurer
-from l2hmc.runs.planning import budget_lines, prediction_lines
+from l2hmc.preflight.plan import budget_lines, prediction_lines
 from l2hmc.runs.stages import Sampling
 from l2hmc.storage.checkpoint import read_checkpoint
 from support import DENSE, SMALL, SU3, code_blocks, run_command
@@ -77,7 +77,7 @@ def test_a_budget_is_balanced_in_whole_numbers():
 
 def test_plan_predicts_the_trajectories_for_an_error(make, capsys, monkeypatch):
     monkeypatch.setattr(sys, "argv", ["l2hmc"])
-    monkeypatch.setattr("l2hmc.runs.planning._TRIAL_SECONDS", 100)
+    monkeypatch.setattr("l2hmc.preflight.plan._TRIAL_SECONDS", 100)
     plan.main(
         [
             *(word for word in SMALL if not word.startswith(("steps.test", "nchains"))),
@@ -116,7 +116,7 @@ def test_plan_adds_up_each_part_of_a_run_on_a_counting_clock(make, monkeypatch):
 
 
 def test_plan_says_when_it_is_rough(make, monkeypatch):
-    monkeypatch.setattr("l2hmc.runs.planning._TRIAL_SECONDS", 0.01)
+    monkeypatch.setattr("l2hmc.preflight.plan._TRIAL_SECONDS", 0.01)
     *_, last = prediction_lines(make("steps.adaptive=true")._samplers, 1, 0.01, 0.0)
     assert "rough" in last and "steps.test" in last
     sweeping = make("samplers=[heatbath]", "heatbath.overrelax=1")

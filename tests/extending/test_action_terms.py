@@ -12,8 +12,8 @@ from numpy.testing import assert_allclose
 from l2hmc.errors import ConfigError
 from l2hmc.gauge import read_gauge
 from l2hmc.lattice.paths import PLAQUETTES, RECTANGLES, corners, orientations, parse_path
-from l2hmc.lattice.su3.action import path_action, plaquette_action
-from l2hmc.lattice.su3.fields import SU3Lattice
+from l2hmc.lattice.loop_action import path_action, plaquette_action
+from l2hmc.lattice.fields import SU3Lattice
 from l2hmc.ops.numpy import NumpyOps
 from support import SU3, assert_same_histories, documented, su3_point, walk
 

@@ -4,7 +4,7 @@ import pytest
 
 from engine_results import assert_close, results
 from l2hmc.kernels.cpu import jit, runner
-from l2hmc.lattice.su3.fields import SU3Lattice
+from l2hmc.lattice.fields import SU3Lattice
 from l2hmc.ops.numpy import NumpyOps
 from l2hmc.ops.pytorch import TorchOps
 

@@ -7,8 +7,8 @@ from numpy.testing import assert_allclose
 from l2hmc.errors import ConfigError
 from l2hmc.lattice.paths import orientations, parse_path
 from l2hmc.lattice.su3 import sweeps
-from l2hmc.lattice.su3.action import path_action, plaquette_action
-from l2hmc.lattice.su3.fields import SU3Lattice
+from l2hmc.lattice.loop_action import path_action, plaquette_action
+from l2hmc.lattice.fields import SU3Lattice
 from l2hmc.ops.numpy import NumpyOps
 from support import dagger, su3_point
 

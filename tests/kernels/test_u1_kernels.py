@@ -12,7 +12,7 @@ from l2hmc.lattice.u1.fields import U1Lattice
 from l2hmc.lattice.u1.kernels import KernelAction, KernelLattice
 from l2hmc.observables.standard import FusedU1Observables, u1_observables
 from l2hmc.ops.numpy import NumpyOps
-from l2hmc.samplers.hmc.splitting import Splitting
+from l2hmc.samplers.learned.splitting import Splitting
 from l2hmc.samplers.metropolis import Metropolis
 
 

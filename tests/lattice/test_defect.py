@@ -8,13 +8,13 @@ from numpy.testing import assert_allclose, assert_array_equal
 
 from l2hmc.lattice.defect import Defect
 from l2hmc.lattice.su3 import block as su3_block
-from l2hmc.lattice.su3.action import plaquette_action
-from l2hmc.lattice.su3.fields import SU3Lattice
+from l2hmc.lattice.loop_action import plaquette_action
+from l2hmc.lattice.fields import SU3Lattice
 from l2hmc.lattice.u1.action import U1Action
 from l2hmc.lattice.u1.fields import U1Lattice
 from l2hmc.ops.numpy import NumpyOps
 from l2hmc.samplers.tempering.boundary import blocks_for
-from l2hmc.samplers.tempering.replicas import to_batch, to_fields
+from l2hmc.samplers.replicas import to_batch, to_fields
 from support import phase_point, su3_point, walk
 
 

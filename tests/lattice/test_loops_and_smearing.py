@@ -9,7 +9,7 @@ from scipy.linalg import expm, polar
 
 from l2hmc import lattice
 from l2hmc.errors import ConfigError
-from l2hmc.observables.metrics import lattice_of, measurer_for
+from l2hmc.lattice.functions import lattice_of, measurer_for
 from support import SU3, dagger, gauge_shift, gauge_transform, phase_point, su3_point, walk
 
 X = lattice.flow(su3_point(2, (4, 3, 4, 6))[0], 0.1)

@@ -7,8 +7,8 @@ import numpy as np
 import pytest
 from scipy.linalg import expm
 
-from l2hmc.lattice.su3.fields import SU3Lattice
-from l2hmc.lattice.su3.lumps import Lumps, Smearing, stout_steps
+from l2hmc.lattice.fields import SU3Lattice
+from l2hmc.lattice.lumps import Lumps, Smearing, stout_steps
 from l2hmc.observables.topology import energy_and_charge
 from l2hmc.ops.numpy import NumpyOps
 from support import dagger, su3_point, walk

@@ -7,15 +7,15 @@ from scipy.linalg import expm
 
 from l2hmc.group import su3
 from l2hmc.lattice import measure
-from l2hmc.lattice.su3.action import plaquette_action
-from l2hmc.lattice.su3.fields import SU3Lattice
-from l2hmc.lattice.su3.flow import flow_times
+from l2hmc.lattice.loop_action import plaquette_action
+from l2hmc.lattice.fields import SU3Lattice
+from l2hmc.lattice.flow import flow_times
 from l2hmc.observables.standard import su3_observables
 from l2hmc.ops.numpy import NumpyOps
 from l2hmc.samplers.hmc.integrators import INTEGRATORS
 from l2hmc.samplers.hmc.transition import HmcSettings, MolecularDynamics
 from l2hmc.samplers.metropolis import Metropolis
-from l2hmc.samplers.noise import Noise
+from l2hmc.lattice.noise import Noise
 from support import dagger, gauge_transform, su3_point, walk
 
 SHAPE = (5, 4, 3, 6)

@@ -92,7 +92,7 @@ class StopInEval(Callback):
 @pytest.mark.slow
 def test_a_sweep_of_unfinished_hmc_only_and_su3_runs(make, monkeypatch):
     with monkeypatch.context() as patch:
-        patch.setattr("l2hmc.analysis.plots.run_figures", lambda *_: {})
+        patch.setattr("l2hmc.figures.charge.run_figures", lambda *_: {})
         patch.setattr("l2hmc.callbacks.Stop", StopInEval, raising=False)
         stop = "callbacks=[{_target_:l2hmc.callbacks.Stop}]"
         with pytest.raises(Interrupted):
@@ -160,7 +160,7 @@ def stored_history(stage):
 
 @given(st.data())
 def test_a_damaged_record_is_read_or_refused(monkeypatch, data):
-    monkeypatch.setattr("l2hmc.analysis.run.open_history", lambda p: stored_history(p.parent.name))
+    monkeypatch.setattr("l2hmc.report.run.open_history", lambda p: stored_history(p.parent.name))
     Path("run").mkdir(exist_ok=True)
     record = json.loads((FIXTURES / "format-1/u1-dense/progress.json").read_text())
     node = data.draw(st.sampled_from([record, record["stages"], record["stages"]["hmc"]]))

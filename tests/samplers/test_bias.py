@@ -11,11 +11,11 @@ import xarray as xr
 from l2hmc.analysis.gamma import gamma_method
 from l2hmc.analysis.replicas import by_replica
 from l2hmc.configs import get_experiment
-from l2hmc.configs.overrides import read_overrides
+from l2hmc.configs.compose.words import read_overrides
 from l2hmc.errors import ConfigError, StorageError
 from l2hmc.gauge import read_gauge
 from l2hmc.report import read_run
-from l2hmc.runs.checks import bias as checks
+from l2hmc.preflight.check import bias as checks
 from l2hmc.samplers.bias import moves
 from l2hmc.samplers.bias.paired import Paired
 from l2hmc.samplers.bias.potential import LEVELS, Potential

@@ -12,7 +12,7 @@ from l2hmc.samplers.hmc.integrators import INTEGRATORS
 from l2hmc.samplers.hmc.transition import HmcSettings, MolecularDynamics
 from l2hmc.samplers.hmc.tuning import Costs, Objective, Trial, tune
 from l2hmc.samplers.metropolis import Metropolis
-from l2hmc.samplers.noise import Noise
+from l2hmc.lattice.noise import Noise
 
 BETA = np.array(2.0)
 

@@ -5,7 +5,7 @@ import pytest
 from numpy.testing import assert_allclose
 
 from l2hmc.configs import get_experiment
-from l2hmc.configs.defaults import shipped
+from l2hmc.configs.schema.defaults import shipped
 from l2hmc.errors import ConfigError
 from support import SHIFT, SU3, fastest, needs_tensorflow, phase_point, pull, su3_point
 

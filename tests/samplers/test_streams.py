@@ -2,7 +2,7 @@ import hashlib
 
 import numpy as np
 
-from l2hmc.lattice.su3.fields import SU3Lattice
+from l2hmc.lattice.fields import SU3Lattice
 from l2hmc.ops.pytorch import TorchOps
 from support import SU3, histories
 

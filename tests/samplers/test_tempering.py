@@ -15,7 +15,7 @@ from l2hmc.analysis.replicas import by_replica
 from l2hmc.errors import ConfigError
 from l2hmc.gauge import read_gauge
 from l2hmc.lattice.defect import Defect
-from l2hmc.lattice.u1.exact import charge_distribution
+from l2hmc.lattice.exact import charge_distribution
 from l2hmc.runs import memory
 from l2hmc.samplers import State
 from l2hmc.samplers.heatbath.transitions import HeatBath, updates_for

@@ -11,7 +11,7 @@ import xarray as xr
 
 from l2hmc.cli import analyse
 from l2hmc.configs import get_experiment
-from l2hmc.configs.overrides import read_overrides
+from l2hmc.configs.compose.words import read_overrides
 from l2hmc.gauge import read_gauge
 from l2hmc.report import read_run
 from l2hmc.samplers import Noise
@@ -22,7 +22,7 @@ from support import FIXTURES, histories
 def numbers_of_the_frozen_draws(monkeypatch):
     """Their keys held the seed alone, and nothing for the first part of a sequence."""
     at = Noise.at
-    monkeypatch.setattr("l2hmc.runs.simulation._stream_of", lambda config: config.seed)
+    monkeypatch.setattr("l2hmc.build.simulation._stream_of", lambda config: config.seed)
     monkeypatch.setattr(Noise, "at", lambda self, *b: self if b == ("part", 0) else at(self, *b))
 
 

@@ -8,7 +8,7 @@ from hypothesis.extra.numpy import arrays
 
 from l2hmc.samplers.bias.moves import Attempt
 from l2hmc.samplers.bias.potential import LEVELS, Potential, nearest_level
-from l2hmc.training.bias.evidence import Evidence
+from l2hmc.samplers.bias.free_energy import Evidence
 
 CENTRE, WIDTH, FLAT = -4.0, 0.5, np.zeros(len(LEVELS))
 FREE_ENERGY = (LEVELS - CENTRE) ** 2 / (2 * WIDTH**2)

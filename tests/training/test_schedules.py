@@ -6,7 +6,7 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from l2hmc.configs import get_config
-from l2hmc.configs.annealing import Ladder
+from l2hmc.configs.schema.annealing import Ladder
 from l2hmc.errors import ConfigError
 from l2hmc.training.schedules import learning_rate
 from l2hmc.training.steering import Plateau

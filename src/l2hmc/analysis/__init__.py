@@ -1,4 +1,4 @@
-"""Statistics and plots of histories. docs/analysis.md describes the public names."""
+"""Statistics of histories. docs/analysis.md describes the public names."""
 
 from l2hmc.analysis.derived import derive
 from l2hmc.analysis.gamma import gamma_method

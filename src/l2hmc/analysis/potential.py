@@ -126,15 +126,15 @@ def _cornell_fit(
 
 def loop_figures(history: xr.Dataset, c1: float = 0.0) -> dict[str, Any]:
     """The entries of the summary. The choices of ranges are held fixed in the errors."""
-    series, is_u1 = history["wilson_loops"].compute(), history.attrs["group"] == "U1"
+    series, in_2d = history["wilson_loops"].compute(), len(history.attrs["latvolume"]) == 2
     loops, effective = derive(lambda w: w, series), derive(effective_potential, series)
-    # U(1) in two dimensions has no excited states.
-    plateaus = _plateaus(series, loops, effective, 1 if is_u1 else 2)
+    # In two dimensions there are no excited states.
+    plateaus = _plateaus(series, loops, effective, 1 if in_2d else 2)
     values = derive(lambda w: [plateau(w) for plateau in plateaus], series)
     plateaus = plateaus[: [*values, None].index(None)]
     errors = [value["error"] for value in values[: len(plateaus)]]
     fit: dict[str, Any] = {}
-    if not is_u1:
+    if not in_2d:
         fit = _cornell_fit(series, plateaus, errors, c1)
     elif len(plateaus) > 1:
         (tension,) = derive(_fit(plateaus, errors, lambda r: [r]), series)
@@ -148,7 +148,7 @@ def loop_figures(history: xr.Dataset, c1: float = 0.0) -> dict[str, Any]:
         }
         for p, value in zip(plateaus, values, strict=False)
     ]
-    headline = ("string_tension",) if is_u1 else ("string_tension", "sqrt_string_tension", "r0")
+    headline = ("string_tension",) if in_2d else ("string_tension", "sqrt_string_tension", "r0")
     return {name: fit.pop(name, None) for name in headline} | {
         "wilson_loops": loops,
         "creutz_ratios": derive(creutz_ratios, series),

@@ -4,14 +4,12 @@ A swap makes Q jump although no field has changed its charge. In the order of ti
 decorrelation is a faint tail that the Gamma method misses. So errors come from another order.
 """
 
-from collections.abc import Iterator, Mapping
 from typing import Any
 
 import numpy as np
 import xarray as xr
 
 _SWAP_COLUMNS = ("rung", "swap_acc", "swap_rate", "round_trips")
-_FEWEST_ROUND_TRIPS = 20
 _RELAXATIONS, _FEWEST_CHANGES = 4, 10
 
 
@@ -64,14 +62,3 @@ def jumps_to_forget(replicas: int, squared_charge: float) -> float:
     In each relaxation time, the squared jumps of one replica add up to 2 <Q^2>.
     """
     return max(2 * _RELAXATIONS * replicas * squared_charge, _FEWEST_CHANGES)
-
-
-def replica_warnings(history: xr.Dataset, sampler: Mapping[str, Any]) -> Iterator[str]:
-    if not is_tempered(history):
-        return
-    replicas, trips = replica_count(history), sampler["total_round_trips"]
-    if trips < (needed := max(replicas, _FEWEST_ROUND_TRIPS)):
-        yield (
-            f"{sampler['label']}: {trips} round trips are too few to trust Q, which needs at "
-            f"least {needed}. Raise steps.test."
-        )

@@ -1,8 +1,8 @@
 """The figures of summary.json."""
 
 import math
-from collections.abc import Mapping
-from typing import Any
+from collections.abc import Iterator, Mapping, Sequence
+from typing import Any, Protocol
 
 import numpy as np
 import xarray as xr
@@ -19,7 +19,6 @@ from l2hmc.analysis.replicas import (
     by_replica,
     is_tempered,
     replica_count,
-    replica_warnings,
 )
 from l2hmc.analysis.spacing import closest_step, times_of
 from l2hmc.analysis.warnings import correlated_files, failure, is_too_short, warnings_for
@@ -45,11 +44,25 @@ def is_figure(name: str) -> bool:
     return name in _FIGURES or name.startswith(("tau_int_", "ess_"))
 
 
-def summarise_run(record: Mapping[str, Any], histories: Mapping[str, xr.Dataset]) -> dict[str, Any]:
+class Declarations(Protocol):
+    """What a kind of sampler adds to the judging of histories, as `BuiltIn` describes it."""
+
+    def recognises(self, history: xr.Dataset) -> bool: ...
+
+    def warnings(self, history: xr.Dataset, entry: Mapping[str, Any]) -> Iterator[str]: ...
+
+    def remedy(self, stage: Mapping[str, Any]) -> str | None: ...
+
+
+def summarise_run(
+    record: Mapping[str, Any],
+    histories: Mapping[str, xr.Dataset],
+    declared: Sequence[Declarations] = (),
+) -> dict[str, Any]:
     """The summary of what progress.json holds, and of the histories that it counts."""
     stages, exact = record["stages"], record["exact"]
     samplers = {
-        name: _sampler_entry(stages[name], history, exact, record["effective_c1"])
+        name: _sampler_entry(stages[name], history, exact, record["effective_c1"], declared)
         for name, history in histories.items()
         if name != "train"
     }
@@ -64,7 +77,10 @@ def summarise_run(record: Mapping[str, Any], histories: Mapping[str, xr.Dataset]
         sampler["too_short"] = is_too_short(sampler, slow)
         sampler["best_other"] = gains.best_other(samplers, name, slow)
         warnings += warnings_for(sampler["label"], histories[name], sampler, exact, slow)
-        warnings += replica_warnings(histories[name], sampler)
+        for own in [kind for kind in declared if kind.recognises(histories[name])][:1]:
+            warnings += (
+                f"{sampler['label']}: {text}" for text in own.warnings(histories[name], sampler)
+            )
         warnings += correlated_files(sampler, stages[name].get("saved_every", 0))
     if skipped := record["skipped_steps"]:
         warnings.append(
@@ -87,7 +103,11 @@ def summarise_run(record: Mapping[str, Any], histories: Mapping[str, xr.Dataset]
 
 
 def _sampler_entry(
-    stage: Mapping[str, Any], history: xr.Dataset, exact: Mapping[str, Any], c1: float
+    stage: Mapping[str, Any],
+    history: xr.Dataset,
+    exact: Mapping[str, Any],
+    c1: float,
+    declared: Sequence[Declarations],
 ) -> dict[str, Any]:
     seconds, measuring = stage["seconds"], stage.get("measuring_seconds")
     entry = {"label": str(stage["label"]), "trained": "updates" in stage}
@@ -99,8 +119,8 @@ def _sampler_entry(
     entry |= summarise_sampler(history, seconds, stage["force_evals"], exact, clock_error, **known)
     if "wilson_loops" in history:
         entry |= loop_figures(by_replica(history), c1)
-    settings = stage.get("settings", {})
-    entry["failure"] = failure(history, settings, "updates" in stage) if seconds else None
+    remedies = [remedy for kind in declared if (remedy := kind.remedy(stage))]
+    entry["failure"] = failure(history, remedies[-1] if remedies else None) if seconds else None
     if entry["failure"]:
         entry = _without_estimates(entry)
     entry["update_seconds"] = None if measuring is None else seconds - measuring

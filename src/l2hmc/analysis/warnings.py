@@ -18,18 +18,12 @@ _MAX_TAU_ERROR = 0.25
 _MOST_DISTANCE_FROM_INTEGERS = 0.15
 
 
-def failure(history: xr.Dataset, settings: Mapping[str, Any], trained: bool) -> str | None:
+def failure(history: xr.Dataset, remedy: str | None) -> str | None:
     """Why the draws are no sample of anything, if they are not, and what would mend it."""
     if is_tempered(history) or not has_failed(history["plaqs"], history.get("acc")):
         return None
-    mend = "Make its steps smaller."
-    if "eps" in settings:
-        mend = (
-            f"Lower dynamics.eps_hmc from {settings['eps']:.3g}, or leave it out to have it tuned."
-        )
-    elif trained:
-        mend = "Train it for longer, from a smaller dynamics.eps, or at this beta and volume."
-    return f"it accepted next to nothing, so its chains are stuck and give no estimates. {mend}"
+    remedy = remedy or "Make its steps smaller."
+    return f"it accepted next to nothing, so its chains are stuck and give no estimates. {remedy}"
 
 
 def is_too_short(sampler: Mapping[str, Any], name: str) -> bool:
@@ -139,7 +133,7 @@ def _on_the_potential(sampler: Mapping[str, Any]) -> Iterator[str]:
         return
     if not sampler["string_tension"]:
         yield (
-            "the loops are too few or too noisy for a string tension. In SU(3) it needs V(R) up to "
+            "the loops are too few or too noisy for a string tension. In 4D it needs V(R) up to "
             "R = 5, for a fit with a degree of freedom: use more draws or a larger lattice."
         )
     elif unsure := [str(point["R"]) for point in sampler["potential"] if not point["confirmed"]]:

@@ -59,8 +59,8 @@ def main(arguments: list[str]) -> None:
 
 def _given_keys(options: dict) -> dict:
     """The keys that the options stand for, validated by the schema."""
-    from l2hmc.configs.dynamics import Flow, WilsonLoops
-    from l2hmc.configs.parts import observable
+    from l2hmc.configs.schema.dynamics import Flow, WilsonLoops
+    from l2hmc.configs.schema.parts import observable
 
     flow = {key: options[f"flow_{key}"] for key in ("time", "step") if options[f"flow_{key}"]}
     loops = {

@@ -2,10 +2,11 @@
 
 import sys
 
-from l2hmc.cli.run import print_notices, samplers_alone
+from l2hmc.cli.run import print_notices
 from l2hmc.cli.settings import composed_config
-from l2hmc.configs.stages import stage_configs
-from l2hmc.runs.checks import run_checks
+from l2hmc.configs.schema.stages import stage_configs
+from l2hmc.experiment import samplers_alone
+from l2hmc.preflight.check import run_checks
 from l2hmc.storage.memory import keep_freed_memory
 
 

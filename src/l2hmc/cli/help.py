@@ -12,12 +12,13 @@ from pydantic import BeforeValidator
 from pydantic.fields import FieldInfo
 
 from l2hmc.cli import COMMANDS
-from l2hmc.configs.defaults import defaults, group_defaults, presets, unknown_key
-from l2hmc.configs.fields import Choices, Section, ingredients
-from l2hmc.configs.keys import among, flatten, show
-from l2hmc.configs.schema import Config
-from l2hmc.configs.validate import BetaKey
+from l2hmc.configs.schema.config import Config
+from l2hmc.configs.schema.defaults import defaults, group_defaults, presets, unknown_key
+from l2hmc.configs.schema.fields import Choices, Section, ingredients
+from l2hmc.configs.schema.keys import among, flatten, show
+from l2hmc.configs.schema.validate import BetaKey
 from l2hmc.errors import ConfigError
+from l2hmc.groups import GROUPS
 
 OVERVIEW = """\
 Exact samplers for U(1) and SU(3) lattice gauge theory, standard and learned.
@@ -53,9 +54,10 @@ class Key(NamedTuple):
 
     @property
     def default(self) -> str:
-        usual, in_su3 = defaults()[self.name], group_defaults("SU3").get(self.name)
-        differs = in_su3 not in (None, usual) and self.name != "dynamics.group"
-        return show(usual) + f" (SU(3): {show(in_su3)})" * differs
+        usual = defaults()[self.name]
+        own = {group.title: group_defaults(name).get(self.name) for name, group in GROUPS.items()}
+        others = [f" ({title}: {show(a)})" for title, a in own.items() if a not in (None, usual)]
+        return show(usual) + "".join(others) * (self.name != "dynamics.group")
 
 
 def _prose(docstring: str | None) -> str:

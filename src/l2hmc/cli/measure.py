@@ -13,7 +13,9 @@ from rich.text import Text
 
 from l2hmc.cli.arguments import file_parser, read_with_notices
 from l2hmc.errors import L2hmcError, StorageError
-from l2hmc.observables.metrics import BYTES_A_NUMBER, checked_flow, measure_all
+from l2hmc.lattice.flow import flow_times
+from l2hmc.lattice.functions import BYTES_A_NUMBER, checked_flow, lattice_of
+from l2hmc.observables.standard import built_in
 from l2hmc.storage.gauge.field import Refusal, check_memory, check_periodic
 from l2hmc.storage.memory import keep_freed_memory
 
@@ -64,7 +66,9 @@ def _measure(path: str, options: argparse.Namespace) -> dict[str, Any]:
     described |= {"link_trace": stored.link_trace, "flow_time": options.flow_time, "E": None}
     if stored.boundary != "periodic":  # the other observables would count the missing links
         return described | {"plaqs": stored.plaqs, "p4x4": None, "Q": None}
-    found = measure_all(stored.links[None], options.flow_time, options.flow_step)
+    lattice = lattice_of(stored.links[None])
+    observables = built_in(lattice, flow_times(options.flow_time, options.flow_step))
+    found = observables.measure(lattice.links_from_numpy(stored.links[None]))
     numbers = {name: float(value[0]) for name, value in found.items() if value.ndim == 1}
     return described | {"Q": numbers["intQ"], **numbers}
 

@@ -7,7 +7,7 @@ from io import StringIO
 
 from l2hmc.cli import COMMANDS
 from l2hmc.cli.settings import composed_config
-from l2hmc.configs.schema import Config
+from l2hmc.configs.schema.config import Config
 from l2hmc.errors import L2hmcError
 
 _OF_A_BACKEND = {"mpi": "mpi", "horovod": "mpi", "deepspeed": "deepspeed"}

@@ -6,12 +6,13 @@ from typing import Annotated
 import psutil
 from pydantic import Field
 
-from l2hmc.cli.run import print_notices, samplers_alone
+from l2hmc.cli.run import print_notices
 from l2hmc.cli.settings import composed_config
-from l2hmc.configs.fields import PositiveCount, Real, Section
-from l2hmc.configs.problems import validate_section
-from l2hmc.configs.stages import stage_configs
-from l2hmc.runs.planning import budget_lines, prediction_lines
+from l2hmc.configs.schema.fields import PositiveCount, Real, Section
+from l2hmc.configs.schema.problems import validate_section
+from l2hmc.configs.schema.stages import stage_configs
+from l2hmc.experiment import samplers_alone
+from l2hmc.preflight.plan import budget_lines, prediction_lines
 from l2hmc.storage.memory import keep_freed_memory
 
 

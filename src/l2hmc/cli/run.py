@@ -2,20 +2,16 @@
 
 import sys
 from pathlib import Path
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 from hydra.core.hydra_config import HydraConfig
 
 from l2hmc.cli.settings import composed_config
 from l2hmc.configs import get_experiment
-from l2hmc.configs.schema import Config
-from l2hmc.configs.validate import replace
-from l2hmc.distributed.launch import detect
+from l2hmc.configs.schema.config import Config
 from l2hmc.errors import L2hmcError
+from l2hmc.launch import detect
 from l2hmc.storage.memory import keep_freed_memory
-
-if TYPE_CHECKING:
-    from l2hmc.runs.registry import Samplers
 
 
 def main(arguments: list[str]) -> None:
@@ -44,16 +40,9 @@ def main(arguments: list[str]) -> None:
         raise L2hmcError(failures[0])
 
 
-def samplers_alone(config: Config) -> "Samplers":
-    """The samplers of one rank's share of a run, which joins no other rank and uses no folder."""
-    from l2hmc.experiment import create_alone
-
-    return create_alone(replace(config, {"outdir": None}))._samplers
-
-
 def print_notices(config: Config) -> None:
     """The warnings that a run would give on its settings."""
-    from l2hmc.runs.notices import notices
+    from l2hmc.preflight.notices import notices
     from l2hmc.runs.resuming import with_loaded_architecture
 
     backend = config.backend or ("DDP" if config.ranks else None)

@@ -17,14 +17,20 @@ from hydra.core.override_parser.overrides_parser import OverridesParser
 from hydra.errors import HydraException
 from omegaconf import DictConfig
 
-from l2hmc.configs.compose import explained_errors, key_of, preset_sources, request_of, word_sources
-from l2hmc.configs.defaults import shipped
-from l2hmc.configs.overrides import clean_override, read_overrides
-from l2hmc.configs.request import Request, Source
-from l2hmc.configs.schema import Config
-from l2hmc.configs.tracking import refuse_secrets
-from l2hmc.configs.validate import replace
-from l2hmc.configs.yaml_files import as_typed, explained_reading, read_yaml_text
+from l2hmc.configs.compose.presets import (
+    explained_errors,
+    key_of,
+    preset_sources,
+    request_of,
+    word_sources,
+)
+from l2hmc.configs.compose.request import Request, Source
+from l2hmc.configs.compose.words import clean_override, read_overrides
+from l2hmc.configs.schema.config import Config
+from l2hmc.configs.schema.defaults import shipped
+from l2hmc.configs.schema.tracking import refuse_secrets
+from l2hmc.configs.schema.validate import replace
+from l2hmc.configs.schema.yaml_files import as_typed, explained_reading, read_yaml_text
 from l2hmc.errors import ConfigError, L2hmcError
 from l2hmc.storage.config_text import config_text
 from l2hmc.storage.folder import read_small_file
@@ -147,7 +153,7 @@ def _sweep_folder(overrides: list[str]) -> list[str]:
 
 
 def _job_config(composed: DictConfig, sources: list[Source], typed: list[str]) -> Config:
-    from l2hmc.runs.sweeps import job_config
+    from l2hmc.cli.sweep_folders import job_config
 
     job = HydraConfig.get()
     params = {key_of(key) for key in job.sweeper.get("params") or ()}

@@ -4,34 +4,19 @@ docs/python.md and docs/migrating.md describe these names. The classes are those
 """
 
 from collections.abc import Mapping, Sequence
-from importlib import import_module
 from typing import Any
 
-from l2hmc.configs.annealing import Annealear
-from l2hmc.configs.annealing import Annealing as AnnealingSchedule
-from l2hmc.configs.base import BaseConfig, list_to_str
-from l2hmc.configs.by_hand import Columns, as_config
-from l2hmc.configs.compose import get_config
-from l2hmc.configs.deepspeed import (
-    AutoTuning,
-    CommsLogger,
-    FlopsProfiler,
-    OptimizerConfig,
-    ZeroOptimization,
-    fp16Config,
-)
-from l2hmc.configs.diffusion import DiffusionConfig
-from l2hmc.configs.dynamics import Dynamics as DynamicsConfig
-from l2hmc.configs.environment import EnvConfig
-from l2hmc.configs.network import Conv as ConvolutionConfig
-from l2hmc.configs.network import HeadWeights as NetWeight
-from l2hmc.configs.network import NetWeights
-from l2hmc.configs.network import Network as NetworkConfig
-from l2hmc.configs.overrides import dict_to_list_of_overrides
-from l2hmc.configs.records import Charges, InputSpec, LatticeMetrics, MonteCarloStates, State
-from l2hmc.configs.schema import Config as ExperimentConfig
-from l2hmc.configs.scripts import CHECKPOINTS_DIR, CONF_DIR, OUTPUTS_DIR, flatten_dict, get_jobdir
-from l2hmc.configs.synonyms import (
+from l2hmc.configs.compose.presets import compose_config
+from l2hmc.configs.compose.words import dict_to_list_of_overrides
+from l2hmc.configs.schema.annealing import Annealing as AnnealingSchedule
+from l2hmc.configs.schema.base import BaseConfig, list_to_str
+from l2hmc.configs.schema.config import Config
+from l2hmc.configs.schema.dynamics import Dynamics as DynamicsConfig
+from l2hmc.configs.schema.network import Conv as ConvolutionConfig
+from l2hmc.configs.schema.network import HeadWeights as NetWeight
+from l2hmc.configs.schema.network import NetWeights
+from l2hmc.configs.schema.network import Network as NetworkConfig
+from l2hmc.configs.schema.synonyms import (
     BF16_SYNONYMS,
     FP16_SYNONYMS,
     FP32_SYNONYMS,
@@ -39,11 +24,37 @@ from l2hmc.configs.synonyms import (
     PT_DTYPES,
     SYNONYMS,
 )
-from l2hmc.configs.tracking import Wandb as wandbConfig
-from l2hmc.configs.tracking import WandbSetup as wandbSetup
-from l2hmc.configs.training import LearningRate as LearningRateConfig
-from l2hmc.configs.training import Loss as LossConfig
-from l2hmc.configs.training import Steps
+from l2hmc.configs.schema.tracking import Wandb as wandbConfig
+from l2hmc.configs.schema.tracking import WandbSetup as wandbSetup
+from l2hmc.configs.schema.training import LearningRate as LearningRateConfig
+from l2hmc.configs.schema.training import Loss as LossConfig
+from l2hmc.configs.schema.training import Steps
+from l2hmc.configs.scripts.annealear import Annealear
+from l2hmc.configs.scripts.deepspeed import (
+    AutoTuning,
+    CommsLogger,
+    FlopsProfiler,
+    OptimizerConfig,
+    ZeroOptimization,
+    fp16Config,
+)
+from l2hmc.configs.scripts.diffusion import DiffusionConfig
+from l2hmc.configs.scripts.environment import EnvConfig
+from l2hmc.configs.scripts.from_objects import Columns, ExperimentConfig, as_config
+from l2hmc.configs.scripts.helpers import (
+    CHECKPOINTS_DIR,
+    CONF_DIR,
+    OUTPUTS_DIR,
+    flatten_dict,
+    get_jobdir,
+)
+from l2hmc.configs.scripts.records import (
+    Charges,
+    InputSpec,
+    LatticeMetrics,
+    MonteCarloStates,
+    State,
+)
 
 __all__ = [
     "BF16_SYNONYMS", "CHECKPOINTS_DIR", "CONF_DIR", "FP16_SYNONYMS", "FP32_SYNONYMS",
@@ -57,8 +68,16 @@ __all__ = [
 ]  # fmt: skip
 
 
+def get_config(overrides: Sequence[str] = ()) -> ExperimentConfig:
+    """The defaults with `key=value` overrides applied, validated and frozen.
+
+    If `outdir` holds a run, its stored settings take the place of the defaults.
+    """
+    return as_config(compose_config([overrides] if isinstance(overrides, str) else overrides))
+
+
 def get_experiment(
-    overrides: Sequence[str] | ExperimentConfig | Mapping[str, Any] | None = (),
+    overrides: Sequence[str] | Config | Mapping[str, Any] | None = (),
     build_networks: bool = True,
     keep: Columns = None,
     skip: Columns = None,
@@ -68,7 +87,9 @@ def get_experiment(
     `keep` and `skip` set those keys. Without `build_networks`, the learned sampler's networks are
     built only if a later call needs them.
     """
-    is_config = isinstance(overrides, ExperimentConfig | Mapping)
-    config = as_config(overrides if is_config else get_config(overrides or ()), keep, skip)  # type: ignore[arg-type]
-    # Imported by name: the layers above import this package, and it must not import them.
-    return import_module("l2hmc.experiment").create_experiment(config, build_networks)
+    if not isinstance(overrides, Config | Mapping):
+        overrides = get_config(overrides or ())
+    config = as_config(overrides, keep, skip)
+    from l2hmc.experiment import create_experiment  # a script that only reads configs is spared it
+
+    return create_experiment(config, build_networks)

@@ -2,7 +2,7 @@
 
 import numpy as np
 
-from l2hmc.configs.diffusion import DiffusionConfig
+from l2hmc.configs.scripts.diffusion import DiffusionConfig
 from l2hmc.diffusion.target import Target
 from l2hmc.experiment import twin_learner
 from l2hmc.ops.numpy import NumpyOps

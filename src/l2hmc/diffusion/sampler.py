@@ -11,7 +11,7 @@ import numpy as np
 import xarray as xr
 
 from l2hmc.analysis.gamma import gamma_method
-from l2hmc.configs.diffusion import DiffusionConfig
+from l2hmc.configs.scripts.diffusion import DiffusionConfig
 from l2hmc.diffusion.chains import COLUMNS, MixedChains
 from l2hmc.diffusion.target import Target
 from l2hmc.errors import ConfigError
@@ -99,7 +99,7 @@ def _write(path: Path, rows: list[Row], attrs: dict[str, Any]) -> None:
 
 
 def _plot(config: DiffusionConfig, chains: MixedChains, x: np.ndarray, stem: Path) -> None:
-    from l2hmc.analysis.diffusion_plots import model_and_chain  # matplotlib is slow to import
+    from l2hmc.figures.diffusion import model_and_chain  # matplotlib is slow to import
 
     rounds = range(min(math.ceil(_PLOTTED_PROPOSALS / config.nchains), _MOST_PLOTTED_ROUNDS))
     rng = np.random.default_rng(0)  # its own, so that plotting changes no draw

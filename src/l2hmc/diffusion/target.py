@@ -4,7 +4,7 @@ from typing import Any
 
 import numpy as np
 
-from l2hmc.configs.diffusion import DiffusionConfig
+from l2hmc.configs.scripts.diffusion import DiffusionConfig
 from l2hmc.errors import ConfigError
 from l2hmc.experiment import twin_learner
 

@@ -11,11 +11,11 @@ from typing import Any
 
 import numpy as np
 
-from l2hmc.configs.schema import Config
-from l2hmc.distributed.launch import MPI_LAUNCHERS, Launch, detect
+from l2hmc.configs.schema.config import Config
 from l2hmc.distributed.meeting import time_limited
 from l2hmc.distributed.ranks import Ranks
 from l2hmc.errors import ConfigError
+from l2hmc.launch import MPI_LAUNCHERS, Launch, detect
 from l2hmc.storage.limits import affinity, core_quota
 
 # Our module, the package that it needs, and how to get that.

@@ -13,11 +13,11 @@ import numpy as np
 import torch
 from torch import distributed
 
-from l2hmc.configs.environment import EnvConfig
-from l2hmc.configs.schema import Config
-from l2hmc.distributed.launch import Launch
+from l2hmc.configs.schema.config import Config
+from l2hmc.configs.scripts.environment import EnvConfig
 from l2hmc.distributed.protocol import Communicator
 from l2hmc.errors import ConfigError
+from l2hmc.launch import Launch
 
 _DEFAULT_PORT = 29500
 _LONGEST_WAIT = timedelta(hours=6)  # such as for rank 0's analysis of a long run

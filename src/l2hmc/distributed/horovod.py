@@ -5,9 +5,9 @@ from importlib import import_module
 
 import numpy as np
 
-from l2hmc.configs.schema import Config
-from l2hmc.distributed.launch import Launch
+from l2hmc.configs.schema.config import Config
 from l2hmc.distributed.protocol import Communicator
+from l2hmc.launch import Launch
 
 # The module of each framework, and its function that makes a tensor.
 _BINDINGS = {"pytorch": ("torch", "tensor"), "tensorflow": ("tensorflow", "constant")}

@@ -6,7 +6,7 @@ import threading
 from collections.abc import Iterator
 from contextlib import contextmanager
 
-from l2hmc.distributed.launch import Launch
+from l2hmc.launch import Launch
 
 _PATIENCE_SECONDS = 20
 

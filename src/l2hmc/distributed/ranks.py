@@ -8,9 +8,9 @@ from typing import Any, TypeVar
 
 import numpy as np
 
-from l2hmc.distributed.launch import Launch
 from l2hmc.distributed.protocol import Alone, Communicator
 from l2hmc.errors import L2hmcError
+from l2hmc.launch import Launch
 
 Named = dict[str, np.ndarray]
 Result = TypeVar("Result")

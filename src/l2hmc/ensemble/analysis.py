@@ -12,23 +12,24 @@ import numpy as np
 from rich.console import Console
 from rich.progress import track
 
-from l2hmc.analysis.run import Run
 from l2hmc.countdown import Countdown
 from l2hmc.ensemble import finding, ordering, sources, theory
 from l2hmc.ensemble.earlier import SAMPLER, EarlierFiles, stored_keys
 from l2hmc.ensemble.finding import listed
-from l2hmc.ensemble.measuring import Failure, Keys, Measured, Workers, group_of, loop_keys
+from l2hmc.ensemble.measuring import Failure, Keys, Measured, Workers, group_on, loop_keys
 from l2hmc.ensemble.ordering import Chain, File
 from l2hmc.errors import StorageError
 from l2hmc.gauge import UnknownFormat
-from l2hmc.lattice.u1.exact import known_loops, known_values
+from l2hmc.groups import Group
+from l2hmc.lattice.exact import known_loops, known_values
+from l2hmc.lattice.loops import LoopSettings
 from l2hmc.observables.flow_scales import PILOT_FIELDS, common_flow_time
-from l2hmc.observables.wilson_loops import LoopSettings
-from l2hmc.runs.provenance import record_start
+from l2hmc.report.run import Run
 from l2hmc.storage.columns import Row
 from l2hmc.storage.folder import RunFolder, write_record
 from l2hmc.storage.history import as_dataset, write_history
 from l2hmc.storage.limits import memory_limit
+from l2hmc.storage.provenance import record_start
 
 _SMEARING = "wilson_loops.smearing"
 _USUAL_KEYS: Keys = {
@@ -78,7 +79,7 @@ def analyse(paths: Sequence[Path], output: Path, given: Keys, cores: int) -> Out
         if not pooled.chains:
             raise StorageError("\n".join(["no file gives an estimate", *left_out]))
         store_keys()
-        group = group_of(files[0].entry["latvolume"])
+        group = group_on(files[0].entry["latvolume"])
         notices = [*left_out, *notices, *said, *pooled.notices, *_idle_keys(given, keys, group)]
         record = _write_history(folder, pooled.chains, workers, keys, labels["c1"], notices)
         record["stages"][SAMPLER]["frozen"] = pooled.frozen
@@ -118,10 +119,10 @@ def _pooled(files: list[File], earlier: EarlierFiles) -> sources.Judged:
     return kept._replace(left_out=[*mixed, *judged.left_out, *far, *kept.left_out], notices=notices)
 
 
-def _idle_keys(given: Keys, keys: Keys, group: str) -> Iterable[str]:
+def _idle_keys(given: Keys, keys: Keys, group: Group) -> Iterable[str]:
     smearing = ("wilson_loops.smearing", "wilson_loops.steps", "wilson_loops.weight")
-    if group == "U1" and {"flow.time", "flow.step", *smearing} & given.keys():
-        yield "the files hold U(1), so the flow and the smearing have no effect"
+    if group.abelian and {"flow.time", "flow.step", *smearing} & given.keys():
+        yield f"the files hold {group.title}, so the flow and the smearing have no effect"
     elif set(smearing[1:]) & given.keys() and not keys.get(smearing[0]):
         yield "the steps and the weight of the smearing have no effect with --smearing none"
 
@@ -141,7 +142,7 @@ def _pilot(workers: Workers, paths: list[Path]) -> float:
         raise StorageError("\n".join(str(failure.error) for failure in failures[:_PROGRESS_LINES]))
     ((shape, _),) = Counter(shape for shape, _ in found).most_common(1)
     time = common_flow_time([t for own, t in found if own == shape], shape, workers.flow_step)
-    if group_of(shape) == "SU3":
+    if not group_on(shape).abelian:
         print(f"The flow runs to t = {time:g}, to reach t0 and w0.", file=sys.stderr)
     return time
 
@@ -197,8 +198,8 @@ def _write_history(
 ) -> dict[str, Any]:
     """Returns the content of progress.json. Shorter chains are padded with NaN."""
     shape, first = chains[0][0].entry["latvolume"], chains[0][0].entry["values"]
-    group, draws = group_of(shape), max(map(len, chains))
-    links = np.broadcast_to(0.0, (1, len(shape), *shape, *(3, 3)[: len(shape) - 2]))
+    group, draws = group_on(shape), max(map(len, chains))
+    links = np.broadcast_to(0.0, (1, len(shape), *shape, *group.link_shape))
     columns = workers.tools(links)[1].columns
     nothing = {name: np.full(np.shape(value), np.nan) for name, value in first.items()}
 
@@ -210,7 +211,7 @@ def _write_history(
         for draw in zip(*padded(lambda file: file.entry["values"], nothing), strict=True)
     ]
     metadata = {k: a for chain in chains for file in chain for k, a in file.header.items()}
-    beta, attrs = metadata.get("beta"), {"group": group, "latvolume": np.array(shape)}
+    beta, attrs = metadata.get("beta"), {"group": group.name, "latvolume": np.array(shape)}
     numbers = {file.path: number for number, chain in enumerate(chains) for file in chain}
     labels = {
         "chain_of_file": padded(lambda file: numbers[file.path], -1),
@@ -226,11 +227,11 @@ def _write_history(
     c1 = metadata.get("c1", given_c1)
     if given_c1 not in (None, c1):
         notices.append(f"--c1 {given_c1:g} has no effect, because the files state c1 = {c1:g}")
-    if c1 is None and group == "SU3" and "wilson_loops" in columns:
+    if c1 is None and not group.abelian and "wilson_loops" in columns:
         notices.append("the files state no c1, so the potential is fitted as Wilson's: give --c1")
     own_action = {"action_terms": "custom"} if metadata.get("action") == "custom" else {}
     exact: dict[str, Any] = {}
-    if group == "U1" and beta is not None and 0 <= beta <= 1e4 and not own_action:
+    if group.abelian and beta is not None and 0 <= beta <= 1e4 and not own_action:
         exact = known_values(beta, math.prod(shape))
         if "wilson_loops" in columns:
             exact |= known_loops(
@@ -238,7 +239,13 @@ def _write_history(
             )
     stage = {"step": draws, "total": draws, "rows": draws, "seconds": None, "force_evals": 0}
     return {
-        **{"group": group, "latvolume": shape, "beta": beta, "framework": None, "network": None},
+        **{
+            "group": group.name,
+            "latvolume": shape,
+            "beta": beta,
+            "framework": None,
+            "network": None,
+        },
         **{"exact": exact, "skipped_steps": 0, "notices": notices},
         "keys": keys | {"c1": c1} | own_action,
         "effective_c1": metadata.get("effective_c1", c1 or 0.0),

@@ -10,15 +10,18 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from l2hmc.configs.dynamics import WilsonLoops
-from l2hmc.configs.parts import NAMED_OBSERVABLES
+from l2hmc.configs.schema.dynamics import WilsonLoops
+from l2hmc.configs.schema.parts import NAMED_OBSERVABLES
 from l2hmc.errors import StorageError
 from l2hmc.gauge import GaugeField, read_gauge
-from l2hmc.lattice.su3.fields import SU3Lattice
+from l2hmc.groups import GROUPS, Group
+from l2hmc.lattice.fields import Lattice
+from l2hmc.lattice.flow import flow_times
+from l2hmc.lattice.functions import BYTES_A_NUMBER, lattice_of
+from l2hmc.lattice.loops import LoopSettings
 from l2hmc.observables.flow_scales import time_of_both_scales
 from l2hmc.observables.measurer import Measurer
-from l2hmc.observables.metrics import BYTES_A_NUMBER, lattice_of, measurer_for
-from l2hmc.observables.wilson_loops import LoopSettings
+from l2hmc.observables.standard import built_in
 from l2hmc.storage import migrate
 from l2hmc.storage.files import explained
 from l2hmc.storage.gauge.field import Refusal, check_memory, check_periodic
@@ -35,8 +38,9 @@ class Failure(NamedTuple):
     error: StorageError
 
 
-def group_of(latvolume: Sequence[int]) -> str:
-    return "U1" if len(latvolume) == 2 else "SU3"
+def group_on(latvolume: Sequence[int]) -> Group:
+    """The group of a gauge file with these extents."""
+    return next(group for group in GROUPS.values() if group.dimensions == len(latvolume))
 
 
 def loop_keys(keys: Keys) -> WilsonLoops:
@@ -87,23 +91,21 @@ class Workers:
             raise Refusal(misfit)
         return stored
 
-    def tools(self, links: np.ndarray) -> tuple[Any, Measurer]:
+    def tools(self, links: np.ndarray) -> tuple[Lattice, Measurer]:
         """This thread's lattice and observables for links [chain, ...] like these."""
         if getattr(self._own, "shape", None) != links.shape:
             keys, lattice = self._keys, lattice_of(links, threads=1)
-            chosen = [
-                n for n in keys["observables"] if group_of(lattice.shape) in NAMED_OBSERVABLES[n]
-            ]
+            chosen = [n for n in keys["observables"] if len(lattice.shape) >= NAMED_OBSERVABLES[n]]
             flow = (0.0 if keys["flow.time"] == "scales" else keys["flow.time"], keys["flow.step"])
             loops = LoopSettings(**loop_keys(keys).to_dict())
-            self._own.tools = lattice, measurer_for(lattice, flow, chosen, loops)
+            self._own.tools = lattice, Measurer([built_in(lattice, flow_times(*flow), chosen, loops)])
             self._own.shape = links.shape
         return self._own.tools
 
     def time_of_scales(self, path: Path) -> tuple[tuple[int, ...], float]:
         links = self.read(path).links[None]
         lattice, _ = self.tools(links)
-        if not isinstance(lattice, SU3Lattice):
+        if lattice.group.abelian:
             return lattice.shape, 0.0
         x = lattice.links_from_numpy(links)
         return lattice.shape, time_of_both_scales(lattice, x, self.flow_step)

@@ -1,16 +1,16 @@
 """The public `Experiment`, with a thin twin for each framework."""
 
-from importlib import import_module
 from importlib.util import find_spec
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
-from l2hmc.configs.schema import Config
-from l2hmc.configs.validate import replace, unannounced
+from l2hmc.build.registry import check_names
+from l2hmc.build.samplers import Samplers
+from l2hmc.configs.schema.config import Config
+from l2hmc.configs.schema.validate import replace, unannounced
 from l2hmc.distributed.ranks import Ranks
 from l2hmc.errors import ConfigError
-
-if TYPE_CHECKING:
-    from l2hmc.experiment.base import BaseExperiment
+from l2hmc.experiment import kernels_only
+from l2hmc.experiment.multistage import StagedExperiment
 
 # The module that each framework needs, and how to get it.
 _FRAMEWORKS = {
@@ -21,31 +21,43 @@ _FRAMEWORKS = {
 
 def twin_learner(framework: str) -> Any:
     """That twin's learner module, with its `LEARNER`, and `ops_for` an array of its own."""
-    return import_module(f"l2hmc.experiment.{framework}.learner")
+    if framework == "pytorch":
+        from l2hmc.experiment.pytorch import learner
+
+        return learner
+    from l2hmc.experiment.tensorflow import learner as tensorflow_learner
+
+    return tensorflow_learner
 
 
 def _twin(config: Config) -> Any:
-    import_module("l2hmc.runs.registry").check_names(config)  # before the framework loads
-    kernels_only = import_module("l2hmc.experiment.kernels_only")
+    check_names(config)  # before the framework loads
     if kernels_only.needs_no_framework(config):
         return kernels_only.Experiment
     module, mend = _FRAMEWORKS[config.framework]
     if find_spec(module) is None:
         raise ConfigError(f"framework={config.framework}: {module} is not installed: {mend}")
-    return import_module(f"l2hmc.experiment.{config.framework}.experiment").Experiment
+    if config.framework == "pytorch":
+        from l2hmc.experiment.pytorch.experiment import Experiment
+
+        return Experiment
+    from l2hmc.experiment.tensorflow.experiment import Experiment as TensorFlowExperiment
+
+    return TensorFlowExperiment
 
 
-def create_experiment(config: Config, build_networks: bool = True) -> "BaseExperiment":
+def create_experiment(config: Config, build_networks: bool = True) -> Any:
     """The experiment of the config's framework."""
     twin = _twin(config)
     if config.stages:
-        staged = import_module("l2hmc.experiment.multistage").StagedExperiment
-        return staged(config, create_experiment)
+        return StagedExperiment(config, create_experiment)
     return twin(config, build_networks)
 
 
-def create_alone(config: Config) -> "BaseExperiment":
-    """An experiment that does one rank's share of the work, joins no others and warns of no key."""
-    unjoined = dict.fromkeys(("backend", "ranks", "port", "ds_config_path", "compression"))
+def samplers_alone(config: Config) -> Samplers:
+    """The samplers of one rank's share of a run. They use no other rank and no folder."""
+    unjoined = dict.fromkeys(
+        ("outdir", "backend", "ranks", "port", "ds_config_path", "compression")
+    )
     config = replace(config, unjoined | {"nchains": config.rank_eval_chains, "stages": []})
-    return _twin(config)(unannounced(config), ranks=Ranks())
+    return _twin(config)(unannounced(config), ranks=Ranks())._samplers

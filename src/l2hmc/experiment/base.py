@@ -12,15 +12,20 @@ import numpy as np
 import xarray as xr
 from numpy.typing import ArrayLike
 
-from l2hmc.analysis.run import title
-from l2hmc.configs.by_hand import Columns, as_config
-from l2hmc.configs.schema import Config
-from l2hmc.configs.validate import replace
+from l2hmc.build.flow_pilot import with_flow_time
+from l2hmc.build.framework import Device, Framework
+from l2hmc.build.registry import LEARNED, check_names
+from l2hmc.build.samplers import Samplers
+from l2hmc.build.simulation import Simulation
+from l2hmc.configs.schema.config import Config
+from l2hmc.configs.schema.validate import replace
+from l2hmc.configs.scripts.from_objects import Columns, as_config
 from l2hmc.distributed.connect import connect, cores_for
-from l2hmc.distributed.launch import detect
 from l2hmc.distributed.ranks import Ranks
 from l2hmc.distributed.signals import deferred_signals
 from l2hmc.errors import ConfigError
+from l2hmc.experiment.display import Display
+from l2hmc.experiment.profiling import profile
 from l2hmc.experiment.trainer import (
     Trainer,
     checked_array,
@@ -28,29 +33,25 @@ from l2hmc.experiment.trainer import (
     checked_links,
     hmc_changes,
 )
+from l2hmc.launch import detect
 from l2hmc.network.custom import NativeModule
 from l2hmc.network.learner import LearnerClass
 from l2hmc.ops import Ops
-from l2hmc.runs.builder import Framework
-from l2hmc.runs.courses import Course, Courses
-from l2hmc.runs.devices import Device
-from l2hmc.runs.display import Display
-from l2hmc.runs.extensions import Extension
-from l2hmc.runs.flow_pilot import with_flow_time
-from l2hmc.runs.gauge_files import disk_warnings
+from l2hmc.plugins.blocks import Extension
+from l2hmc.preflight.memory import MemoryEstimate
+from l2hmc.preflight.notices import disk_warnings, notices
+from l2hmc.report.run import Run, title
+from l2hmc.runs.interleaved_timing import time_interleaved
 from l2hmc.runs.loop import Loop
-from l2hmc.runs.memory import check_memory
-from l2hmc.runs.notices import notices
-from l2hmc.runs.profiling import profile
 from l2hmc.runs.progress import RunProgress
 from l2hmc.runs.recording import is_chosen, unknown_columns
-from l2hmc.runs.registry import Samplers, check_names
 from l2hmc.runs.resuming import resolve
-from l2hmc.runs.simulation import Simulation
-from l2hmc.runs.stages import Sampling, training_stage
-from l2hmc.runs.tracking import tracking
-from l2hmc.runs.turns import take_turns
+from l2hmc.runs.sampling import Sampling
+from l2hmc.runs.train_calls import TrainCall, TrainCalls
+from l2hmc.runs.training import TrainingStage
 from l2hmc.storage.history import as_dataset, open_history
+from l2hmc.storage.provenance import record_start
+from l2hmc.trackers.callback import tracking
 
 _log = logging.getLogger(__name__)
 
@@ -79,7 +80,8 @@ class BaseExperiment(ABC):
         ranks = self._ranks = ranks or connect(config)
         self.config, self._folder, loaded = resolve(config, ranks)
         self.outdir = self._folder.path
-        check_memory(self.config, ranks.launch.local_size, device=self._device)
+        memory = MemoryEstimate(self.config, ranks.launch.local_size, self._device)
+        memory.check()
         cores = cores_for(config, ranks.launch)
         self._display = Display(self.config, quiet=not ranks.is_root)
         with self._display.logging_to(None):
@@ -91,7 +93,10 @@ class BaseExperiment(ABC):
         kernels = ", with the CUDA kernels" * self._device.cuda_kernels
         self._placed = f"Computing on {ops.device_name}{kernels}: {self._device.reason}"
         with self._placement():
-            simulation = self._simulation = Simulation(self.config, framework, ranks)
+            learned = LEARNED[self.config.network.kind]
+            simulation = self._simulation = Simulation(
+                self.config, framework, ranks, memory, learned
+            )
             self._progress = RunProgress(simulation, self._folder)
             self._progress.refresh()
             # Everything that may fail is built or read now, before any work is done.
@@ -107,7 +112,7 @@ class BaseExperiment(ABC):
         self._display.announce(notices(config, self.config, ranks.backend))
         self._display.announce(list(unknown_columns(config, simulation.measurer.columns)))
         self._measured: set[str] = set()
-        self._courses = Courses(self.config, self._progress)
+        self._train_calls = TrainCalls(self.config, self._progress)
         self._callbacks = {
             f"{index} {block['_target_']}": Extension("callbacks", block, *_HOOKS)
             for index, block in enumerate(self.config.callbacks)
@@ -123,10 +128,8 @@ class BaseExperiment(ABC):
             return config
         changed = replace(config, {"framework": self._framework})
         if "framework" in config._origin.typed:
-            reading = (
-                f"framework={config.framework} has no effect on {self._framework}'s Experiment"
-            )
-            changed._origin.readings += (reading,)
+            notice = f"framework={config.framework} has no effect on {self._framework}'s Experiment"
+            changed._origin.notices += (notice,)
         return changed
 
     def __repr__(self) -> str:
@@ -165,11 +168,11 @@ class BaseExperiment(ABC):
                 _log.info("%s", self._folder.config.read_text(encoding="utf-8"))
             if not self._progress.chains and (config.trains or "eval" in config.measured()):
                 self._samplers.advise(loop.check_signals)
-            if course := self._courses.current(config.trains):
-                self._train(loop, course)
+            if call := self._train_calls.current(config.trains):
+                self._train(loop, call)
             for name in config.measured(bool(self._simulation.updates)):
                 self._measure(loop, name)
-            self._take_turns(loop)
+            self._time_interleaved(loop)
             summary = self._write_results()
             self._display.closing_table(heading, summary)
         return summary
@@ -191,12 +194,12 @@ class BaseExperiment(ABC):
         with self._working() as loop:
             rows = slice(None)
             if steered:
-                with self._courses.taking(nera, nepoch, beta, links) as course:
-                    if course:
-                        self._train(loop, course)
-                rows = self._courses.latest_rows()
-            elif course := self._courses.current(bool(self.config.steps.nera)):
-                self._train(loop, course)
+                with self._train_calls.taking(nera, nepoch, beta, links) as call:
+                    if call:
+                        self._train(loop, call)
+                rows = self._train_calls.latest_rows()
+            elif call := self._train_calls.current(bool(self.config.steps.nera)):
+                self._train(loop, call)
             self._write_results()
             return self._history("train", rows)
 
@@ -223,13 +226,13 @@ class BaseExperiment(ABC):
         samplers, of_hmc = self._samplers, hmc_changes(eps, nleapfrog)
         if of_hmc and job_type in ("hmc", "winding"):
             integrator = self.config.hmc.integrator or "leapfrog"
-            samplers = samplers.with_hmc_settings(of_hmc | {"hmc.integrator": integrator})
+            samplers = samplers.with_keys(of_hmc | {"hmc.integrator": integrator})
         elif of_hmc:
             self._display.announce([f"eps and nleapfrog have no effect on evaluate({job_type!r})"])
         if all(a is None for a in (beta, nchains, eval_steps, x)) and samplers is self._samplers:
             with self._working() as loop:
                 self._measure(loop, job_type)
-                self._take_turns(loop)
+                self._time_interleaved(loop)
                 self._write_results()
                 return self._history(job_type)
 
@@ -245,7 +248,7 @@ class BaseExperiment(ABC):
         }
         changes = {key: value for key, value in given.items() if value is not None}
         config = replace(self.config, changes | {"steps.nera": 0, "annealing_schedule.betas": None})
-        check_memory(config, self._ranks.launch.local_size, device=self._device)
+        MemoryEstimate(config, self._ranks.launch.local_size, self._device).check()
         with self._working(recorded=False) as loop:
             noise = self._simulation.fresh_noise()
             stage = Sampling(samplers, job_type, config, {}, loop.check_signals, noise, x)
@@ -276,12 +279,22 @@ class BaseExperiment(ABC):
             stack.enter_context(self._display.logging_to(self._folder.log if writing else None))
             if recorded:
                 self._progress.open()
+                self._record_start()
             self._tracking = stack.enter_context(tracking(self.config, self._folder, writing))
             profiler = partial(profile, self._trace, self.outdir, self._ranks.rank)
-            yield Loop(self._simulation, self._progress, self._display, check_signals, profiler)
+            yield Loop(
+                self._simulation, self._progress, self._display.progress, check_signals, profiler
+            )
 
-    def _train(self, loop: Loop, course: Course) -> None:
-        stage = training_stage(self._simulation, course)
+    def _record_start(self) -> None:
+        ranks, device = self._ranks, self._simulation.lattice.ops.device_name
+        if ranks.is_root:
+            facts = {"framework": self.config.framework, "device": device}
+            record_start(self._folder, **facts, ranks=ranks.size, backend=ranks.backend)
+        ranks.wait()
+
+    def _train(self, loop: Loop, call: TrainCall) -> None:
+        stage = TrainingStage(self._simulation, call)
         loop.recorded(stage, self._callbacks, self._tracking)
         self._simulation.learned.finish()
 
@@ -293,15 +306,20 @@ class BaseExperiment(ABC):
         loop.recorded(stage, self._callbacks, self._tracking)
         self._measured.add(name)
 
-    def _take_turns(self, loop: Loop) -> None:
+    def _time_interleaved(self, loop: Loop) -> None:
         self._progress.retire_stale_stages()
         names = {*self._measured, *self.config.measured(bool(self._simulation.updates))}
-        take_turns(self._samplers, self._progress, names, loop.check_signals)
+        time_interleaved(self._samplers, self._progress, names, loop.check_signals)
 
     def _write_results(self) -> dict[str, Any]:
         self._progress.retire_stale_stages()
         self._progress.save()
-        summary = self._ranks.broadcast(self._ranks.is_root and self._progress.write_results())
+        summary = None
+        if self._ranks.is_root:
+            with Run(self.outdir, self._progress.record()) as run:
+                run.save_results(self.config.figures)
+                summary = run.summary
+        summary = self._ranks.broadcast(summary)
         self._tracking.results(summary)
         return summary
 

@@ -1,4 +1,4 @@
-"""The experiment without a framework, for SU(3) runs that train nothing."""
+"""The experiment without a framework, for runs in four dimensions that train nothing."""
 
 import cProfile
 import pstats
@@ -6,21 +6,22 @@ from collections.abc import Callable
 from pathlib import Path
 from typing import Any
 
-from l2hmc.configs.schema import Config
+from l2hmc.build.devices import choose
+from l2hmc.build.framework import Device
+from l2hmc.build.registry import built_in
+from l2hmc.configs.schema.config import Config
 from l2hmc.errors import ConfigError
 from l2hmc.experiment.base import BaseExperiment
 from l2hmc.kernels.cuda.driver import gpu_memories
 from l2hmc.network.learner import Learner, UpdateRule
 from l2hmc.ops import Arrays, Ops
 from l2hmc.ops.numpy import NumpyOps
-from l2hmc.runs.devices import Device, choose
 
 
 def needs_no_framework(config: Config) -> bool:
-    """HMC with `rng=native` needs one, because it draws its momenta from the framework."""
-    on_kernels = config.dynamics.group == "SU3" and config.kernels
-    free = ["heatbath", "tempering"] + ["hmc"] * (config.rng == "portable")
-    untrained = config.samplers and all(entry in free for entry in config.samplers)
+    on_kernels, known = config.kernels and not config.group.abelian, built_in(config)
+    named = [known.get(str(entry)) for entry in config.samplers or ["eval"]]
+    untrained = all(sampler and not sampler.needs_framework(config) for sampler in named)
     uses_weights = config.trains or config.load or config.network.custom
     alone = on_kernels and untrained and not uses_weights and config.backend in (None, "mpi")
     return bool(alone) and _device(config).name == "cpu"

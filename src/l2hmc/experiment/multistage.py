@@ -6,18 +6,19 @@ from pathlib import Path
 from typing import Any
 
 from l2hmc.analysis.summary import FORMAT
-from l2hmc.configs.keys import flatten, unflatten
-from l2hmc.configs.schema import Config
-from l2hmc.configs.stages import stage_configs
-from l2hmc.configs.trust import write_signed_config
-from l2hmc.configs.validate import ADAPTIVE, replace, unannounced, validate
+from l2hmc.build.registry import TUNED_KEYS
+from l2hmc.configs.compose.trust import write_signed_config
+from l2hmc.configs.schema.config import Config
+from l2hmc.configs.schema.keys import flatten, unflatten
+from l2hmc.configs.schema.stages import stage_configs
+from l2hmc.configs.schema.validate import ADAPTIVE, replace, unannounced, validate
 from l2hmc.distributed.connect import connect
 from l2hmc.errors import ConfigError, StorageError
+from l2hmc.experiment.display import Display
 from l2hmc.kernels.cuda.driver import gpu_memories
-from l2hmc.runs.display import Display
-from l2hmc.runs.memory import check_memory
-from l2hmc.runs.notices import notices
-from l2hmc.runs.registry import TUNED_KEYS
+from l2hmc.lattice.noise import key_of
+from l2hmc.preflight.memory import MemoryEstimate
+from l2hmc.preflight.notices import notices
 from l2hmc.runs.resuming import (
     changed_keys,
     counted,
@@ -27,7 +28,6 @@ from l2hmc.runs.resuming import (
     seed_for,
     with_loaded_architecture,
 )
-from l2hmc.samplers.noise import key_of
 from l2hmc.storage.folder import RunFolder
 
 
@@ -59,7 +59,7 @@ class StagedExperiment:
         self._stages = stage_configs(self.config)
         for stage in self._stages.values():
             if stage.device == "cpu" or not gpu_memories():  # on a GPU, each stage checks its own
-                check_memory(stage, ranks.launch.local_size)
+                MemoryEstimate(stage, ranks.launch.local_size).check()
         if earlier:
             self._check_resumable(earlier)
         for name, stage in self._runs():  # no stage may be refused once another has written

@@ -8,10 +8,11 @@ from typing import Any
 import numpy as np
 from numpy.typing import ArrayLike
 
-from l2hmc.configs.records import State as PhasePoint
-from l2hmc.configs.validate import replace
+from l2hmc.build.leapfrog import LeapfrogSampler
+from l2hmc.build.simulation import Simulation
+from l2hmc.configs.schema.validate import replace
+from l2hmc.configs.scripts.records import State as PhasePoint
 from l2hmc.errors import ConfigError
-from l2hmc.runs.simulation import Simulation
 from l2hmc.samplers import Noise, Sequence, State, Transition
 from l2hmc.samplers.chains import Chains
 from l2hmc.samplers.hmc.transition import HmcSettings
@@ -36,7 +37,9 @@ def checked_array(
 
 
 def checked_links(simulation: Simulation, x: ArrayLike) -> np.ndarray:
-    return checked_array("x", x, simulation.lattice.link_shape, simulation.lattice.link_dtype_kinds)
+    return checked_array(
+        "x", x, simulation.lattice.link_shape, simulation.lattice.group.link_dtype_kinds
+    )
 
 
 def checked_beta(beta: float) -> float:
@@ -71,7 +74,7 @@ class Trainer:
     def eval_step(self, state: LinksAndBeta) -> tuple[np.ndarray, Metrics]:
         """One draw of the learned sampler."""
         with self._placement():
-            return self._sample(self._simulation.learned_moves(), state)
+            return self._sample(LeapfrogSampler(self._simulation).learned_moves(), state)
 
     def hmc_step(
         self, state: LinksAndBeta, eps: float | None = None, nleapfrog: int | None = None

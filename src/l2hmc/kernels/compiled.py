@@ -1,30 +1,44 @@
 """What the CPU's engine and the GPU's share: both run lists of calls to compiled kernels."""
 
-from abc import abstractmethod
-from collections.abc import Callable, Iterator, Sequence
-from contextlib import contextmanager
-from typing import Any
+from abc import ABC, abstractmethod
+from collections.abc import Callable, Hashable, Sequence
+from typing import Any, NamedTuple, TypeAlias
 
 import numpy as np
 
 from l2hmc.kernels.recording import Routine
-from l2hmc.kernels.stencil import Call, Engine, Field, Fields, Pattern, Stencil, Term
-from l2hmc.kernels.trajectory import Trajectory
+from l2hmc.kernels.stencil import SLICE, WHOLE, Operand, Pattern, Stencil
 from l2hmc.ops import Array, Ops
+from l2hmc.ops.protocol import Spec
+
+# An array of a compiled engine: NumPy's on a CPU, and a `DeviceArray` on a GPU.
+Field: TypeAlias = Any
+Fields: TypeAlias = Sequence[Field]
 
 
-class CompiledEngine(Engine):
+class Call(NamedTuple):
+    """One run of a compiled stencil over a pattern."""
+
+    kernel: Any  # the engine's own
+    pattern: Pattern
+    fields: Fields  # in the order of `Routine`; a batch of 1 serves all chains
+
+
+class Kernels(ABC):
     """Its own fields can be changed in place, unlike the arrays of a framework."""
 
     parallel_rows = False  # whether the rows of a call run in no fixed order
 
-    def __init__(self, ops: Ops, dtype: str, lanes: int) -> None:
-        self.ops, self.dtype, self.lanes = ops, dtype, lanes
-        self._waiting: list[Call] | None = None
+    def __init__(self, ops: Ops, dtype: str) -> None:
+        self.ops, self.dtype = ops, dtype
 
     @abstractmethod
     def array(self, shape: tuple[int, ...], fill: Field | float | None = None) -> Field:
         """A new field."""
+
+    @abstractmethod
+    def sums(self, shape: tuple[int, ...]) -> Field:
+        """A new field of zeros in float64, for an output at SLICE."""
 
     @abstractmethod
     def view(self, array: Array) -> Field:
@@ -32,7 +46,7 @@ class CompiledEngine(Engine):
 
     @abstractmethod
     def to_framework(self, field: Field) -> Array:
-        """A copy of the field."""
+        """The field as an array of the framework. It must not be changed afterwards."""
 
     @abstractmethod
     def to_numpy(self, field: Field) -> np.ndarray: ...
@@ -43,7 +57,7 @@ class CompiledEngine(Engine):
         forward: Callable[..., Fields],
         backward: Callable[..., Fields],
         inputs: Sequence[Array],
-        shapes: Sequence[Any],
+        specs: Sequence[Spec],
     ) -> Sequence[Array]:
         """As `Ops.on_host`, for functions of this engine's fields."""
 
@@ -51,85 +65,163 @@ class CompiledEngine(Engine):
     def _kernel(self, routine: Routine, pattern: Pattern, fields: Fields) -> Any: ...
 
     @abstractmethod
-    def _execute(self, calls: Sequence[Call], chains: int) -> None: ...
+    def run(self, calls: Sequence[Call]) -> None:
+        """Runs the calls in order on every chain."""
 
-    def _may_wait(self, field: Array) -> bool:
-        """Whether calls on this kind of array may be queued."""
-        return True
+    def run_rows(
+        self,
+        name: Hashable,
+        listing: Callable[..., list[Call]],
+        fields: Fields,
+        active: np.ndarray | None = None,
+    ) -> None:
+        """Runs the calls `listing(*fields)` once, or once for each row of `active` [row, call].
 
-    def _host_array(self, shape: tuple[int, ...], fill: np.ndarray) -> np.ndarray:
-        return np.broadcast_to(fill, shape).astype(self.dtype, order="C")
-
-    def as_field(self, params: np.ndarray, pattern: Pattern, chains: int = 1) -> np.ndarray:
-        """Repeats parameters [..., n] for each time slice and lane, as a kernel reads them.
-
-        They stay in NumPy. A gradient that a kernel adds to such an array may be left out.
+        A field with a fifth, leading axis has a part for each row. The `name` and the shapes must
+        decide the calls, because an engine may list them only once.
         """
-        shape = (*params.shape[:-1], chains, pattern.slices, params.shape[-1], self.lanes)
-        return self._host_array(shape, params[..., None, None, :, None])
+        calls: list[Call] = []
+        for row in range(1 if active is None else len(active)):
+            listed = listing(*(a[row] if len(a.shape) == 5 else a for a in fields))
+            calls += [call for n, call in enumerate(listed) if active is None or active[row, n]]
+        self.run(calls)
+
+    def readable(self, field: Field, cotangent: bool = False) -> Field:
+        """The field in the engine's type. The CPU's engine may add lanes to fill its vectors."""
+        return field
+
+    def working_copy(self, field: Field, cotangent: bool = False) -> Field:
+        """A copy for many calls to work on. The CPU's engine may move lanes to the batch."""
+        return field.copy()
+
+    def restored(self, field: Field, lanes: int) -> Field:
+        """Undoes `readable` and `working_copy` of a field that had this many lanes."""
+        return field
+
+    def params(self, values: Any, like: Field) -> np.ndarray:
+        """Parameters [..., n] for a call on fields like this one: [..., 1, 1, n, lane]."""
+        values = np.asarray(values, self.dtype)
+        return values[..., None, None, :, None].repeat(like.shape[-1], -1)
 
     def call(
-        self, stencil: Stencil, pattern: Pattern, fields: Fields, overwrites: tuple[int, ...] = ()
+        self,
+        stencil: Stencil,
+        pattern: Pattern,
+        reads: Fields,
+        writes: Fields,
+        params: np.ndarray | None = None,
+        stores: tuple[int, ...] = (),
+        key: np.ndarray | None = None,
     ) -> Call:
-        """One kernel call on `fields`, in the order of `Routine`. An adjoint has more of them."""
-        nparams = fields[len(stencil.widths)].shape[2]
-        adjoint = len(fields) > len(stencil.widths) + 2 + stencil.random
-        routine = Routine(
-            stencil, nparams, pattern.shifted, self.dtype, self.lanes, adjoint, overwrites
+        """It adds to the `writes`, but overwrites those numbered in `stores`.
+
+        A row reads all its inputs before it writes, so a field may be both read and written.
+        """
+        params = self.params((), writes[0]) if params is None else params
+        fields = [*reads, params, *writes, *[key] * stencil.random]
+        return self._call(
+            Routine(stencil, params.shape[2], self.dtype, None, stores), pattern, fields
         )
+
+    def adjoint(
+        self,
+        stencil: Stencil,
+        pattern: Pattern,
+        reads: Fields,
+        cotangents: Fields,
+        gradients: Sequence[Field | None],
+        params: np.ndarray | None = None,
+        stores: tuple[int, ...] = (),
+    ) -> Call:
+        """It adds the gradient in each of the `reads`, and then in the parameters, to `gradients`.
+
+        One that is None is not computed. That of the parameters, or of a WHOLE operand, is `sums`.
+        """
+        params = self.params((), cotangents[0]) if params is None else params
+        wanted = tuple(n for n, gradient in enumerate(gradients) if gradient is not None)
+        stored = tuple(map(wanted.index, stores))
+        fields = [*reads, params, *cotangents, *(gradients[n] for n in wanted)]
+        return self._call(
+            Routine(stencil, params.shape[2], self.dtype, wanted, stored), pattern, fields
+        )
+
+    def _call(self, routine: Routine, pattern: Pattern, fields: Fields) -> Call:
+        sizes = {"columns": pattern.table.shape[1], "lanes": fields[0].shape[-1]}
+        routine = routine._replace(shifted=pattern.shifted, **sizes)
         return Call(self._kernel(routine, pattern, fields), pattern, fields)
 
-    def run(self, calls: Sequence[Call], chains: int) -> None:
-        if self._waiting is None:
-            self._execute(calls, chains)
-        else:
-            self._waiting += calls
+    def _output(self, pattern: Pattern, operand: Operand, like: Field, stored: bool) -> Field:
+        batch, lanes = like.shape[0], like.shape[-1]
+        if operand.columns[0] in (SLICE, WHOLE):
+            return self.sums((batch, pattern.slices, operand.width, lanes))
+        shape = (batch, pattern.size(operand), operand.width, lanes)
+        return self.array(shape, None if stored else 0.0)
 
-    @contextmanager
-    def batch(self, field: Array) -> Iterator[None]:
-        waiting: list[Call] = []
-        self._waiting = waiting if self._may_wait(field) else None
-        try:
-            yield
-        finally:
-            self._waiting = None
-        if waiting:
-            self.run(waiting, len(waiting[0].fields[0]))
+    def _outputs(
+        self, stencil: Stencil, pattern: Pattern, reads: Fields, params: Any, key: Any = None
+    ) -> Fields:
+        like, count = reads[0] if reads else key, len(reads)
+        stores = tuple(n for n, out in enumerate(stencil.writes) if pattern.covers_once(out))
+        outputs = [
+            self._output(pattern, a, like, n in stores) for n, a in enumerate(stencil.writes)
+        ]
 
-    def trajectory(
-        self, x: Array, v: Array, drift: Term, kicks: Sequence[Term]
-    ) -> tuple[Array, Array]:
-        program, params = Trajectory(self, drift, kicks), [t.params for t in (drift, *kicks)]
-        x, v = self.differentiable(
-            program.forward, program.backward, [x, v, *params], [x.shape, v.shape]
-        )
-        return x, v
+        def listing(*fields: Field) -> list[Call]:
+            writes, key = fields[count + 1 :][: len(outputs)], fields[-1]
+            return [self.call(stencil, pattern, fields[:count], writes, fields[count], stores, key)]
+
+        fields = [*reads, self.params(params, like), *outputs, *[key] * stencil.random]
+        self.run_rows((stencil, pattern), listing, fields)
+        return outputs
+
+    def draw(self, stencil: Stencil, pattern: Pattern, key: np.ndarray) -> Array:
+        """The output of a random stencil that reads no field. `key` is a `philox.key_field`."""
+        (field,) = self._outputs(stencil, pattern, [], (), self.readable(key))
+        return self.to_framework(self.restored(field, key.shape[-1]))
 
     def apply(
-        self, stencil: Stencil, pattern: Pattern, fields: Sequence[Array], params: Array | None
-    ) -> Array:
-        chains, count = fields[0].shape[0], len(fields)
-        shape = (chains, pattern.out_entries, stencil.out_width, self.lanes)
+        self,
+        stencil: Stencil,
+        pattern: Pattern,
+        fields: Sequence[Array],
+        params: Array | None = None,
+    ) -> Sequence[Array]:
+        (batch, _, _, lanes), count = fields[0].shape, len(fields)
 
-        def prepared(inputs: Fields) -> list[Field]:
-            values = np.zeros(0) if params is None else self.to_numpy(inputs[count])
-            return [*map(self._contiguous, inputs[:count]), self.as_field(values, pattern)]
+        def prepared(inputs: Fields) -> tuple[Fields, Any]:
+            values = () if params is None else self.to_numpy(inputs[count])
+            return list(map(self.readable, inputs[:count])), values
 
         def forward(inputs: Fields) -> Fields:
-            output = self.array(shape, 0.0 if pattern.overlapping else None)
-            stored = () if pattern.overlapping else (count + 1,)
-            self.run([self.call(stencil, pattern, [*prepared(inputs), output], stored)], chains)
-            return [output]
+            outputs = self._outputs(stencil, pattern, *prepared(inputs))
+            return [self.restored(output, lanes) for output in outputs]
 
         def backward(inputs: Fields, _outputs: Fields, cotangents: Fields) -> Fields:
-            given = prepared(inputs)
-            gradients = [self.array((chains, *field.shape[1:]), 0.0) for field in given]
-            cotangent = self._contiguous(cotangents[0])
-            self.run([self.call(stencil, pattern, [*given, cotangent, *gradients])], chains)
-            return [*gradients[:-1], gradients[-1].sum((0, 1, 3))][: len(inputs)]
+            reads, values = prepared(inputs)
+            operands = [*stencil.reads, Operand(len(values), (WHOLE,))][: len(inputs)]
+            gradients = [self._output(pattern, a, reads[0], False) for a in operands]
+            seeds = [self.readable(a, cotangent=True) for a in cotangents]
 
-        inputs = [*fields] if params is None else [*fields, params]
-        return self.differentiable(forward, backward, inputs, [shape])[0]
+            def listing(*given: Field) -> list[Call]:
+                bars, found = given[count + 1 : -len(inputs)], given[-len(inputs) :]
+                return [self.adjoint(stencil, pattern, given[:count], bars, found, given[count])]
 
-    def _contiguous(self, field: Field) -> Field:
-        return field
+            given = [*reads, self.params(values, reads[0]), *seeds, *gradients]
+            self.run_rows((stencil, pattern, "adjoint"), listing, given)
+            found = [self.restored(gradient, lanes) for gradient in gradients]
+            for number, operand in enumerate(operands):
+                if operand.columns == (WHOLE,):
+                    total = found[number].sum((1,) if number < count else (0, 1, 3))
+                    found[number] = total.reshape(inputs[number].shape).astype(self.dtype)
+            return found
+
+        specs = [
+            Spec(
+                (batch, pattern.size(a), a.width, lanes),
+                "float64" if SLICE in a.columns else self.dtype,
+            )
+            for a in stencil.writes
+        ]
+        return self.differentiable(
+            forward, backward, [*fields, *[params] * (params is not None)], specs
+        )

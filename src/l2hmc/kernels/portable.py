@@ -1,15 +1,15 @@
 """Stencils as array operations, on any device and with the framework's own gradients."""
 
-import math
 from collections.abc import Sequence
 from functools import partial
 
 import numpy as np
 
-from l2hmc.group.su3 import Scalar, Scalars
-from l2hmc.kernels.stencil import MASK_BITS, Engine, Pattern, Stencil, Term
+from l2hmc.kernels.stencil import MASK_BITS, SLICE, Engine, Operand, Pattern, Stencil, Update
+from l2hmc.kernels.tape import split
 from l2hmc.ops import Array, Arrays, Carry, Ops
 from l2hmc.ops.protocol import Body
+from l2hmc.ops.scalars import ArrayArithmetic, Scalars
 
 _UNROLL = 4
 
@@ -26,73 +26,136 @@ def _contributions(targets: np.ndarray, entries: int) -> np.ndarray:
     return order.ravel()
 
 
-class PortableEngine(Engine):
-    """The scalars of a stencil are arrays [row * chain], and this is also their `Arithmetic`."""
+def _unless_identity(indices: np.ndarray, size: int) -> np.ndarray | None:
+    return None if np.array_equal(indices, np.arange(size)) else indices
 
-    lanes = 1
+
+class PortableEngine(Engine):
+    """The scalars of a stencil are arrays [row, chain]. No pattern may exchange lanes.
+
+    Here a parameter may also have a value for each chain.
+    """
 
     def __init__(self, ops: Ops) -> None:
-        self._ops = ops
-        self._indices: dict[Pattern, tuple[np.ndarray, np.ndarray]] = {}
+        self._ops, self._arithmetic = ops, ArrayArithmetic(ops)
+        self._indices: dict[tuple, tuple[list, list]] = {}
         self._loops: dict[tuple, Body] = {}
 
-    def detach(self, field: Array) -> Array:
-        return self._ops.stop_gradient(field)
+    def _prepared(self, stencil: Stencil, pattern: Pattern) -> tuple[list, list]:
+        """What to gather for each column of each read, and for each write."""
+        key = (stencil.reads, stencil.writes, pattern)
+        if key not in self._indices:
+            # The columns WHOLE and SLICE count from the end.
+            cells = np.c_[pattern.table[:, :-1], 0 * pattern.table[:, 0], pattern.table[:, -1]]
+            named, rows = cells.T >> MASK_BITS, len(cells)
+            reads = [
+                [_unless_identity(named[c], pattern.size(a)) for c in a.columns]
+                for a in stencil.reads
+            ]
+            writes = [
+                _unless_identity(
+                    _contributions(named[list(a.columns)].ravel(), pattern.size(a)),
+                    rows * len(a.columns),
+                )
+                for a in stencil.writes
+            ]
+            self._indices[key] = reads, writes
+        return self._indices[key]
 
-    def ops_for(self, field: Array) -> Ops:
-        return self._ops
-
-    def trajectory(
-        self, x: Array, v: Array, drift: Term, kicks: Sequence[Term]
-    ) -> tuple[Array, Array]:
-        terms = (drift, *kicks)
-        key = tuple((term.stencil, term.pattern, term.params.shape[1]) for term in terms)
-        if key not in self._loops:
-            self._loops[key] = self._ops.scan(partial(self._row, key), _UNROLL)
-        rows = {str(number): term.params for number, term in enumerate(terms)}
-        (x, v), _ = self._loops[key]((x, v), rows, {})
-        return x, v
-
-    def _row(self, terms: tuple, carry: Carry, row: Arrays, _: Arrays) -> tuple[Carry, Arrays]:
-        (x, v), (drift, *kicks) = carry, terms
-        one = self._ops.zeros_like(row["0"]) + 1
-        x = self.apply(drift[0], drift[1], [x, row["0"] * v], one)
-        first, *rest = (self.apply(k[0], k[1], [x], row[str(n)]) for n, k in enumerate(kicks, 1))
-        return (x, v + sum(rest, first)), {}
+    def _taken(self, planes: Array, indices: np.ndarray | None) -> Array:
+        return planes if indices is None else self._ops.take(planes, indices, 1)
 
     def apply(
-        self, stencil: Stencil, pattern: Pattern, fields: Sequence[Array], params: Array | None
-    ) -> Array:
-        ops, chains, width = self._ops, fields[0].shape[0], stencil.out_width
-        if pattern not in self._indices:
-            columns = (pattern.table[:, :-1] >> MASK_BITS).T
-            targets = columns[len(stencil.fields) :].ravel()
-            self._indices[pattern] = columns, _contributions(targets, pattern.out_entries)
-        columns, order = self._indices[pattern]
-
-        planes = [ops.permute_dims(field[..., 0], (2, 1, 0)) for field in fields]
-        inputs = [
-            ops.unstack(ops.reshape(ops.take(planes[f], column, 1), (stencil.widths[f], -1)))
-            for f, column in zip(stencil.fields, columns, strict=False)
+        self,
+        stencil: Stencil,
+        pattern: Pattern,
+        fields: Sequence[Array],
+        params: Array | None = None,
+    ) -> Sequence[Array]:
+        ops, (batch, _, _, lanes) = self._ops, fields[0].shape
+        reads, writes = self._prepared(stencil, pattern)
+        inputs: list[Scalars] = []
+        for field, columns in zip(fields, reads, strict=True):
+            planes = ops.permute_dims(field, (2, 1, 0, 3))
+            planes = ops.reshape(planes, (*planes.shape[:2], batch * lanes))
+            inputs += [ops.unstack(self._taken(planes, indices)) for indices in columns]
+        values = [] if params is None else ops.unstack(params)
+        outputs = stencil.function(self._arithmetic, inputs, values)
+        by_field = split(outputs, [len(operand.columns) for operand in stencil.writes])
+        summed = map(partial(self._summed, pattern), stencil.writes, by_field, writes)
+        return [
+            ops.permute_dims(ops.reshape(a, (*a.shape[:2], batch, lanes)), (2, 1, 0, 3))
+            for a in summed
         ]
-        outputs = stencil.function(self, inputs, [] if params is None else ops.unstack(params))
-        joined = ops.reshape(
-            ops.concat([ops.stack(out) for out in outputs], 1), (width, -1, chains)
-        )
-        if len(order) > joined.shape[1]:
+
+    def _summed(
+        self,
+        pattern: Pattern,
+        operand: Operand,
+        outputs: Sequence[Scalars],
+        order: np.ndarray | None,
+    ) -> Array:
+        """The field of one of the writes, as [component, entry, chain]."""
+        ops, entries = self._ops, pattern.size(operand)
+        joined = ops.concat([ops.stack(scalars) for scalars in outputs], 1)
+        if order is not None and len(order) > joined.shape[1]:
             joined = ops.concat([joined, ops.zeros_like(joined[:, :1])], 1)
-        parts = ops.reshape(ops.take(joined, order, 1), (width, pattern.out_entries, -1, chains))
-        return ops.permute_dims(ops.sum(parts, 2), (2, 1, 0))[..., None]
+        parts = self._taken(joined, order)
+        parts = ops.astype(parts, "float64") if SLICE in operand.columns else parts
+        if parts.shape[1] == entries:
+            return parts
+        return ops.sum(ops.reshape(parts, (operand.width, entries, -1, parts.shape[2])), 2)
 
-    def product(self, left: Scalars, right: Scalars) -> Scalars:
-        ops = self._ops
-        a_re, a_im = (ops.reshape(ops.stack(left[part::2]), (3, 3, 1, -1)) for part in (0, 1))
-        b_re, b_im = (ops.reshape(ops.stack(right[part::2]), (1, 3, 3, -1)) for part in (0, 1))
-        parts = [ops.sum(a_re * b_re - a_im * b_im, 1), ops.sum(a_re * b_im + a_im * b_re, 1)]
-        return ops.unstack(ops.reshape(ops.stack(parts, 2), (18, -1)))
+    def trajectory(
+        self,
+        x: Array,
+        v: Array,
+        drift: Update,
+        kicks: Sequence[Update],
+        displacements: np.ndarray | None = None,
+    ) -> tuple[Array, Array]:
+        updates = (drift, *kicks)
+        key = tuple((u.stencil, u.pattern, u.params.shape[1], len(u.constants)) for u in updates)
+        if key not in self._loops:
+            for update in updates:  # a framework's compiler cannot follow NumPy
+                self._prepared(update.stencil, update.pattern)
+            self._loops[key] = self._ops.scan(partial(self._row, key), _UNROLL)
+        rows = {str(number): update.params for number, update in enumerate(updates)}
+        constants = {
+            f"{n} {k}": a for n, u in enumerate(updates) for k, a in enumerate(u.constants)
+        }
+        if displacements is None:
+            (x, v), _ = self._loops[key]((x, v), rows, constants)
+            return x, v
+        for index, displacement in enumerate(displacements.tolist()):
+            row = {name: params[index] for name, params in rows.items()}
+            (x, v), _ = self._row(key, (x, v), row, constants, displacement)
+        return x, v
 
-    def inverse_root(self, a: Scalar) -> Scalar:
-        return 1 / self._ops.sqrt(a)
+    def _row(
+        self,
+        updates: tuple,
+        carry: Carry,
+        row: Arrays,
+        constants: Arrays,
+        displacement: float = 0.0,
+    ) -> tuple[Carry, Arrays]:
+        (x, v), (drift, *kicks) = carry, updates
+        one = self._ops.zeros_like(row["0"]) + 1
 
-    def nan_above(self, a: Scalar, limit: float) -> Scalar:
-        return self._ops.where(a > limit, self._ops.zeros_like(a) + math.nan, a)
+        def impulse(x: Array) -> Array:
+            first, *rest = (
+                self.apply(
+                    stencil,
+                    pattern,
+                    [x, *(constants[f"{n} {k}"] for k in range(count))],
+                    row[str(n)],
+                )[0]
+                for n, (stencil, pattern, _, count) in enumerate(kicks, 1)
+            )
+            return sum(rest, first)
+
+        (x,) = (at,) = self.apply(drift[0], drift[1], [x, row["0"] * v], one)
+        if displacement:
+            (at,) = self.apply(drift[0], drift[1], [x, displacement * impulse(x)], one)
+        return (x, v + impulse(at)), {}

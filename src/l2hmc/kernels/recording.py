@@ -1,37 +1,32 @@
-"""A stencil or its adjoint as straight-line code, which each compiled engine then prints."""
+"""A stencil or its adjoint on a tape, with the entries that it reads and writes."""
 
-from collections.abc import Collection, Iterator
+from functools import cache
 from typing import NamedTuple
 
 import numpy as np
 
-from l2hmc.group.su3 import Scalars
-from l2hmc.kernels.stencil import Stencil
-from l2hmc.kernels.tape import Tape, Value
-
-LOADS = ("load", "reload")
-
-# Philox4x32-10 of Salmon et al., "Parallel random numbers: as easy as 1, 2, 3" (SC11).
-PHILOX_ROUNDS = 10
-PHILOX_MULTIPLIERS = (0xD2511F53, 0xCD9E8D57)
-PHILOX_KEY_STEPS = (0x9E3779B9, 0xBB67AE85)
+from l2hmc.kernels.schedule import schedule
+from l2hmc.kernels.stencil import SLICE, WHOLE, Operand, Stencil
+from l2hmc.kernels.tape import Tape, flat, split
+from l2hmc.ops.scalars import Scalars
 
 
 class Routine(NamedTuple):
-    """A stencil or its adjoint, on fields of one type.
+    """All that the code of a kernel depends on.
 
-    Its fields are the stencil's, the parameters, and the output. An adjoint reads the output's
-    cotangent in that place, and goes on with a gradient for each of the fields before it. A random
-    stencil has its key as a last field.
+    Its fields are the stencil's reads, the parameters, and the writes. An adjoint reads cotangents
+    in place of the writes, and then has a field for each gradient. A random stencil ends with its
+    key field.
     """
 
     stencil: Stencil
     nparams: int
-    shifted: tuple[bool, ...]
     dtype: str
-    lanes: int
-    adjoint: bool
-    overwrites: tuple[int, ...]  # the fields that are stored to; the others are added to
+    gradients: tuple[int, ...] | None = None  # of an adjoint: these reads, with the parameters last
+    stores: tuple[int, ...] = ()  # these of its outputs are overwritten; the others are added to
+    shifted: tuple[bool, ...] = ()  # as in its pattern
+    columns: int = 1  # of its pattern's table
+    lanes: int = 1  # of its fields
 
 
 class Slot(NamedTuple):
@@ -46,50 +41,41 @@ class Recording(NamedTuple):
     tape: Tape
     reads: list[Slot]  # the tape's loads number these
     writes: dict[Slot, Scalars]
+    stored: list[int]  # the fields that are overwritten
+    key: int  # the number of the key field
+
+
+def _slots(operands: tuple[Operand, ...], first: int) -> list[Slot]:
+    return [Slot(n, c, a.width) for n, a in enumerate(operands, first) for c in a.columns]
 
 
 def record(routine: Routine) -> Recording:
-    stencil, columns = routine.stencil, len(routine.shifted)
-    tape = Tape(digits=np.finfo(routine.dtype).precision + 2)
-    out_field = len(stencil.widths) + 1
-    reads = [Slot(f, column, stencil.widths[f]) for column, f in enumerate(stencil.fields)]
-    outs = [Slot(out_field, c, stencil.out_width) for c in range(len(reads), columns - 1)]
-    reads.append(Slot(out_field - 1, columns - 1, routine.nparams))
+    stencil, tape = routine.stencil, Tape(digits=np.finfo(routine.dtype).precision + 2)
+    operands = (*stencil.reads, Operand(routine.nparams, (WHOLE,)))
+    reads, outs = _slots(operands, 0), _slots(stencil.writes, len(operands))
     loaded = [tape.load(index, slot.width) for index, slot in enumerate(reads)]
     results = stencil.function(tape, list(loaded[:-1]), loaded[-1])
-    if not routine.adjoint:
-        return Recording(tape, reads, dict(zip(outs, results, strict=True)))
+    first, after = len(operands), len(operands) + len(stencil.writes)
+    if routine.gradients is None:
+        writes = dict(zip(outs, results, strict=True))
+        return Recording(tape, reads, writes, [first + n for n in routine.stores], after)
 
     seeds = [tape.load(len(reads) + index, slot.width) for index, slot in enumerate(outs)]
-    flat = [[scalar for part in group for scalar in part] for group in (results, seeds, loaded)]
-    gradient = iter(tape.pull_back(*flat))
-    writes: dict[Slot, Scalars] = {
-        slot._replace(field=out_field + 1 + slot.field): [next(gradient) for _ in range(slot.width)]
-        for slot in reads
+    gradient = tape.pull_back(flat(results), flat(seeds), flat(loaded))
+    fields = {read: after + number for number, read in enumerate(routine.gradients)}
+    writes = {
+        Slot(fields[field], SLICE if column == WHOLE else column, width): part
+        for (field, column, width), part in zip(
+            reads, split(gradient, [slot.width for slot in reads]), strict=True
+        )
+        if field in fields
     }
-    return Recording(tape, reads + outs, writes)
+    return Recording(tape, reads + outs, writes, [after + n for n in routine.stores], 0)
 
 
-def in_order(tape: Tape, results: Collection[Value]) -> Iterator[Value]:
-    """The values that the results need. A load comes just before its first use."""
-    needed, done = set(results), set()
-    for value in reversed(tape.values):
-        if value in needed:
-            needed.update(a for a in value.arguments if isinstance(a, Value))
-
-    def with_arguments(value: Value) -> Iterator[Value]:
-        if value not in done:
-            done.add(value)
-            for argument in value.arguments:
-                if isinstance(argument, Value):
-                    yield from with_arguments(argument)
-            yield value
-
-    for value in tape.values:
-        if value in results or (value in needed and value.operation not in (*LOADS, "fneg")):
-            yield from with_arguments(value)
-
-
-def random_bits(dtype: str | np.dtype) -> int:
-    """A uniform number is the middle of one of 2^bits equal parts of (0, 1)."""
-    return min(np.finfo(dtype).nmant, 32)
+@cache
+def operations(stencil: Stencil, nparams: int = 0) -> int:
+    """The work of one row of a stencil: its arithmetic, loads and stores."""
+    recording = record(Routine(stencil, nparams, "float64"))
+    outputs = {f"out{n}": scalars for n, scalars in enumerate(recording.writes.values())}
+    return schedule(recording.tape, outputs).operations()

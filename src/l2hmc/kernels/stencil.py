@@ -1,97 +1,142 @@
-"""A stencil is arithmetic on a few neighbouring entries of fields; a pattern says which ones.
+"""A stencil is arithmetic on a few entries of some fields. A pattern says which entries.
 
-A field is [chain, entry, component, lane]. The lanes are sub-lattices of one chain.
+A field is an array [batch, entry, component, lane]. Either the batch counts the chains and the
+lanes are sub-lattices, or the batch is 1 and the lanes are the chains.
 """
 
 from collections.abc import Callable, Sequence
-from contextlib import AbstractContextManager, nullcontext
-from dataclasses import dataclass
-from typing import Any, NamedTuple, Protocol, TypeAlias
+from dataclasses import dataclass, field
+from functools import cache
+from typing import Any, NamedTuple, Protocol
 
 import numpy as np
 
-from l2hmc.group.su3 import Scalars
-from l2hmc.ops import Array, Ops
+from l2hmc.errors import ConfigError
+from l2hmc.ops import Array
+from l2hmc.ops.scalars import Scalars
 
 MASK_BITS = 4
+MOST_ENTRIES = 2 ** (31 - MASK_BITS)  # of one field: a cell of a table has 31 bits
 
-# An array of a compiled engine: NumPy's on a CPU, and a `DeviceArray` on a GPU.
-Field: TypeAlias = Any
-Fields: TypeAlias = Sequence[Field]
+# Two columns that every pattern has. SLICE names the entry of the row's time slice, and a field
+# that is written there is a sum in float64. WHOLE names entry 0, for a field that is only read.
+SLICE, WHOLE = -1, -2
+
+
+class Operand(NamedTuple):
+    """A field with `width` components, and the columns of the pattern that name its entries."""
+
+    width: int
+    columns: tuple[int, ...] = (0,)
+
+
+def slice_sums(width: int) -> Operand:
+    """An output that adds up the rows of each time slice in their order, in float64."""
+    return Operand(width, (SLICE,))
 
 
 class Stencil(NamedTuple):
-    """`function(arithmetic, inputs, params)` gives the outputs, which are summed into one field."""
+    """`function(arithmetic, inputs, params)` returns the outputs of one row of a pattern.
+
+    `inputs` has the scalars of each column of each of the `reads` in turn, and the outputs
+    follow the `writes` likewise. Outputs that name the same entry are added.
+    """
 
     function: Callable[[Any, list[Scalars], Scalars], list[Scalars]]
-    fields: tuple[int, ...]  # which field each input is read from
-    widths: tuple[int, ...]  # the components of each field
-    out_width: int
-    random: bool = False  # whether it draws random numbers, which only compiled engines can
+    reads: tuple[Operand, ...]
+    writes: tuple[Operand, ...]
+    random: bool = False  # whether it draws random numbers
+
+
+@cache
+def zeros(width: int) -> Stencil:
+    """It clears a field."""
+    return Stencil(lambda *_: [[0.0] * width], (), (Operand(width),))
+
+
+def check_entries(count: int) -> None:
+    if count > MOST_ENTRIES:
+        raise ConfigError(
+            f"a field of this lattice has {count} entries, and the kernels' limit is "
+            f"2^27 = {MOST_ENTRIES}: use a smaller lattice"
+        )
 
 
 @dataclass(frozen=True, eq=False)
 class Pattern:
-    """One row for each use of a stencil, with a column for each input, then each output.
+    """An int32 table with a row for each use of a stencil.
 
-    A cell is `entry << MASK_BITS | mask`: lane l uses that entry's lane `l ^ mask`. A last column
-    holds the row's time slice. Rows come in phases, within which no two slices touch one entry.
+    A cell is `entry << MASK_BITS | mask`: lane l uses that entry's lane `l ^ mask`. The last column
+    is SLICE. For a random stencil, the one before it holds the row's number as a plain integer.
+    The rows come slice by slice, in phases. Within a phase no slice writes what another touches.
     """
 
     table: np.ndarray
     phases: tuple[int, ...]  # the number of slices in each
-    out_entries: int
-    shifted: tuple[bool, ...]  # per column: whether any mask is not zero
-    overlapping: bool  # false only if each output entry has exactly one contribution
+    entries: tuple[int, ...]  # for each column, the size of the fields that it indexes
+    shifted: tuple[bool, ...]  # for each column, whether any mask is not zero
+    _covers: dict[tuple[int, ...], bool] = field(default_factory=dict, init=False)
 
     @property
     def slices(self) -> int:
         return sum(self.phases)
 
+    def size(self, operand: Operand) -> int:
+        """The entries of that operand's field."""
+        column = operand.columns[0]
+        return {SLICE: self.slices, WHOLE: 1}.get(column) or self.entries[column]
 
-class Term(NamedTuple):
-    """A stencil, the places where it acts, and its parameters for each row of a trajectory."""
+    def covers_once(self, operand: Operand) -> bool:
+        """Whether the rows name each entry of that field exactly once."""
+        if (found := self._covers.get(operand.columns)) is None:
+            size = self.size(operand)
+            found = SLICE not in operand.columns and len(self.table) * len(operand.columns) == size
+            if found:
+                named = self.table[:, operand.columns].ravel() >> MASK_BITS
+                found = bool(np.bincount(named).max() == 1)
+            self._covers[operand.columns] = found
+        return found
+
+
+def listed_pattern(entries: np.ndarray, size: int) -> Pattern:
+    """The rows of `entries` [row, column] as one time slice, numbered in their order."""
+    check_entries(size)
+    rows, columns = entries.shape
+    table = np.c_[entries << MASK_BITS, :rows, np.zeros(rows)].astype(np.int32, order="C")
+    return Pattern(table, (1,), (size,) * columns, (False,) * columns)
+
+
+class Update(NamedTuple):
+    """A drift or a kick of a trajectory. Its stencil reads the `constants` after the links."""
 
     stencil: Stencil
     pattern: Pattern
-    params: Array  # [row, parameter]
-
-
-class Call(NamedTuple):
-    """One run of a compiled stencil over a pattern."""
-
-    kernel: Any  # the engine's own
-    pattern: Pattern
-    fields: Fields  # a leading axis of 1 is shared by all chains
+    params: Array  # [row of the trajectory, parameter]
+    constants: tuple[Array, ...] = ()
 
 
 class Engine(Protocol):
-    """Runs stencils on the fields of one lattice."""
-
-    lanes: int
+    """Runs stencils on arrays of one framework, which can differentiate the results."""
 
     def apply(
-        self, stencil: Stencil, pattern: Pattern, fields: Sequence[Array], params: Array | None
-    ) -> Array:
-        """The output field. It is differentiable in the fields and in the vector `params`."""
+        self,
+        stencil: Stencil,
+        pattern: Pattern,
+        fields: Sequence[Array],
+        params: Array | None = None,
+    ) -> Sequence[Array]:
+        """A new field for each of the stencil's `writes`. `params` is a vector."""
 
     def trajectory(
-        self, x: Array, v: Array, drift: Term, kicks: Sequence[Term]
+        self,
+        x: Array,
+        v: Array,
+        drift: Update,
+        kicks: Sequence[Update],
+        displacements: np.ndarray | None = None,
     ) -> tuple[Array, Array]:
-        """For each row, replaces x by the drift's output, then adds every kick's output to v.
+        """For each row, x becomes the drift of x along v, and then every kick is added to v.
 
-        The result is differentiable in x, v and all parameters.
+        In a row with a displacement d, the kicks are taken at the drift of x along d times their
+        sum. Such a trajectory has no gradient.
         """
-
-    def detach(self, field: Array) -> Array:
-        """The field without its gradient, as the kind of array that this engine runs fastest."""
-
-    def ops_for(self, field: Array) -> Ops:
-        """The operations for this field, which may have been detached."""
-
-    def batch(self, field: Array) -> AbstractContextManager:
-        """Queues the calls on a detached field, and runs them together on exit.
-
-        Their outputs are not filled in until then, but may be passed on to `apply`.
-        """
-        return nullcontext()

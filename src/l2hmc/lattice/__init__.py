@@ -1,10 +1,9 @@
-"""Gauge fields on a periodic lattice, and their actions."""
+"""Gauge fields and their actions, for any group. docs/python.md describes the public names."""
 
-from importlib import import_module
 from typing import TYPE_CHECKING, Any
 
 if TYPE_CHECKING:
-    from l2hmc.observables.metrics import (
+    from l2hmc.lattice.functions import (
         Charges,
         LatticeMetrics,
         flow,
@@ -18,7 +17,9 @@ __all__ = ["Charges", "LatticeMetrics", "flow", "measure", "path_product", "smea
 
 
 def __getattr__(name: str) -> Any:
-    """Loads the public names on first use, because the observables import this package."""
+    """Loads the public names on first use, because they need the config's libraries."""
     if name not in __all__:
         raise AttributeError(f"module {__name__!r} has no attribute {name!r}")
-    return getattr(import_module("l2hmc.observables.metrics"), name)
+    from l2hmc.lattice import functions
+
+    return getattr(functions, name)

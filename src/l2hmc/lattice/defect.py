@@ -1,8 +1,6 @@
-"""A defect in the boundary conditions, and the block of links around it."""
+"""A defect in the boundary conditions."""
 
-from collections.abc import Sequence
 from dataclasses import dataclass
-from typing import Protocol
 
 import numpy as np
 
@@ -37,32 +35,3 @@ class Defect:
 
         axes = range(dimensions)
         return np.stack([sum(squared_distances(mu, a) for a in axes) for mu in axes]) <= radius**2
-
-
-class Block(Protocol):
-    """A working copy of the links near the defect, for the replicas of some chains.
-
-    `fields` is a NumPy array [chain, replica, ...] of links in the lattice's own layout.
-    `factors` [chain, replica] are the weights of the defect's links.
-    """
-
-    lanes: int  # it updates this many replicas of a chain at the cost of one
-    threads: int  # that share those groups
-
-    def read(self, fields: np.ndarray, chosen: np.ndarray) -> None:
-        """Copies from the replicas that are flagged in `chosen` [chain, replica]."""
-
-    def write(self, fields: np.ndarray, chosen: np.ndarray) -> None:
-        """Copies the block's links back to them."""
-
-    def translated(self, field: np.ndarray, shift: np.ndarray) -> np.ndarray:
-        """One replica's whole field, moved by a lattice vector."""
-
-    def update(self, factors: np.ndarray, beta: float, rngs: Sequence[np.random.Generator]) -> None:
-        """Makes a heat-bath sweep of the block alone."""
-
-    def defect_action(self) -> np.ndarray:
-        """S / beta of the loops through the defect, as a polynomial in the factor.
-
-        The coefficients are [power, chain, replica], from the power 0 on.
-        """

@@ -1,7 +1,8 @@
-"""Closed paths on the four-dimensional lattice, as data."""
+"""Paths on the lattice, as data."""
 
 import re
 from collections.abc import Iterable
+from functools import cache
 from itertools import combinations, permutations, product
 
 from l2hmc.errors import ConfigError
@@ -10,9 +11,11 @@ Step = tuple[int, int]  # a direction, and +1 or -1
 Path = tuple[Step, ...]
 Paths = tuple[Path, ...]
 Offset = tuple[int, ...]
+Signs = tuple[int, ...]  # those of the steps of a path
 
 DIRECTIONS = "txyz"
 MAX_LINKS = 12
+SQUARE: Signs = (1, 1, -1, -1)
 
 
 def rectangle(mu: int, nu: int, length: int, width: int = 1) -> Path:
@@ -20,8 +23,18 @@ def rectangle(mu: int, nu: int, length: int, width: int = 1) -> Path:
     return ((mu, 1),) * length + ((nu, 1),) * width + ((mu, -1),) * length + ((nu, -1),) * width
 
 
-PLAQUETTES = tuple(rectangle(mu, nu, 1) for mu, nu in combinations(range(4), 2))
-RECTANGLES = tuple(rectangle(mu, nu, 2) for mu, nu in permutations(range(4), 2))
+@cache
+def plaquettes(dimensions: int) -> Paths:
+    return tuple(rectangle(mu, nu, 1) for mu, nu in combinations(range(dimensions), 2))
+
+
+def rectangles(dimensions: int) -> Paths:
+    """The 1x2 loops."""
+    return tuple(rectangle(mu, nu, 2) for mu, nu in permutations(range(dimensions), 2))
+
+
+def reverse(path: Path) -> Path:
+    return tuple((mu, -sign) for mu, sign in reversed(path))
 
 
 def parse_steps(text: str) -> Path:
@@ -45,17 +58,17 @@ def parse_path(text: str) -> Path:
     return path
 
 
-def corners(path: Path) -> list[Offset]:
+def corners(path: Path, dimensions: int = len(DIRECTIONS)) -> list[Offset]:
     """The sites that the path visits from the origin, with its start and its end."""
-    sites: list[Offset] = [(0, 0, 0, 0)]
+    sites: list[Offset] = [(0,) * dimensions]
     for mu, sign in path:
         sites.append(tuple(n + sign * (axis == mu) for axis, n in enumerate(sites[-1])))
     return sites
 
 
-def links(path: Path) -> list[tuple[Offset, int]]:
+def links_of(path: Path, dimensions: int) -> list[tuple[Offset, int]]:
     """The site and direction of each link on the path, moved so that no coordinate is negative."""
-    sites = corners(path)
+    sites = corners(path, dimensions)
     lowest = [min(coordinates) for coordinates in zip(*sites, strict=True)]
     starts = (sites[index + (sign < 0)] for index, (_, sign) in enumerate(path))
     return [
@@ -64,30 +77,29 @@ def links(path: Path) -> list[tuple[Offset, int]]:
     ]
 
 
-def signs(path: Path) -> tuple[int, ...]:
+def signs(path: Path) -> Signs:
     return tuple(sign for _, sign in path)
 
 
 def _canonical(path: Path) -> Path:
     """One form for all the starting points and both senses of a loop, which share its Re tr."""
-    backwards = tuple((mu, -sign) for mu, sign in reversed(path))
-    forms = (way[start:] + way[:start] for way in (path, backwards) for start in range(len(path)))
+    forms = (way[n:] + way[:n] for way in (path, reverse(path)) for n in range(len(path)))
     return max(forms, key=lambda form: (signs(form), form))
 
 
-def orientations(path: Path) -> Paths:
+def orientations(path: Path, dimensions: int) -> Paths:
     """The distinct loops that the rotations and reflections of the lattice make of this one."""
     images = (
         tuple((axes[mu], sign * flips[mu]) for mu, sign in path)
-        for axes in permutations(range(4))
-        for flips in product((1, -1), repeat=4)
+        for axes in permutations(range(dimensions))
+        for flips in product((1, -1), repeat=dimensions)
     )
     return tuple(sorted({_canonical(image) for image in images}))
 
 
 def by_signs(paths: Paths) -> list[Paths]:
     """Groups the paths that step forwards and backwards alike. Each group shares one kernel."""
-    groups: dict[tuple[int, ...], list[Path]] = {}
+    groups: dict[Signs, list[Path]] = {}
     for path in paths:
         groups.setdefault(signs(path), []).append(path)
     return [tuple(group) for group in groups.values()]

@@ -6,9 +6,9 @@ from collections.abc import Sequence
 import numpy as np
 
 from l2hmc.analysis.flow import T0_LEVEL
-from l2hmc.lattice.su3.fields import SU3Lattice
-from l2hmc.lattice.su3.flow import flow_step
-from l2hmc.observables.topology import energy_and_charge
+from l2hmc.lattice.fields import Lattice
+from l2hmc.lattice.flow import flow_step
+from l2hmc.lattice.topology import energy_and_charge
 from l2hmc.ops import Array
 
 PILOT_FIELDS = 6
@@ -20,9 +20,9 @@ def longest_flow(shape: Sequence[int]) -> float:
     return max(min(shape) ** 2 / 32, 1.0)
 
 
-def time_of_both_scales(lattice: SU3Lattice, x: Array, step: float) -> float:
+def time_of_both_scales(lattice: Lattice, x: Array, step: float) -> float:
     """When t^2 E and t d/dt (t^2 E) of these links have both reached their level, if ever."""
-    x, before = lattice.engine.detach(x), 0.0
+    before = 0.0
     for count in range(1, math.ceil(longest_flow(lattice.shape) / step) + 1):
         x = flow_step(lattice, x, step)
         now = (count * step) ** 2 * float(energy_and_charge(lattice, x)[0][0])

@@ -1,72 +1,45 @@
-"""The topological charge, and in SU(3) the energy density that is measured with it."""
+"""The topological charge, and in four dimensions the energy density that is measured with it."""
 
-from itertools import combinations
+import math
 
 import numpy as np
 
-from l2hmc.group import u1
-from l2hmc.lattice.paths import PLAQUETTES, rectangle
-from l2hmc.lattice.su3 import stencils
-from l2hmc.lattice.su3.fields import SU3Lattice
-from l2hmc.lattice.su3.flow import flow_step
-from l2hmc.lattice.u1.fields import U1Lattice
+from l2hmc.lattice.fields import Lattice
+from l2hmc.lattice.flow import flow_step
+from l2hmc.lattice.loops import mean_loop
+from l2hmc.lattice.topology import energy_and_charge, improved_charge, plaquette_sums
 from l2hmc.observables.protocol import Observable
 from l2hmc.ops import Array, Arrays
 from l2hmc.storage.columns import Column
 
-_U1_COLUMNS = {
-    "intQ": Column("topological charge", tabled=False),
-    "sinQ": Column("charge from the sines of the plaquettes", tabled=False),
-}
-
 
 class WindingNumber(Observable):
-    """The charge of U(1)."""
+    """The charge of an abelian field in two dimensions."""
 
-    columns = _U1_COLUMNS
-
-    def __init__(self, lattice: U1Lattice) -> None:
+    def __init__(self, lattice: Lattice) -> None:
         self._lattice = lattice
-
-    def measure(self, x: Array) -> Arrays:
-        ops, angle = self._lattice.ops, self._lattice.plaquettes(x)
-        return {
-            # The unwrapped angles sum to zero, so the charge is the sum of the turns taken off.
-            "intQ": ops.sum(u1.turns(ops, angle), (0, 1)),
-            "sinQ": ops.sum(ops.sin(angle), (0, 1)) / u1.TWO_PI,
+        self.columns = {
+            "intQ": Column("topological charge", tabled=False),
+            "sinQ": Column("charge from the sines of the plaquettes", tabled=False),
         }
 
-
-def energy_and_charge(lattice: SU3Lattice, x: Array) -> tuple[Array, Array]:
-    """The energy density E and the charge Q of each chain, from the clover field."""
-    with lattice.engine.batch(x):
-        field = lattice.apply(stencils.CLOVER, [x], stencils.clover_pattern)
-        densities = lattice.apply(stencils.DENSITIES, [field], stencils.density_pattern)
-    return lattice.chain_mean(densities[:, :, 0]), lattice.chain_sum(densities[:, :, 1])
+    def measure(self, x: Array) -> Arrays:
+        turns, sines, _ = self._lattice.ops.unstack(plaquette_sums(self._lattice, x))
+        return {"intQ": turns, "sinQ": sines / math.tau}
 
 
-def improved_charge(lattice: SU3Lattice, x: Array) -> Array:
-    """Q from a clover field in which 1x2 rectangles cancel the order a^2 (hep-lat/0203008)."""
-    field = (5 / 3) * lattice.apply(stencils.CLOVER, [x], stencils.clover_pattern)
-    for sides in ((2, 1), (1, 2)):
-        paths = tuple(rectangle(mu, nu, *sides) for mu, nu in combinations(range(4), 2))
-        leaves = lattice.apply(stencils.clover(paths[0]), [x], stencils.clover_pattern, paths)
-        field = field - leaves / 6
-    densities = lattice.apply(stencils.DENSITIES, [field], stencils.density_pattern)
-    return lattice.chain_sum(densities[:, :, 1])
-
-
-def plaquette_energy(lattice: SU3Lattice, x: Array) -> Array:
-    """E = 2 sum Re tr(1 - plaquette), over the six planes at a site."""
-    return 36 * (1 - lattice.chain_mean(lattice.traces(x, PLAQUETTES)))
+def plaquette_energy(lattice: Lattice, x: Array) -> Array:
+    """E = 2 sum Re tr(1 - plaquette), over the planes at a site."""
+    planes = lattice.plaquettes
+    return 2 * lattice.group.colours * len(planes) * (1 - mean_loop(lattice, x, planes))
 
 
 class CloverCharge(Observable):
-    """E and Q of SU(3) at each of the `flow_times`, which start at 0, and their other forms."""
+    """E and Q at each of the `flow_times`, which start at 0, and their other forms."""
 
     def __init__(
         self,
-        lattice: SU3Lattice,
+        lattice: Lattice,
         flow_times: np.ndarray,
         with_plaquette: bool = False,
         with_improved: bool = False,
@@ -97,7 +70,7 @@ class CloverCharge(Observable):
         return {"sinQ": charge, "unflowed_E": energy}
 
     def measure(self, x: Array) -> Arrays:
-        lattice, ops = self._lattice, self._lattice.engine.ops_for(x)
+        lattice, ops = self._lattice, self._lattice.ops
 
         def densities(x: Array) -> tuple[Array, ...]:
             others = [plaquette_energy(lattice, x)] if "E_plaq" in self.columns else []

@@ -5,7 +5,7 @@ from typing import Any
 
 import numpy as np
 
-from l2hmc.ops.protocol import Array, Axes, Body, Function, Host, Indices, Ops, python_scan
+from l2hmc.ops.protocol import Array, Axes, Body, Function, Host, Indices, Ops, Spec, python_scan
 
 
 class NumpyOps(Ops):
@@ -14,7 +14,7 @@ class NumpyOps(Ops):
         self.exp, self.log, self.sqrt, self.floor = np.exp, np.log, np.sqrt, np.floor
         self.isfinite, self.zeros_like, self.where = np.isfinite, np.zeros_like, np.where
         self.reshape, self.permute_dims = np.reshape, np.transpose
-        self.stop_gradient = np.asarray
+        self.stop_gradient, self.atan2 = np.asarray, np.arctan2
 
     def asarray(self, values: Any, dtype: str) -> Array:
         return np.asarray(values, dtype=dtype, order="C")
@@ -55,14 +55,8 @@ class NumpyOps(Ops):
     def take(self, a: Array, indices: Indices, axis: int = 0) -> Array:
         return np.take(a, indices, axis)
 
-    def normal(self, key: int, shape: tuple[int, ...], dtype: str) -> Array:
-        return np.random.default_rng(key).standard_normal(shape).astype(dtype)
-
-    def uniform(self, key: int, shape: tuple[int, ...]) -> Array:
-        return np.random.default_rng(key).random(shape)
-
     def on_host(
-        self, forward: Host, backward: Host, inputs: Sequence[Array], shapes: Sequence[Any]
+        self, forward: Host, backward: Host, inputs: Sequence[Array], specs: Sequence[Spec]
     ) -> Sequence[Array]:
         return forward(inputs)
 
@@ -81,20 +75,3 @@ class NumpyOps(Ops):
 
     def scan(self, body: Body, unroll: int = 1) -> Body:
         return python_scan(np.stack, body)
-
-
-class HostOps(NumpyOps):
-    """NumPy with the random numbers of a framework, whose arrays are on the CPU."""
-
-    def __init__(self, framework: Ops) -> None:
-        super().__init__()
-        self.framework = framework
-
-    def normal(self, key: int, shape: tuple[int, ...], dtype: str) -> Array:
-        return self.framework.to_numpy(self.framework.normal(key, shape, dtype))
-
-    def normal_ahead(self, key: int, next_key: int, shape: tuple[int, ...], dtype: str) -> Array:
-        return self.framework.to_numpy(self.framework.normal_ahead(key, next_key, shape, dtype))
-
-    def uniform(self, key: int, shape: tuple[int, ...]) -> Array:
-        return self.framework.to_numpy(self.framework.uniform(key, shape))

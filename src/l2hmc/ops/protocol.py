@@ -1,7 +1,7 @@
 """What the physics needs from an array library, named as in the array API standard."""
 
 from collections.abc import Callable, Sequence
-from typing import Any, Protocol, TypeAlias, TypeVar
+from typing import Any, NamedTuple, Protocol, TypeAlias, TypeVar
 
 import numpy as np
 
@@ -17,6 +17,13 @@ Indices: TypeAlias = Sequence[int] | np.ndarray
 Function = TypeVar("Function", bound=Callable[..., Any])
 
 
+class Spec(NamedTuple):
+    """What an array will be."""
+
+    shape: tuple[int, ...]
+    dtype: str
+
+
 class Ops(Protocol):
     """Arrays also support arithmetic, comparisons, `@`, slicing and `.shape`.
 
@@ -28,6 +35,7 @@ class Ops(Protocol):
     sin: Unary
     cos: Unary
     atan: Unary
+    atan2: Callable[[Array, Array], Array]
     tanh: Unary
     exp: Unary
     log: Unary
@@ -67,20 +75,10 @@ class Ops(Protocol):
 
     def take(self, a: Array, indices: Indices, axis: int = 0) -> Array: ...
 
-    def normal(self, key: int, shape: tuple[int, ...], dtype: str) -> Array:
-        """Standard normal numbers that depend on the 63-bit key alone."""
-
-    def normal_ahead(self, key: int, next_key: int, shape: tuple[int, ...], dtype: str) -> Array:
-        """`normal` for `key`. An idle core may meanwhile draw the numbers of `next_key`."""
-        return self.normal(key, shape, dtype)
-
-    def uniform(self, key: int, shape: tuple[int, ...]) -> Array:
-        """float64 numbers in [0, 1) that depend on the 63-bit key alone."""
-
     def on_host(
-        self, forward: Host, backward: Host, inputs: Sequence[Array], shapes: Sequence[Any]
+        self, forward: Host, backward: Host, inputs: Sequence[Array], specs: Sequence[Spec]
     ) -> Sequence[Array]:
-        """`forward(inputs)` on NumPy arrays, whose results have `shapes` and the inputs' type.
+        """`forward(inputs)` on NumPy arrays, whose results are as the `specs` say.
 
         `backward(inputs, outputs, cotangents)` gives a gradient for each input.
         """

@@ -1,10 +1,7 @@
 """`Ops` on PyTorch, compiled by `torch.compile`."""
 
-import hashlib
 import logging
-import math
 from collections.abc import Sequence
-from concurrent.futures import ThreadPoolExecutor
 from functools import partial
 from typing import Any, cast
 
@@ -21,6 +18,7 @@ from l2hmc.ops.protocol import (
     Host,
     Indices,
     Ops,
+    Spec,
     python_scan,
 )
 
@@ -28,8 +26,6 @@ _log = logging.getLogger(__name__)
 
 # Left alone, Inductor evaluates each sine again for every neighbour that reads it.
 _INDUCTOR_OPTIONS: dict[str, Any] = {"realize_reads_threshold": 0}
-_FEWEST_AHEAD = 2**19  # fewer random numbers are drawn before a thread would pay
-_TWISTER_WORDS = slice(3, 3 + 624)  # in a generator's state, as 64-bit words
 
 
 class TorchOps(Ops):
@@ -39,13 +35,11 @@ class TorchOps(Ops):
         self.device_name = device
         if self.device.type == "cuda":
             self.device_name += f" ({torch.cuda.get_device_name(self.device)})"
-        self._generator = torch.Generator(self.device)
-        self._drawn_ahead: dict[tuple, Array] = {}
         self.sin, self.cos, self.atan, self.tanh = torch.sin, torch.cos, torch.atan, torch.tanh
         self.exp, self.log, self.sqrt, self.floor = torch.exp, torch.log, torch.sqrt, torch.floor
         self.isfinite, self.zeros_like, self.where = torch.isfinite, torch.zeros_like, torch.where
         self.reshape, self.permute_dims = torch.reshape, torch.permute
-        self.stop_gradient = torch.detach
+        self.stop_gradient, self.atan2 = torch.detach, torch.atan2
 
     def asarray(self, values: Any, dtype: str) -> Array:
         return torch.from_numpy(np.array(values, dtype=dtype, order="C")).to(self.device)
@@ -86,40 +80,11 @@ class TorchOps(Ops):
     def take(self, a: Array, indices: Indices, axis: int = 0) -> Array:
         return torch.index_select(a, axis, torch.as_tensor(indices, device=a.device))
 
-    def _seeded(self, generator: torch.Generator, key: int) -> torch.Generator:
-        """`manual_seed` gives only 32 bits to the CPU's Mersenne Twister, so this fills it all."""
-        generator.manual_seed(key)
-        if not self.on_cpu:
-            return generator
-        state = generator.get_state()
-        words = hashlib.shake_128(key.to_bytes(8)).digest(4 * 624)
-        state.numpy().view(np.uint64)[_TWISTER_WORDS] = np.frombuffer(words, "<u4")
-        return generator.set_state(state)
-
-    def normal(self, key: int, shape: tuple[int, ...], dtype: str) -> Array:
-        return self.empty(shape, dtype).normal_(generator=self._seeded(self._generator, key))
-
-    def normal_ahead(self, key: int, next_key: int, shape: tuple[int, ...], dtype: str) -> Array:
-        """PyTorch's generator runs on one core, so a second core can serve the next call."""
-        if (drawn := self._drawn_ahead.pop((key, shape, dtype), None)) is not None:
-            return drawn
-        if not self.on_cpu or torch.get_num_threads() == 1 or math.prod(shape) < _FEWEST_AHEAD:
-            return self.normal(key, shape, dtype)
-        with ThreadPoolExecutor(1) as helper:
-            generator = self._seeded(torch.Generator(), next_key)
-            upcoming = helper.submit(self.empty(shape, dtype).normal_, generator=generator)
-            drawn = self.normal(key, shape, dtype)
-        self._drawn_ahead = {(next_key, shape, dtype): upcoming.result()}
-        return drawn
-
-    def uniform(self, key: int, shape: tuple[int, ...]) -> Array:
-        return self.empty(shape, "float64").uniform_(generator=self._seeded(self._generator, key))
-
     def empty(self, shape: tuple[int, ...], dtype: str) -> Array:
         return torch.empty(shape, dtype=getattr(torch, dtype), device=self.device)
 
     def on_host(
-        self, forward: Host, backward: Host, inputs: Sequence[Array], shapes: Sequence[Any]
+        self, forward: Host, backward: Host, inputs: Sequence[Array], specs: Sequence[Spec]
     ) -> Sequence[Array]:
         def through_numpy(function: Host, *groups: Sequence[Array]) -> list[Array]:
             results = function(*([a.numpy(force=True) for a in group] for group in groups))

@@ -17,6 +17,7 @@ from l2hmc.ops.protocol import (
     Host,
     Indices,
     Ops,
+    Spec,
     python_scan,
 )
 
@@ -35,7 +36,7 @@ class TensorFlowOps(Ops):
         self.exp, self.log, self.sqrt, self.floor = tf.exp, tf.math.log, tf.sqrt, tf.floor
         self.isfinite, self.zeros_like, self.where = tf.math.is_finite, tf.zeros_like, tf.where
         self.reshape, self.permute_dims = tf.reshape, tf.transpose
-        self.stop_gradient = tf.stop_gradient
+        self.stop_gradient, self.atan2 = tf.stop_gradient, tf.atan2
 
     def asarray(self, values: Any, dtype: str) -> Array:
         return tf.constant(np.array(values, dtype=dtype, order="C"))
@@ -76,24 +77,18 @@ class TensorFlowOps(Ops):
     def take(self, a: Array, indices: Indices, axis: int = 0) -> Array:
         return tf.gather(a, np.asarray(indices), axis=axis)
 
-    # The raw operations: their wrappers add several eager calls to every trajectory.
-    def normal(self, key: int, shape: tuple[int, ...], dtype: str) -> Array:
-        return tf.raw_ops.StatelessRandomNormal(shape=shape, seed=_seed(key), dtype=dtype)
-
-    def uniform(self, key: int, shape: tuple[int, ...]) -> Array:
-        return tf.raw_ops.StatelessRandomUniform(shape=shape, seed=_seed(key), dtype=tf.float64)
-
     def on_host(
-        self, forward: Host, backward: Host, inputs: Sequence[Array], shapes: Sequence[Any]
+        self, forward: Host, backward: Host, inputs: Sequence[Array], specs: Sequence[Spec]
     ) -> Sequence[Array]:
         def host_forward(inputs: Sequence[Array]) -> list[Array]:
-            return _call_host(forward, inputs, shapes)
+            return _call_host(forward, inputs, specs)
 
         def host_backward(*groups: Sequence[Array]) -> list[Array]:
             def regrouped(arrays: Sequence[np.ndarray]) -> Sequence[np.ndarray]:
                 return backward(*tf.nest.pack_sequence_as(groups, list(arrays)))
 
-            return _call_host(regrouped, tf.nest.flatten(groups), [a.shape for a in groups[0]])
+            gradients = [Spec(a.shape, a.dtype.name) for a in groups[0]]
+            return _call_host(regrouped, tf.nest.flatten(groups), gradients)
 
         return self.on_device(host_forward, host_backward, inputs)
 
@@ -166,19 +161,17 @@ def _adopt(array: np.ndarray) -> Array:
     return tf.constant(array)
 
 
-def _call_host(function: Host, inputs: Sequence[Array], shapes: Sequence[Any]) -> list[Array]:
+def _call_host(function: Host, inputs: Sequence[Array], specs: Sequence[Spec]) -> list[Array]:
     if tf.executing_eagerly():
         results = function([_view(a) for a in inputs])
         return [_adopt(result) for result in results]
-    types = [inputs[0].dtype] * len(shapes)
+    types = [tf.as_dtype(spec.dtype) for spec in specs]
     outputs = tf.numpy_function(
         lambda *arrays: list(function(arrays)), inputs, types, stateful=False
     )
-    return [tf.ensure_shape(a, s) for a, s in zip(tf.nest.flatten(outputs), shapes, strict=True)]
-
-
-def _seed(key: int) -> Array:
-    return tf.constant(np.array(divmod(key, 2**32), dtype=np.int64))
+    return [
+        tf.ensure_shape(a, s.shape) for a, s in zip(tf.nest.flatten(outputs), specs, strict=True)
+    ]
 
 
 def _while_scan(body: Body) -> Body:

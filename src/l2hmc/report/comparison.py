@@ -7,12 +7,12 @@ from typing import Any
 import pandas as pd
 from matplotlib.figure import Figure
 
-from l2hmc.analysis.export import is_estimate
-from l2hmc.analysis.run import Run
-from l2hmc.analysis.style import panels, points
-from l2hmc.configs.defaults import defaults
-from l2hmc.configs.keys import flatten, show
+from l2hmc.configs.schema.defaults import defaults
+from l2hmc.configs.schema.keys import flatten, show
 from l2hmc.errors import ConfigError
+from l2hmc.figures.style import panels, points
+from l2hmc.report.export import is_estimate
+from l2hmc.report.run import Run
 
 # The columns that stand for keys, and come first.
 _OWN_COLUMNS = {

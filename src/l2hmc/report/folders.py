@@ -5,8 +5,8 @@ import re
 from contextlib import suppress
 from pathlib import Path
 
-from l2hmc.analysis.run import Run
 from l2hmc.errors import StorageError
+from l2hmc.report.run import Run
 from l2hmc.storage.files import explained
 from l2hmc.storage.folder import RunFolder
 

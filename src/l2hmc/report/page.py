@@ -16,12 +16,12 @@ from jinja2 import Environment, StrictUndefined
 from matplotlib.figure import Figure
 
 from l2hmc.analysis.estimate import estimate, show
-from l2hmc.analysis.run import Run
 from l2hmc.analysis.table import comparison_rows, verdict_lines
-from l2hmc.configs.defaults import shipped
-from l2hmc.configs.fields import as_list
+from l2hmc.configs.schema.defaults import shipped
+from l2hmc.configs.schema.fields import as_list
 from l2hmc.errors import ConfigError, L2hmcError
 from l2hmc.report.folders import PathLike, read_runs
+from l2hmc.report.run import Run
 from l2hmc.report.scan import Scan
 from l2hmc.report.verdict import verdict
 from l2hmc.storage.files import explained, write_text

@@ -20,10 +20,10 @@ from l2hmc.analysis.gamma import gamma_method
 from l2hmc.analysis.judge import CHARGES
 from l2hmc.analysis.polyakov import has_polyakov_loop, modulus
 from l2hmc.analysis.replicas import by_replica
-from l2hmc.analysis.run import Run
-from l2hmc.analysis.style import GUIDE, band, panels, points
 from l2hmc.errors import ConfigError
+from l2hmc.figures.style import GUIDE, band, panels, points
 from l2hmc.report.comparison import settings_of
+from l2hmc.report.run import Run
 
 _BLOCKS, _CURVE_POINTS = 12, 61
 _LEAST_BLOCK_IN_TAU = 4

@@ -10,12 +10,12 @@ from pathlib import Path
 import pandas as pd
 from matplotlib.figure import Figure
 
-from l2hmc.analysis.export import save_figure_and_data, save_table
-from l2hmc.analysis.run import Run
 from l2hmc.errors import ConfigError, StorageError
 from l2hmc.report.comparison import compare_runs, plot_comparison, varied
+from l2hmc.report.export import save_figure_and_data, save_table
 from l2hmc.report.folders import read_runs
 from l2hmc.report.reweighting import Peak, susceptibility_peak
+from l2hmc.report.run import Run
 from l2hmc.storage.lock import locked
 from l2hmc.storage.results import renewed_results
 

@@ -1,1 +1,1 @@
-"""A run: the objects that a config describes, its stages, their loop, and resuming."""
+"""The stages of a run, their loop, and resuming."""

@@ -2,24 +2,21 @@
 
 import hashlib
 import json
-import math
-import shutil
-from collections.abc import Iterator
 from contextlib import suppress
 from pathlib import Path
 from typing import Any, NamedTuple
 
 import numpy as np
 
-from l2hmc.configs.dynamics import GROUPS
-from l2hmc.configs.schema import Config
+from l2hmc.build.theory import effective_c1
+from l2hmc.configs.schema.config import Config
 from l2hmc.errors import StorageError
 from l2hmc.gauge import read_gauge, write_gauge
-from l2hmc.runs.builder import effective_c1
 from l2hmc.runs.resuming import lasting_values
 from l2hmc.storage.columns import Row
 from l2hmc.storage.files import explained, move_aside
 from l2hmc.storage.folder import RunFolder
+from l2hmc.storage.notes import StageNotes
 
 _ACTIONS = {0.0: "wilson", -1 / 12: "luescher_weisz", -0.331: "iwasaki", -1.4088: "dbw2"}
 
@@ -28,14 +25,14 @@ class SavedDraw(NamedTuple):
     sampler: str
     draw: int
     row: Row  # it begins with this rank's chains
-    notes: dict[str, Any]  # of the sampler's stage
+    notes: StageNotes  # of the sampler's stage
 
 
 def _digest(value: Any) -> str:
     return hashlib.sha256(json.dumps(value, sort_keys=True).encode()).hexdigest()[:16]
 
 
-def run_name(config: Config, notes: dict[str, Any]) -> str:
+def run_name(config: Config, notes: StageNotes) -> str:
     """A digest of what decides a sampler's chains, so a repeated run writes the same files."""
     settings = {name: a for name, a in notes.get("settings", {}).items() if name != "tuned"}
     return _digest([lasting_values(config), settings, notes.get("updates")])
@@ -56,7 +53,7 @@ def _header(config: Config, saved: SavedDraw, first: int, place: int) -> dict[st
         header["forgot_start"] = saved.notes.get("forgot_start", False)
     if "acc" in row:
         header["acceptance"] = row["acc"][place]
-    if config.flow.time or config.dynamics.group == "U1":
+    if config.flow.time or config.group.abelian:
         header["charge"] = row["intQ"][place]
     return header
 
@@ -65,7 +62,7 @@ def save_configurations(
     folder: RunFolder, config: Config, saved: SavedDraw, x: np.ndarray, first: int
 ) -> None:
     """Writes a file for each chain, from number `first` on. A resumed run writes the same ones."""
-    suffix = config.save_gauge.format or GROUPS[config.dynamics.group].gauge_formats[0]
+    suffix = config.save_gauge.format or config.group.gauge_formats[0]
     for place, links in enumerate(x):
         path = folder.gauge(saved.sampler) / f"chain{first + place:04d}-{saved.draw:08d}.{suffix}"
         if path.exists():
@@ -83,19 +80,3 @@ def _keep_unless_from(run: str, path: Path) -> None:
         if kept.exists():
             move_aside(kept)
         path.rename(kept)
-
-
-def disk_warnings(config: Config, outdir: Path) -> Iterator[str]:
-    if not (every := config.save_gauge.every):
-        return
-    shape, reals = config.dynamics.latvolume, GROUPS[config.dynamics.group].link_reals
-    size = len(shape) * math.prod(shape) * reals * np.dtype(config.dtype).itemsize
-    files = len(config.measured()) * config.eval_chains * math.ceil(config.steps.test / every)
-    with suppress(OSError):
-        files -= sum(1 for _ in outdir.glob("*/gauge/chain*"))
-        free = shutil.disk_usage(next(p for p in (outdir, *outdir.parents) if p.exists())).free
-        if files * size > free:
-            yield (
-                f"the gauge files will need {files * size / 1e9:.3g} GB, and the disk has "
-                f"{free / 1e9:.3g} GB free: raise save_gauge.every, or set it to 0"
-            )

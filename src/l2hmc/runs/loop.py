@@ -3,16 +3,15 @@
 import logging
 import time
 from collections.abc import Callable, Iterator, Mapping, Sequence
-from contextlib import contextmanager
+from contextlib import AbstractContextManager, contextmanager
 from typing import Any
 
+from l2hmc.build.simulation import Simulation
 from l2hmc.callbacks import Callback, StageInfo
 from l2hmc.errors import Abandoned, Interrupted
-from l2hmc.runs.display import Display
 from l2hmc.runs.progress import RunProgress, StageProgress
 from l2hmc.runs.recording import recorded_columns
-from l2hmc.runs.simulation import Simulation
-from l2hmc.runs.stages import Stage
+from l2hmc.runs.stage import Stage
 from l2hmc.samplers.chains import Chains
 from l2hmc.storage.columns import Row
 from l2hmc.storage.history import HistoryWriter
@@ -21,6 +20,9 @@ _log = logging.getLogger(__name__)
 
 # However large a checkpoint is, writing it takes no more than this share of the run.
 _MAX_SAVING_SHARE = 0.05
+
+# (stage, steps done, total) -> a function of the steps done, their present total, and the last row
+ProgressDisplay = Callable[[str, int, int], AbstractContextManager[Callable[..., None]]]
 
 
 class Timing(Callback):
@@ -86,11 +88,11 @@ class Loop:
         self,
         simulation: Simulation,
         run: RunProgress,
-        display: Display,
+        show_progress: ProgressDisplay,
         check_signals: Callable[[], None],
         profile: Callable[[str, Callable[[], None]], None],
     ) -> None:
-        self._simulation, self._run, self._display = simulation, run, display
+        self._simulation, self._run, self._show_progress = simulation, run, show_progress
         self.check_signals, self._profile = check_signals, profile
 
     def in_memory(self, stage: Stage) -> list[Row]:
@@ -161,7 +163,7 @@ class Loop:
             stage.name, done, stage.total, self._run.folder.path, self._simulation.config
         )
         stop: Interrupted | None = None
-        with self._display.progress(stage.name, done, stage.total) as report:
+        with self._show_progress(stage.name, done, stage.total) as report:
             callbacks = [*callbacks, AfterStep(lambda step, row: report(step, info.total, row))]
             for callback in callbacks:
                 callback.on_start(info)

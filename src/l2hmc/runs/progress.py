@@ -9,19 +9,18 @@ from typing import Any
 
 import numpy as np
 
-from l2hmc.analysis.run import Run
-from l2hmc.configs.keys import unflatten
-from l2hmc.configs.trust import write_signed_config
-from l2hmc.configs.validate import flat_values
+from l2hmc.build.simulation import Simulation
+from l2hmc.build.theory import effective_c1, exact_values
+from l2hmc.configs.compose.trust import write_signed_config
+from l2hmc.configs.schema.keys import unflatten
+from l2hmc.configs.schema.validate import flat_values
 from l2hmc.errors import DamagedHistoryError, StorageError
-from l2hmc.runs.builder import effective_c1
-from l2hmc.runs.provenance import record_start
 from l2hmc.runs.resuming import check_resumable, own_checkpoint, tuned_keys
-from l2hmc.runs.simulation import Simulation
 from l2hmc.storage.checkpoint import Checkpoint, write_checkpoint
 from l2hmc.storage.files import move_aside
 from l2hmc.storage.folder import RunFolder, write_record
 from l2hmc.storage.history import open_history
+from l2hmc.storage.notes import StageNotes
 
 _log = logging.getLogger(__name__)
 
@@ -42,7 +41,7 @@ class StageProgress:
     rows: int = 0
     chains: int = 0
     seconds: float = 0.0
-    notes: dict[str, Any] = field(default_factory=dict)
+    notes: StageNotes = field(default_factory=StageNotes)
 
 
 class RunProgress:
@@ -114,15 +113,6 @@ class RunProgress:
                 self._draw_again(name, "its history is damaged")
         self._stored_config = None
         self.save()
-        if self.ranks.is_root:
-            record_start(
-                self.folder,
-                framework=self._config.framework,
-                device=self._simulation.lattice.ops.device_name,
-                ranks=self.ranks.size,
-                backend=self.ranks.backend,
-            )
-        self.ranks.wait()
 
     def _damaged_histories(self) -> list[str]:
         faults = {}
@@ -140,8 +130,8 @@ class RunProgress:
         """The weights are in the checkpoint, so the training need not be repeated."""
         self._move_aside("train", "its history is damaged, and its weights are kept")
         self.stages["train"].rows = 0
-        for course in self.stages["train"].notes.get("courses", ()):
-            course["first_row"] = 0
+        for call in self.stages["train"].notes.get("courses", ()):
+            call["first_row"] = 0
 
     def save(self) -> None:
         """Writes the checkpoint and progress.json. Every rank must call it."""
@@ -174,14 +164,14 @@ class RunProgress:
 
     @cached_property
     def _exact(self) -> dict[str, Any]:
-        return self._simulation.theory.exact(self._config.annealing_schedule.beta_final)
+        return exact_values(self._config, self._config.beta)
 
     def record(self) -> dict[str, Any]:
         """The content of progress.json. With the histories, it is all that an analysis needs."""
         config, weights = self._config, self._simulation.weights
         stages = {
             name: {"step": p.step, "total": p.total, "rows": p.rows, "seconds": p.seconds}
-            | {key: p.notes[key] for key in _REPORTED_NOTES if key in p.notes}
+            | {key: note for key, note in p.notes.items() if key in _REPORTED_NOTES}
             for name, p in self.stages.items()
         }
         return {
@@ -218,7 +208,7 @@ class RunProgress:
         notes = {k: a for k, a in self.stages[name].notes.items() if k not in _NOTES_OF_THE_DRAWS}
         self._start_over(name, notes, f"{reason}, so its draws are made again")
 
-    def _start_over(self, name: str, notes: dict[str, Any], reason: str) -> None:
+    def _start_over(self, name: str, notes: Any, reason: str) -> None:
         self._move_aside(name, reason)
         self.stages[name] = StageProgress(notes=notes)
         self.chains.pop(name, None)
@@ -227,9 +217,3 @@ class RunProgress:
         folder = self.folder.history(name).parent
         if self.ranks.is_root and self.stages[name].rows and folder.exists():
             _log.info("%s: %s; earlier results are now in %s", name, reason, move_aside(folder))
-
-    def write_results(self) -> dict[str, Any]:
-        """Writes summary.json, the tables and the plots, and returns the summary."""
-        with Run(self.folder.path, self.record()) as run:
-            run.save_results(self._config.figures)
-            return run.summary

@@ -3,22 +3,20 @@
 import re
 from collections.abc import Iterator
 
-from l2hmc.configs.schema import Config
-from l2hmc.samplers import winding
-from l2hmc.samplers.bias import paired
-from l2hmc.samplers.diffusion import move as diffusion
-from l2hmc.samplers.learned.leapfrog import TRACE_COLUMNS
-from l2hmc.samplers.metropolis import TRAJECTORY_COLUMNS
+from l2hmc.build import registry
+from l2hmc.configs.schema.config import Config
+from l2hmc.samplers.built_in import STEP_COLUMNS
 from l2hmc.storage.columns import Columns
-from l2hmc.training.bias.loop import FIT_COLUMNS
-from l2hmc.training.loop import STEP_COLUMNS
+from l2hmc.training.loop import OPTIMIZER_COLUMNS
 
 # The summary and the figures need these, so a history file always has them.
-_OF_A_SAMPLER = ("plaqs", "intQ", "E", "flow_E", "flow_Q", "Q", *paired.COLUMNS.keys() - {"acc"})
-_OF_TRAINING = ("step", "beta", "loss", "acc", "dQint", *FIT_COLUMNS)
+_DECLARED = [name for sampler in registry.ALL for name in sampler.needed_columns]
+_OF_A_SAMPLER = ("plaqs", "intQ", "E", "flow_E", "flow_Q", "Q", *_DECLARED)
+_OF_TRAINING = ("step", "beta", "loss", "acc", "dQint", *_DECLARED)
 _BUILT_IN = {
-    *(*TRAJECTORY_COLUMNS, *TRACE_COLUMNS, *STEP_COLUMNS, *FIT_COLUMNS),
-    *(*paired.COLUMNS, *winding.COLUMNS, *diffusion.COLUMNS),
+    *STEP_COLUMNS,
+    *OPTIMIZER_COLUMNS,
+    *(n for sampler in registry.ALL for n in sampler.columns),
 }
 
 

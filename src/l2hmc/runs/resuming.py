@@ -8,17 +8,25 @@ from itertools import count
 from pathlib import Path
 from typing import Any, NamedTuple
 
-from l2hmc.configs.defaults import shipped
-from l2hmc.configs.fields import ARCHITECTURE, OPERATIONAL, SHARING, keys_with
-from l2hmc.configs.idle import HMC_KEYS, LEARNED_KEYS
-from l2hmc.configs.keys import among, show
-from l2hmc.configs.parts import sampler_name
-from l2hmc.configs.schema import Config
-from l2hmc.configs.scripts import OUTPUTS_DIR
-from l2hmc.configs.validate import ADAPTIVE, BETAS, FIRST_BETA, flat_values, replace, validate
+from l2hmc.build.registry import built_in
+from l2hmc.build.start_file import start_digest
+from l2hmc.configs.schema.config import Config
+from l2hmc.configs.schema.defaults import shipped
+from l2hmc.configs.schema.fields import ARCHITECTURE, OPERATIONAL, SHARING, keys_with
+from l2hmc.configs.schema.idle import HMC_KEYS, LEARNED_KEYS
+from l2hmc.configs.schema.keys import among, show
+from l2hmc.configs.schema.parts import sampler_name
+from l2hmc.configs.schema.validate import (
+    ADAPTIVE,
+    BETAS,
+    FIRST_BETA,
+    flat_values,
+    replace,
+    validate,
+)
+from l2hmc.configs.scripts.helpers import OUTPUTS_DIR
 from l2hmc.distributed.ranks import Ranks
 from l2hmc.errors import ConfigError, StorageError
-from l2hmc.runs.start_file import start_digest
 from l2hmc.storage.checkpoint import Checkpoint, read_checkpoint
 from l2hmc.storage.folder import RunFolder
 
@@ -170,7 +178,7 @@ def lasting_values(config: Config) -> dict[str, Any]:
     counts = {"nchains": config.eval_chains, "network.sweeps": config.sweeps}
     if "wilson_loops" not in config.observables:
         values |= {key: None for key in values if among(key, ["wilson_loops"])}
-    elif config.dynamics.group == "U1":
+    elif config.group.abelian:
         values["wilson_loops.smearing"] = None
     return values | {_BATCH: config.global_batch} | counts
 
@@ -206,6 +214,19 @@ def tuned_keys(stages: Iterable[Mapping[str, Any]]) -> dict[str, Any]:
     return {key: value for keys in reversed(begun) for key, value in keys.items()}
 
 
+def _settings_in_use(config: Config, checkpoint: Checkpoint) -> dict[str, Any]:
+    """The other settings of the built-in samplers that have begun, if their keys may be changed."""
+    found = {}
+    for name, sampler in built_in(config).items():
+        stage = checkpoint.progress["stages"].get(name, {"step": 0})
+        for setting, value in stage["notes"].get("settings", {}).items() if stage["step"] else ():
+            if setting not in sampler.clocked and among(
+                key := sampler.keys.get(setting, ""), _MAY_CHANGE
+            ):
+                found[key] = value
+    return found
+
+
 def check_resumable(config: Config, checkpoint: Checkpoint, folder: RunFolder) -> None:
     earlier = _config_of(checkpoint)
     stored, wanted = lasting_values(earlier), lasting_values(config)
@@ -217,11 +238,10 @@ def check_resumable(config: Config, checkpoint: Checkpoint, folder: RunFolder) -
         if (now := flat_values(config)[key]) not in (None, value):
             keys.append(key)
             stored[key], wanted[key] = value, now
-    learned = checkpoint.progress["stages"].get("eval", {"step": 0})
-    for name, value in learned["notes"].get("settings", {}).items() if learned["step"] else ():
-        if name in ("proposals", "step_size") and config.bias[name] not in (None, value):
-            keys.append(f"bias.{name}")
-            stored[keys[-1]], wanted[keys[-1]] = value, config.bias[name]
+    for key, value in _settings_in_use(config, checkpoint).items():
+        if key not in keys and config[key] not in (None, value):
+            keys.append(key)
+            stored[key], wanted[key] = value, config[key]
     for entry in config.samplers or ():
         found = (
             checkpoint.progress["stages"].get(entry["name"]) if isinstance(entry, dict) else None

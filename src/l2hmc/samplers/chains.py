@@ -4,10 +4,10 @@ from typing import NamedTuple
 
 import numpy as np
 
-from l2hmc.lattice.protocol import Lattice
+from l2hmc.lattice.fields import Lattice
 from l2hmc.observables.measurer import Measurer, Values
 from l2hmc.samplers.protocol import REPLICA_LINKS, State
-from l2hmc.samplers.tempering.replicas import to_batch, to_fields
+from l2hmc.samplers.replicas import to_batch, to_fields
 
 
 class Chains(NamedTuple):

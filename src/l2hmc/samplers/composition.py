@@ -3,7 +3,7 @@
 from collections import Counter
 
 from l2hmc.errors import ConfigError
-from l2hmc.samplers.noise import Noise
+from l2hmc.lattice.noise import Noise
 from l2hmc.samplers.protocol import State, Statistics, Transition
 
 

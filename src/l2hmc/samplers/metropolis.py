@@ -5,10 +5,10 @@ from abc import abstractmethod
 from typing import NamedTuple
 
 from l2hmc.lattice.action import Action
-from l2hmc.lattice.protocol import Lattice
-from l2hmc.ops import Array, Arrays, Ops, to_host
-from l2hmc.samplers.noise import Noise
-from l2hmc.samplers.protocol import State, Statistics, Transition
+from l2hmc.lattice.fields import Lattice
+from l2hmc.lattice.noise import Noise
+from l2hmc.ops import Array, Arrays, Ops
+from l2hmc.samplers.protocol import Transition
 from l2hmc.storage.columns import Column, Columns
 
 TRAJECTORY_COLUMNS = {
@@ -27,6 +27,14 @@ class Proposal(NamedTuple):
     logdet: Array  # the log-Jacobian in float64, [chain]
     trace: Arrays  # what `dynamics.verbose` records after each layer, [leapfrog, chain]
 
+    def projected(self, lattice: Lattice) -> "Proposal":
+        """The proposal with its links put back into the group, as the chain would keep them.
+
+        dH must be taken after this. Rounding makes all matrices grow or shrink alike in each
+        drift, and in float32 that changes the action of a large lattice by about 1.
+        """
+        return self._replace(x=lattice.project(self.x))
+
 
 def finite_or_infinite(ops: Ops, change: Array) -> Array:
     """Replaces whatever is not finite by infinity, so that it is rejected."""
@@ -44,48 +52,41 @@ def decide(ops: Ops, dH: Array, uniform: Array) -> tuple[Array, Array]:
     return uniform < probability, probability
 
 
+def accept(
+    lattice: Lattice, x: Array, proposal: Proposal, dH: Array, uniform: Array
+) -> tuple[Array, Arrays]:
+    """Decides on a projected proposal. It returns the next links and `TRAJECTORY_COLUMNS`."""
+    accepted, probability = decide(lattice.ops, dH, uniform)
+    record = {
+        "acc": probability,
+        "acc_mask": lattice.ops.astype(accepted, lattice.dtype),
+        "sumlogdet": proposal.logdet,
+        "dH": dH,
+    }
+    return lattice.select(accepted, proposal.x, x), record | proposal.trace
+
+
 class Metropolis:
     """Accepts or rejects proposals for one action. `beta` is a float64 array throughout."""
 
-    def __init__(self, lattice: Lattice, action: Action) -> None:
-        self.lattice, self.action, self._ops = lattice, action, lattice.ops
-        self.after_trajectory = lattice.ops.compile(self._after_trajectory)
+    def __init__(self, action: Action) -> None:
+        self.lattice, self.action, self._ops = action.lattice, action, action.lattice.ops
+        self.after_trajectory = self._ops.compile(self._after_trajectory)
 
     def hamiltonian(self, x: Array, v: Array, beta: Array) -> Array:
         """H = S + v^2 / 2 in float64. The difference of two float32 sums would bias the chain."""
-        return beta * self.action.value(x) + self.lattice.chain_sum(v * v) / 2
-
-    def projected(self, proposal: Proposal) -> Proposal:
-        """The proposal with its links put back into the group, as the chain would keep them.
-
-        dH must be taken after this. Rounding makes all SU(3) links grow or shrink alike in each
-        drift, and in float32 that changes the action of a large lattice by about 1.
-        """
-        return proposal._replace(x=self.lattice.project(proposal.x))
+        return beta * self.action.value(x) + self.lattice.dot(v, v) / 2
 
     def energy_change(self, x: Array, v: Array, proposal: Proposal, beta: Array) -> Array:
         """dH = H(proposal) - H(x, v) - logdet, for which the mean of exp(-dH) is 1."""
         change = self.hamiltonian(proposal.x, proposal.v, beta) - self.hamiltonian(x, v, beta)
         return finite_or_infinite(self._ops, change - proposal.logdet)
 
-    def accept(
-        self, x: Array, proposal: Proposal, dH: Array, uniform: Array
-    ) -> tuple[Array, Arrays]:
-        """Decides on a projected proposal. It returns the next links and `TRAJECTORY_COLUMNS`."""
-        accepted, probability = decide(self._ops, dH, uniform)
-        record = {
-            "acc": probability,
-            "acc_mask": self._ops.astype(accepted, self.lattice.dtype),
-            "sumlogdet": proposal.logdet,
-            "dH": dH,
-        }
-        return self.lattice.select(accepted, proposal.x, x), record | proposal.trace
-
     def _after_trajectory(
         self, x: Array, v: Array, proposal: Proposal, beta: Array, uniform: Array
     ) -> tuple[Array, Arrays]:
-        proposal = self.projected(proposal)
-        return self.accept(x, proposal, self.energy_change(x, v, proposal, beta), uniform)
+        proposal = proposal.projected(self.lattice)
+        return accept(self.lattice, x, proposal, self.energy_change(x, v, proposal, beta), uniform)
 
     def after_move(
         self, x: Array, proposed: Array, log_odds: Array, beta: Array, uniform: Array
@@ -106,21 +107,10 @@ class TrajectoryTransition(Transition):
     statistics: Columns = TRAJECTORY_COLUMNS
     reversible = True
 
-    def __init__(self, metropolis: Metropolis) -> None:
-        self._metropolis, self._lattice = metropolis, metropolis.lattice
-
     @abstractmethod
-    def propose(self, x: Array, v: Array, beta: Array, noise: Noise) -> Proposal:
+    def propose(self, x: Array, v: Array, beta: float, noise: Noise) -> Proposal:
         """The end of the trajectory from (x, v)."""
 
     @abstractmethod
-    def retrace(self, end: Proposal, beta: Array, noise: Noise) -> Proposal:
-        """The reverse proposal, which must lead back to the start of `propose` for this noise."""
-
-    def step(self, state: State, beta: float, noise: Noise) -> tuple[State, Statistics]:
-        ops, count = self._lattice.ops, self._lattice.nchains(state.x)
-        v, coupling = noise.momenta(count), ops.asarray(beta, "float64")
-        proposal = self.propose(state.x, v, coupling, noise)
-        uniform = noise.uniform("accept", count)
-        x, record = self._metropolis.after_trajectory(state.x, v, proposal, coupling, uniform)
-        return state._replace(x=x), to_host(ops, record)
+    def retrace(self, x: Array, end: Proposal, beta: float, noise: Noise) -> Proposal:
+        """The reverse of the proposal that led from x to `end` with this noise."""

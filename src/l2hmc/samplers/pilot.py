@@ -10,9 +10,9 @@ import numpy as np
 from l2hmc.countdown import Countdown
 from l2hmc.distributed.ranks import Ranks
 from l2hmc.distributed.signals import abandonable
+from l2hmc.lattice.noise import Noise
 from l2hmc.observables.measurer import Measurer, Values
 from l2hmc.ops import Array
-from l2hmc.samplers.noise import Noise
 from l2hmc.samplers.protocol import Context, State, Statistics, Transition
 from l2hmc.samplers.starts import SETTLING_STEPS, Starts, thermalised
 

@@ -1,20 +1,16 @@
 """The protocols of samplers: a sampler prepares a transition, which then steps a state."""
 
-import logging
-from collections.abc import Callable
+from collections.abc import Callable, Mapping
 from dataclasses import dataclass
 from typing import Any, NamedTuple, Protocol
 
 import numpy as np
 
-from l2hmc.errors import ConfigError
 from l2hmc.lattice.action import Action
-from l2hmc.lattice.protocol import Lattice
+from l2hmc.lattice.fields import Lattice
+from l2hmc.lattice.noise import Noise
 from l2hmc.ops import Array
-from l2hmc.samplers.noise import Noise
 from l2hmc.storage.columns import Columns
-
-_log = logging.getLogger(__name__)
 
 Statistics = dict[str, np.ndarray]
 
@@ -36,6 +32,8 @@ class Transition(Protocol):
     name: str = ""  # in the output of `l2hmc check`
     statistics: Columns
     force_evals: int = 0  # in one step, on average
+    sweeps: int = 0  # of the whole lattice in one step, if it has only those
+    attrs: Mapping[str, Any] = {}  # that its history records
     reversible: bool = False  # whether it obeys detailed balance, which `l2hmc check` then tests
     settles: bool = False  # whether it reaches equilibrium from a hot or cold start by itself
 
@@ -66,23 +64,6 @@ class Context:
     notes: dict[str, Any]  # JSON that the checkpoint keeps, for what tuning has found
     prepare: Callable[[str], Transition]  # prepares the built-in sampler of this name
     check_signals: Callable[[], None]  # raises if the run is to stop; call it during long work
-
-    def settings(self, given: dict[str, Any], tune: Callable[[], dict[str, Any]]) -> dict[str, Any]:
-        """The `given` settings, with those that are None from `tune()`, or from the notes.
-
-        The notes keep them under "settings", and under its "tuned" the names of the open ones.
-        """
-        stored = self.notes.setdefault("settings", {})
-        if not given.keys() <= stored.keys():
-            if tuned := [key for key, value in given.items() if value is None]:
-                _log.info("%s: tuning %s", self.name, ", ".join(tuned))
-            stored |= (tune() if tuned else given) | {"tuned": stored.pop("tuned", []) + tuned}
-        for key, value in given.items():
-            if value not in (None, stored[key]):
-                raise ConfigError(
-                    f"cannot resume {self.name} with {key}={value} (it was {stored[key]})"
-                )
-        return {key: stored[key] for key in given}
 
 
 class Sampler(Protocol):

@@ -2,8 +2,8 @@
 
 from l2hmc.countdown import counted_down
 from l2hmc.distributed.signals import abandonable
+from l2hmc.lattice.noise import Noise
 from l2hmc.ops import Array
-from l2hmc.samplers.noise import Noise
 from l2hmc.samplers.protocol import State, Transition
 
 SETTLING_STEPS = 30

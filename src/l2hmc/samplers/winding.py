@@ -1,15 +1,18 @@
 """The winding hop of U(1): add or subtract one quantum of flux, spread over the whole lattice."""
 
 import math
+from functools import partial
 
 import numpy as np
 
-from l2hmc.lattice.u1.action import U1Action
-from l2hmc.lattice.u1.fields import U1Lattice
+from l2hmc.lattice.action import Action
+from l2hmc.lattice.fields import Lattice
+from l2hmc.lattice.loop_action import LoopAction
+from l2hmc.lattice.noise import Noise
+from l2hmc.lattice.topology import plaquette_sums
 from l2hmc.ops import Array, to_host
 from l2hmc.samplers.composition import Repeat
 from l2hmc.samplers.metropolis import Metropolis
-from l2hmc.samplers.noise import Noise
 from l2hmc.samplers.on_host import placed
 from l2hmc.samplers.protocol import State, Statistics, Transition
 from l2hmc.storage.columns import Column
@@ -25,11 +28,16 @@ def winding_field(shape: tuple[int, ...]) -> np.ndarray:
     return 2 * np.pi * turns
 
 
-def winding_hops(metropolis: Metropolis, count: int) -> Transition:
+def has_closed_hops(action: Action) -> bool:
+    """Whether a formula gives the change of this action under any number of hops."""
+    return isinstance(action, LoopAction) and action.is_wilson
+
+
+def winding_hops(action: Action, count: int) -> Transition:
     """Hops that each add the winding field with a random sign, and accept on the action."""
-    if isinstance(metropolis.action, U1Action):
-        return placed(WilsonHops(metropolis.action.lattice, count), metropolis.lattice)
-    return Repeat(WindingHop(metropolis), count)
+    if has_closed_hops(action):
+        return placed(WilsonHops(action.lattice, count), action.lattice)
+    return Repeat(placed(WindingHop(Metropolis(action)), action.lattice), count)
 
 
 class WilsonHops(Transition):
@@ -43,15 +51,18 @@ class WilsonHops(Transition):
     statistics = COLUMNS
     reversible = True
 
-    def __init__(self, lattice: U1Lattice, count: int) -> None:
+    def __init__(self, lattice: Lattice, count: int) -> None:
         self._lattice, self._count = lattice, count
         self._field = lattice.links_from_numpy(winding_field(lattice.shape))
-        self._sums = lattice.ops.compile(lattice.plaquette_sums)
-        self._wound = lattice.ops.compile(lambda x, k: lattice.project(x + k * self._field))
+        self._sums = lattice.ops.compile(partial(plaquette_sums, lattice))
+        self._wound = lattice.ops.compile(
+            lambda x, k: lattice.project(x + lattice.per_chain(k) * self._field)
+        )
 
     def step(self, state: State, beta: float, noise: Noise) -> tuple[State, Statistics]:
         lattice, ops, chains = self._lattice, self._lattice.ops, self._lattice.nchains(state.x)
-        cosines, sines = (beta * ops.to_numpy(total) for total in self._sums(state.x))
+        _, sines, action = beta * ops.to_numpy(self._sums(state.x))
+        cosines = beta * lattice.geometry.volume - action
         coins, uniforms = ops.to_numpy(noise.uniform("hop", chains, (2, self._count)))
         angle = 2 * np.pi / math.prod(lattice.shape)
         # A hop in the direction s raises the action by size * s * sin(phase + (k + s / 2) a).
@@ -81,7 +92,7 @@ class WindingHop(Transition):
     def _hop(self, x: Array, beta: Array, uniforms: Array) -> tuple[Array, Array]:
         lattice, (coin, uniform) = self._lattice, self._lattice.ops.unstack(uniforms)
         sign = 2 * lattice.ops.astype(coin < 0.5, lattice.dtype) - 1
-        proposed = lattice.drift(x, sign * self._field)
+        proposed = lattice.drift(x, lattice.per_chain(sign) * self._field)
         return self._metropolis.after_move(x, proposed, 0.0, beta, uniform)
 
     def step(self, state: State, beta: float, noise: Noise) -> tuple[State, Statistics]:

@@ -1,1 +1,1 @@
-"""Training the learned sampler: its weights, the loss, the schedules and the loop."""
+"""Training the learned leapfrog: its weights, the loss, the schedules and the loop."""

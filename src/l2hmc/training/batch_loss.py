@@ -3,12 +3,13 @@
 from collections.abc import Callable, Sequence
 from typing import Any, NamedTuple
 
-from l2hmc.configs.training import Loss
+from l2hmc.configs.schema.training import Loss
 from l2hmc.distributed.ranks import Ranks
 from l2hmc.observables.differentiable import Differentiable
 from l2hmc.ops import Array, Arrays
+from l2hmc.ops.protocol import Spec
 from l2hmc.samplers.learned.leapfrog import LearnedMap
-from l2hmc.samplers.metropolis import acceptance
+from l2hmc.samplers.metropolis import accept, acceptance
 from l2hmc.storage.columns import Column
 from l2hmc.training.loss import loss_terms, shift_jump, whole_losses
 
@@ -75,7 +76,7 @@ class BatchLoss:
         ops = self._lattice.ops
         own = ops.stop_gradient(ops.stack([a for found in terms.values() for a in found.values()]))
         (total,) = ops.on_host(
-            lambda a: [self._ranks.sum(a[0])], lambda a, *_: a, [own], [own.shape]
+            lambda a: [self._ranks.sum(a[0])], lambda a, *_: a, [own], [Spec(own.shape, "float64")]
         )
         rest = iter(ops.unstack(ops.stop_gradient(total - own) / self._parts))
         return {start: {name: next(rest) for name in found} for start, found in terms.items()}
@@ -92,7 +93,7 @@ class BatchLoss:
         plans = self._map.plans(weights)
 
         def attempt(x: Array, v: Array, draws: Arrays) -> tuple[Any, Array, Arrays]:
-            proposal = metropolis.projected(self._map.propose(plans, x, v, beta, draws))
+            proposal = self._map.propose(plans, x, v, beta, draws).projected(lattice)
             dH = metropolis.energy_change(x, v, proposal, beta)
             found = loss_terms(differentiable, self._config, x, proposal.x, dH)
             if self._aims:
@@ -115,7 +116,7 @@ class BatchLoss:
             for start, found in terms.items()
         }
         main, (proposal, dH, _) = inputs["batches"]["main"], attempts["main"]
-        x, record = metropolis.accept(main["x"], proposal, dH, inputs["uniform"])
+        x, record = accept(lattice, main["x"], proposal, dH, inputs["uniform"])
         fixed = {name: ops.stop_gradient(a) for name, a in weights.items()}
         moments = self._map.layers.moments(fixed, main["x"], main["v"], beta)
         return inputs["scale"] * self.losses(whole)["loss"], Outcome(x, record, terms, moments)

@@ -3,7 +3,7 @@
 from collections.abc import Iterable
 from fnmatch import fnmatchcase
 
-from l2hmc.configs.training import Optimizer
+from l2hmc.configs.schema.training import Optimizer
 from l2hmc.errors import ConfigError
 from l2hmc.network.learner import Treatment
 

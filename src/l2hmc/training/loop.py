@@ -5,15 +5,16 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from l2hmc.configs.annealing import Annealing, Ladder
-from l2hmc.configs.training import LearningRate, Steps
-from l2hmc.distributed.ranks import Ranks
+from l2hmc.configs.schema.annealing import Annealing, DynamicBeta
+from l2hmc.configs.schema.training import LearningRate, Steps
+from l2hmc.lattice.noise import Noise
 from l2hmc.observables.measurer import Measurer
-from l2hmc.ops import to_host
+from l2hmc.ops import Array, to_host
+from l2hmc.samplers import State
+from l2hmc.samplers.built_in import STEP_COLUMNS, Setup, Training
 from l2hmc.samplers.chains import Chains
-from l2hmc.samplers.noise import Noise
 from l2hmc.storage.columns import Column
-from l2hmc.training.schedules import era_and_epoch, learning_rate
+from l2hmc.training.schedules import learning_rate
 from l2hmc.training.steering import CollapseGuard, Mean, Plateau
 from l2hmc.training.weights import TrainedWeights
 
@@ -25,17 +26,13 @@ _RATE_AFTER_COLLAPSE = 0.5
 _AIM_MISSED = 0.1  # of the term's weight; without a jump it is about 0.5
 
 
-STEP_COLUMNS = {
+OPTIMIZER_COLUMNS = {
     name: Column(long_name, per_chain=False)
     for name, long_name in {
-        "beta": "beta",
         "lr": "learning rate",
         "grad_norm": "norm of the gradient, before clipping",
         "skipped": "steps skipped so far, for a gradient that was not finite",
         "collapses": "returns to the best weights so far",
-        "era": "era",
-        "epoch": "optimizer step within the era",
-        "step": "optimizer step",
     }.items()
 }
 
@@ -73,19 +70,25 @@ class Curriculum(NamedTuple):
     flow_every: int  # recorded rows between two flows
 
 
-class TrainingLoop:
+class TrainingLoop(Training):
     """The steps of a training. All that its rules remember is in `notes`, which is JSON."""
 
     def __init__(
         self,
         trained: TrainedWeights,
-        measurer: Measurer,
+        setup: Setup,
         curriculum: Curriculum,
-        ranks: Ranks,
         notes: dict[str, Any],
     ) -> None:
-        self._trained, self._measurer, self._plan = trained, measurer, curriculum
-        self._ranks, self._notes = ranks, notes
+        self._trained, self._measurer, self._plan = trained, setup.measurer, curriculum
+        self._ranks, self._starts, self._notes = setup.ranks, setup.starts, notes
+        self.columns = {
+            **trained.map.columns,
+            **trained.loss.columns,
+            **STEP_COLUMNS,
+            **OPTIMIZER_COLUMNS,
+        }
+        self.has_converged = False
         steps, means = curriculum.steps, notes.setdefault("means", {})
         self._window = steps.window or max(steps.nepoch // 20, 1)
         watched = {"loss", "acc", curriculum.learning_rate.monitor}
@@ -93,13 +96,19 @@ class TrainingLoop:
         self._halves = [Mean(means, f"half {half}") for half in (0, 1)]
         self._plateau = Plateau(curriculum.learning_rate, notes.setdefault("plateau", {}))
         patience = curriculum.annealing.patience
-        self._ladder = Ladder(steps.nera, patience, notes.setdefault("ladder", {}))
+        self._dynamic = DynamicBeta(steps.nera, patience, notes.setdefault("ladder", {}))
         self._guard = CollapseGuard(curriculum.collapse_acceptance, notes.setdefault("guard", {}))
 
     def beta(self, era: int) -> float:
         annealing = self._plan.annealing
-        rung = self._ladder.rung if annealing.dynamic else era
+        rung = self._dynamic.rung if annealing.dynamic else era
         return annealing.beta_of_rung(self._plan.steps.nera, rung)
+
+    def start(self, x: Array | None, nchains: int, noise: Noise) -> State:
+        return State(self._starts.settled(self.beta(0), nchains, noise) if x is None else x, {})
+
+    def warm_up(self, state: State, noise: Noise) -> None:
+        self._trained.gradients(state.x, self.beta(0), noise)
 
     def _rate(self, index: int) -> float:
         config = self._plan.learning_rate
@@ -114,7 +123,7 @@ class TrainingLoop:
     def step(self, chains: Chains, index: int, noise: Noise) -> tuple[Chains, Metrics | None]:
         """Optimizer step number `index`. It returns this rank's row, if the step is recorded."""
         steps, trained = self._plan.steps, self._trained
-        era, epoch = era_and_epoch(steps, index)
+        era, epoch = steps.era_and_epoch(index)
         if (beta := self.beta(era)) != self._notes.get("beta"):
             self._change_beta(beta)
         closing = (epoch + 1) % self._window == 0
@@ -137,7 +146,7 @@ class TrainingLoop:
             self._close_window(index, tried, found["acc"])
         self._halves[2 * (epoch % steps.nepoch) >= steps.nepoch].add(found["loss"])
         if (epoch + 1) % steps.nepoch == 0:
-            self._ladder.record(*(half.take() for half in self._halves))
+            self._dynamic.record(*(half.take() for half in self._halves))
 
         aim = self._plan.aim_weight
         if (
@@ -150,7 +159,7 @@ class TrainingLoop:
             )
         if index % steps.log:
             return chains, None
-        counts = {"era": era, "epoch": epoch, "step": index, "collapses": self._guard.returns}
+        counts = {"era": era, "epoch": epoch, "collapses": self._guard.returns}
         return chains, metrics | counts
 
     def _change_beta(self, beta: float) -> None:

@@ -1,6 +1,6 @@
 """The loss: expected squared jumps of the charge, the plaquettes and the links."""
 
-from l2hmc.configs.training import Loss
+from l2hmc.configs.schema.training import Loss
 from l2hmc.observables.differentiable import Differentiable
 from l2hmc.ops import Array, Arrays, Ops
 from l2hmc.samplers.metropolis import acceptance

@@ -1,15 +1,10 @@
-"""The era and the learning rate at each optimizer step, where they are fixed in advance."""
+"""The learning rate at each optimizer step, where it is fixed in advance."""
 
 import math
 
-from l2hmc.configs.training import LearningRate, Steps
+from l2hmc.configs.schema.training import LearningRate
 
 _EXPONENTIAL_FALL = 0.01  # where no lr_final is given
-
-
-def era_and_epoch(steps: Steps, step: int) -> tuple[int, int]:
-    era = min(step // steps.nepoch, steps.nera - 1)
-    return era, step - era * steps.nepoch
 
 
 def learning_rate(config: LearningRate, step: int, total: float) -> float:

@@ -7,7 +7,7 @@ import logging
 import math
 from typing import Any
 
-from l2hmc.configs.training import LearningRate
+from l2hmc.configs.schema.training import LearningRate
 
 _log = logging.getLogger(__name__)
 

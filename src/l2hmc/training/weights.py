@@ -6,13 +6,14 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from l2hmc.configs.training import Optimizer
+from l2hmc.configs.schema.training import Optimizer
 from l2hmc.distributed.ranks import Ranks
 from l2hmc.errors import ConfigError, StorageError
+from l2hmc.lattice.noise import Noise
 from l2hmc.network.learner import LearnerClass, UpdateRule
 from l2hmc.ops import Array, Arrays
+from l2hmc.samplers.built_in import Weights
 from l2hmc.samplers.learned.leapfrog import LearnedMap
-from l2hmc.samplers.noise import Noise
 from l2hmc.storage.checkpoint import Checkpoint
 from l2hmc.training.batch_loss import BatchLoss, Outcome
 from l2hmc.training.groups import treatments
@@ -36,7 +37,7 @@ class GradientHandling(NamedTuple):
     sent_in_half: bool  # whether the ranks exchange it in float16
 
 
-class TrainedWeights:
+class TrainedWeights(Weights):
     """The weights of a learned map, with their optimizer. `rng` draws the first ones."""
 
     def __init__(

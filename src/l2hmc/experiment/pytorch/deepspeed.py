@@ -7,9 +7,10 @@ from typing import Any
 
 import torch
 
-from l2hmc.configs.deepspeed import TRANSLATED_BLOCKS
-from l2hmc.configs.keys import show
-from l2hmc.configs.schema import Config
+from l2hmc.configs.schema.deepspeed import TRANSLATED_BLOCKS
+from l2hmc.configs.schema.keys import show
+from l2hmc.configs.schema.config import Config
+from l2hmc.configs.scripts.from_objects import as_config
 from l2hmc.distributed.ranks import Ranks
 from l2hmc.errors import ConfigError
 from l2hmc.experiment.pytorch.learner import TorchLearner
@@ -31,7 +32,7 @@ def _source(config: Config) -> str:
 def engine_settings(config: Config) -> dict[str, Any]:
     # The schema has checked that our own keys do the work of the translated blocks.
     own = {name: a for name, a in (config.ds_config or {}).items() if name not in TRANSLATED_BLOCKS}
-    given, path = config.load_ds_config() | own, _source(config)
+    given, path = as_config(config).load_ds_config() | own, _source(config)
     derived = {
         "train_micro_batch_size_per_gpu": config.dynamics.nchains,
         "gradient_accumulation_steps": config.gradient_accumulation_steps,

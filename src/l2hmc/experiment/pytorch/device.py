@@ -4,9 +4,10 @@ import re
 
 import torch
 
-from l2hmc.configs.schema import Config
+from l2hmc.build.devices import choose, is_gpu, on_gpu
+from l2hmc.build.framework import Device
+from l2hmc.configs.schema.config import Config
 from l2hmc.errors import ConfigError
-from l2hmc.runs.devices import Device, choose, is_gpu, on_gpu
 
 
 def _too_old(index: int) -> str | None:

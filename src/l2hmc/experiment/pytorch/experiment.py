@@ -6,6 +6,7 @@ from pathlib import Path
 
 import torch
 
+from l2hmc.build.framework import kernels_dominate, may_compile
 from l2hmc.experiment.base import BaseExperiment
 from l2hmc.experiment.pytorch.device import claim_device
 from l2hmc.experiment.pytorch.learner import TorchLearner
@@ -13,7 +14,6 @@ from l2hmc.experiment.pytorch.network import TorchModule
 from l2hmc.network.learner import LearnerClass
 from l2hmc.ops import Ops
 from l2hmc.ops.pytorch import TorchOps
-from l2hmc.runs.builder import kernels_dominate, may_compile, trains_small_arrays
 
 
 class Experiment(BaseExperiment):
@@ -29,9 +29,7 @@ class Experiment(BaseExperiment):
 
     def _start_framework(self, threads: int) -> Ops:
         # Idle OpenMP threads spin, on the very cores that the kernels need.
-        small = trains_small_arrays(self.config) and not self.config.threads
-        alone = small or kernels_dominate(self.config)
-        torch.set_num_threads(1 if alone else threads)
+        torch.set_num_threads(1 if kernels_dominate(self.config) else threads)
         return TorchOps(self._device.name, may_compile(self.config))
 
     def _trace(self, folder: Path, work: Callable[[], None]) -> dict[str, float]:

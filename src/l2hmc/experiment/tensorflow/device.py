@@ -5,10 +5,11 @@ from contextlib import suppress
 
 import tensorflow as tf
 
-from l2hmc.configs.schema import Config
+from l2hmc.build.devices import choose, is_gpu, on_gpu
+from l2hmc.build.framework import Device
+from l2hmc.configs.schema.config import Config
 from l2hmc.errors import ConfigError
 from l2hmc.kernels.cuda import driver
-from l2hmc.runs.devices import Device, choose, is_gpu, on_gpu
 
 _EXTRA = "TensorFlow sees no GPU (it needs l2hmc's tensorflow-cuda extra for one)"
 

@@ -10,18 +10,18 @@ from pathlib import Path
 
 import tensorflow as tf
 
+from l2hmc.build.framework import may_compile
 from l2hmc.experiment.base import BaseExperiment
 from l2hmc.experiment.tensorflow.device import claim_device
 from l2hmc.experiment.tensorflow.learner import TensorFlowLearner
 from l2hmc.experiment.tensorflow.network import KerasModule
 from l2hmc.ops import Ops
 from l2hmc.ops.tensorflow import TensorFlowOps
-from l2hmc.runs.builder import kernels_dominate, may_compile
 
 _log = logging.getLogger(__name__)
 
 # Below this, handing parts of one operation to other threads takes longer than the operation.
-_SITES_WORTH_SPLITTING = 2**18
+_NUMBERS_WORTH_SPLITTING = 2**18
 _ENCLOSING = ("While", "StatelessWhile", "PartitionedCall", "StatefulPartitionedCall")
 
 
@@ -31,7 +31,7 @@ class Experiment(BaseExperiment):
 
     def _start_framework(self, threads: int) -> Ops:
         sites = math.prod(self.config.dynamics.latvolume) * self.config.rank_eval_chains
-        split = sites >= _SITES_WORTH_SPLITTING or kernels_dominate(self.config)
+        split = sites * self.config.group.link_width >= _NUMBERS_WORTH_SPLITTING
         within, between = (threads, threads) if split else (1, threads)
         try:
             tf.config.threading.set_intra_op_parallelism_threads(within)

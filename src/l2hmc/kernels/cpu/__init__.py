@@ -1,1 +1,1 @@
-"""The fused engine: stencils compiled to vector code for the processor at hand."""
+"""The CPU's engine: stencils compiled to vector code for the processor at hand."""

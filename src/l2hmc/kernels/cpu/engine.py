@@ -1,64 +1,72 @@
 """Stencils as compiled vector code on the CPU, with generated adjoints."""
 
 import math
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Hashable, Sequence
 from functools import cache
 from typing import Any
 
 import numpy as np
 
-from l2hmc.kernels.compiled import CompiledEngine
-from l2hmc.kernels.cpu.codegen import CACHE_LINE, kernel_source
+from l2hmc.kernels.compiled import Call, Fields
+from l2hmc.kernels.cpu.codegen import CACHE_LINE, KernelSource
 from l2hmc.kernels.cpu.jit import compile_kernel, vector_bytes
-from l2hmc.kernels.cpu.runner import run
+from l2hmc.kernels.cpu.program import Kernel, Program
 from l2hmc.kernels.recording import Routine
-from l2hmc.kernels.stencil import Call, Fields, Pattern
+from l2hmc.kernels.stencil import Pattern
+from l2hmc.kernels.trajectory import CompiledEngine
 from l2hmc.ops import Array, Ops
-from l2hmc.ops.numpy import NumpyOps
+from l2hmc.ops.protocol import Spec
 
 # A chain's field of more than this does not stay in the cache from one kernel to the next.
 _MOST_CACHED_BYTES = 2**23
-_NUMPY = NumpyOps()
 
 
 @cache
-def _compiled(routine: Routine, prefetch: bool) -> int:
-    return compile_kernel(kernel_source(routine, prefetch))
+def _compiled(routine: Routine, lanes: int, prefetch: bool) -> Kernel:
+    source = KernelSource(routine, lanes, prefetch)
+    return Kernel(compile_kernel(source.text()), lanes, source.operations)
 
 
 def native_lanes(dtype: str) -> int:
     return vector_bytes() // np.dtype(dtype).itemsize
 
 
-class FusedEngine(CompiledEngine):
-    """Its fields are NumPy arrays. So is a detached one, which spares the framework's overhead."""
+def aligned(shape: tuple[int, ...], dtype: Any) -> np.ndarray:
+    """A new array that starts on a cache line, so that no vector lies in two lines."""
+    size = math.prod(shape) * np.dtype(dtype).itemsize
+    raw = np.empty(size + CACHE_LINE, np.uint8)
+    return np.ndarray(shape, dtype, raw, -raw.ctypes.data % CACHE_LINE)
 
-    def __init__(self, ops: Ops, dtype: str, lanes: int, threads: int) -> None:
-        super().__init__(ops, dtype, lanes)
-        self._threads = threads
 
-    def detach(self, field: Array) -> Array:
-        return self.ops.to_numpy(field)
+class CpuEngine(CompiledEngine):
+    """Its fields are NumPy arrays.
 
-    def ops_for(self, field: Array) -> Ops:
-        return _NUMPY if isinstance(field, np.ndarray) else self.ops
+    With `chains_in_lanes` a field may have any number of lanes, which are taken a vector at a
+    time. Otherwise its lanes are one vector.
+    """
+
+    def __init__(self, ops: Ops, dtype: str, threads: int, chains_in_lanes: bool = False) -> None:
+        super().__init__(ops, dtype)
+        self._threads, self._chains_in_lanes = threads, chains_in_lanes
+        self._native = native_lanes(dtype)
+        self._programs: dict[Hashable, Program] = {}
 
     def array(self, shape: tuple[int, ...], fill: np.ndarray | float | None = None) -> np.ndarray:
-        """A new array that starts on a cache line, so that no vector lies in two lines."""
-        size = math.prod(shape) * np.dtype(self.dtype).itemsize
-        raw = np.empty(size + CACHE_LINE, np.uint8)
-        start = -raw.ctypes.data % CACHE_LINE
-        array = raw[start : start + size].view(self.dtype).reshape(shape)
+        array = aligned(shape, self.dtype)
         if fill is not None:
             array[...] = fill
         return array
 
+    def sums(self, shape: tuple[int, ...]) -> np.ndarray:
+        array = aligned(shape, np.float64)
+        array[...] = 0
+        return array
+
     def view(self, array: Array) -> np.ndarray:
-        return self.ops_for(array).to_numpy(array)
+        return self.ops.to_numpy(array)
 
     def to_framework(self, field: np.ndarray) -> Array:
-        copy = self.array(field.shape, field)
-        return self.ops.adopt(copy) if self.ops.on_cpu else self.ops.asarray(copy, self.dtype)
+        return self.ops.adopt(field) if self.ops.on_cpu else self.ops.asarray(field, self.dtype)
 
     def to_numpy(self, field: np.ndarray) -> np.ndarray:
         return field
@@ -68,21 +76,66 @@ class FusedEngine(CompiledEngine):
         forward: Callable[..., Fields],
         backward: Callable[..., Fields],
         inputs: Sequence[Array],
-        shapes: Sequence[Any],
+        specs: Sequence[Spec],
     ) -> Sequence[Array]:
-        return self.ops_for(inputs[0]).on_host(forward, backward, inputs, shapes)
+        return self.ops.on_host(forward, backward, inputs, specs)
 
-    def _kernel(self, routine: Routine, pattern: Pattern, fields: Fields) -> int:
-        return _compiled(routine, fields[0].strides[0] > _MOST_CACHED_BYTES)
+    def _vector(self, batch: int, lanes: int) -> int:
+        """The lanes that a kernel takes at once. Two registers hide the latency of a polynomial."""
+        if not self._chains_in_lanes:
+            return lanes
+        double = 2 * self._native
+        if lanes % double == 0 and batch * lanes % (double * self._threads) == 0:
+            return double
+        return min(self._native, 2 ** math.ceil(math.log2(lanes)))
 
-    def _execute(self, calls: Sequence[Call], chains: int) -> None:
-        run(calls, chains, self._threads)
+    def _kernel(self, routine: Routine, pattern: Pattern, fields: Fields) -> Kernel:
+        lanes = self._vector(max(map(len, fields)), routine.lanes)
+        prefetch = lanes == routine.lanes and fields[0][0].nbytes > _MOST_CACHED_BYTES
+        return _compiled(routine, lanes, prefetch)
 
-    def _may_wait(self, field: Array) -> bool:
-        return isinstance(field, np.ndarray)
+    def readable(self, field: np.ndarray, cotangent: bool = False) -> np.ndarray:
+        """Added lanes repeat the last one. In a cotangent they are 0, and so add to no gradient."""
+        lanes, dtype = field.shape[-1], field.dtype if field.dtype.kind == "u" else self.dtype
+        if not (missing := -lanes % self._vector(len(field), lanes)):
+            return np.ascontiguousarray(field, dtype)
+        padded = aligned((*field.shape[:-1], lanes + missing), dtype)
+        padded[..., :lanes], padded[..., lanes:] = field, 0 if cotangent else field[..., -1:]
+        return padded
 
-    def _host_array(self, shape: tuple[int, ...], fill: np.ndarray) -> np.ndarray:
-        return self.array(shape, fill)
+    def working_copy(self, field: np.ndarray, cotangent: bool = False) -> np.ndarray:
+        """Each vector of chains becomes a member of the batch, so that its entries are adjacent."""
+        field = self.readable(field, cotangent)
+        batch, entries, width, lanes = field.shape
+        vector = self._vector(batch, lanes)
+        copy = aligned((batch, lanes // vector, entries, width, vector), field.dtype)
+        copy[...] = field.reshape(batch, entries, width, -1, vector).transpose(0, 3, 1, 2, 4)
+        return copy.reshape(-1, entries, width, vector)
 
-    def _contiguous(self, field: np.ndarray) -> np.ndarray:
-        return np.ascontiguousarray(field, self.dtype)
+    def restored(self, field: np.ndarray, lanes: int) -> np.ndarray:
+        if field.shape[-1] == lanes:
+            return field
+        batch, entries, width, vector = field.shape
+        result = aligned((1, entries, width, lanes), field.dtype)
+        if batch * vector == lanes:
+            result.reshape(entries, width, batch, vector)[...] = field.transpose(1, 2, 0, 3)
+        else:
+            result[0] = field.transpose(1, 2, 0, 3).reshape(entries, width, -1)[..., :lanes]
+        return result
+
+    def run(self, calls: Sequence[Call]) -> None:
+        Program(calls).run(self._threads)
+
+    def run_rows(
+        self,
+        name: Hashable,
+        listing: Callable[..., list[Call]],
+        fields: Fields,
+        active: np.ndarray | None = None,
+    ) -> None:
+        key = (name, *(field.shape[-4:] for field in fields))
+        if (program := self._programs.get(key)) is None:
+            # A view of each tells the arguments apart, even if one array is given twice.
+            views = [field[0] if field.ndim == 5 else field[...] for field in fields]
+            program = self._programs[key] = Program(listing(*views), views)
+        program.run(self._threads, fields, active)

@@ -1,40 +1,121 @@
 """Kernel calls that are listed once, and then run on any arrays of the same shapes.
 
-They are for light stencils, whose calls would take longer to list than to run.
+A unit is one vector of lanes of one member of the batch. Each thread takes whole units, which stay
+in its cache. The units left over are shared by time slices. No sum changes its order with that.
 """
 
 from collections.abc import Sequence
+from typing import NamedTuple
 
 import numpy as np
 
-from l2hmc.kernels.cpu.codegen import CALL_WORDS, HEADER_WORDS
-from l2hmc.kernels.cpu.runner import call_words, execute
-from l2hmc.kernels.stencil import Call
+from l2hmc.kernels.compiled import Call
+from l2hmc.kernels.cpu.codegen import HEADER_WORDS
+from l2hmc.kernels.cpu.threads import BARRIER_WORDS, barrier_words, execute
 
-_ROWS_WORTH_A_THREAD = 50_000
+# A thread finishes this many operations in the time that another takes to wake up.
+_WORK_WORTH_A_THREAD = 1.5e6
+# About a second of work. Python answers a signal only between two trips.
+_MOST_WORK_A_TRIP = 4e9
 
 
-def _addresses(arrays: Sequence[np.ndarray]) -> np.ndarray:
-    return np.array([a.ctypes.data for a in arrays] + [0])
+class Kernel(NamedTuple):
+    address: int
+    lanes: int  # of its vectors
+    operations: int  # in one row
+
+
+class _Share(NamedTuple):
+    """One thread's part of the units that are shared by slices, call after call."""
+
+    words: np.ndarray  # [part, word]; a barrier is all zeros
+    starts: np.ndarray  # the first part of each call, and then the number of parts
 
 
 class Program:
-    """Runs the calls on each of the `blocks` of chains. Their fields are views of the `arrays`."""
+    """The fields of the calls that are among the `arguments` are replaced in each `run`."""
 
-    def __init__(
-        self, calls: Sequence[Call], arrays: Sequence[np.ndarray], blocks: int, threads: int
+    def __init__(self, calls: Sequence[Call], arguments: Sequence[np.ndarray] = ()) -> None:
+        width = max(HEADER_WORDS + max(len(call.fields) for call in calls), BARRIER_WORDS)
+        words, by_batch, by_vector = np.zeros((3, len(calls), width), np.int64)
+        self._owners = np.full(words.shape, len(arguments))
+        numbers = {id(argument): number for number, argument in enumerate(arguments)}
+        self._patterns, self._own_fields = [call.pattern for call in calls], []
+        for n, (kernel, pattern, fields) in enumerate(calls):
+            words[n, :HEADER_WORDS] = kernel.address, pattern.table.ctypes.data, len(pattern.table)
+            for word, field in enumerate(fields, HEADER_WORDS):
+                if id(field) in numbers:
+                    self._owners[n, word] = numbers[id(field)]
+                else:
+                    words[n, word] = field.ctypes.data
+                    self._own_fields.append(field)
+                by_batch[n, word] = field.strides[0] * (len(field) > 1)
+                by_vector[n, word] = kernel.lanes * field.itemsize
+        batch = max(len(field) for call in calls for field in call.fields)
+        vectors = calls[0].fields[0].shape[-1] // calls[0].kernel.lanes
+        members, chunks = np.divmod(np.arange(batch * vectors)[:, None, None], vectors)
+        self._words = words + members * by_batch + chunks * by_vector  # [unit, call, word]
+        work = [call.kernel.operations * len(call.pattern.table) for call in calls]
+        self._work, self._whole_work = (
+            len(self._words) * np.array(work),
+            len(self._words) * sum(work),
+        )
+        self._shares: dict[int, list[_Share]] = {}
+
+    def run(
+        self, threads: int, arguments: Sequence[np.ndarray] = (), active: np.ndarray | None = None
     ) -> None:
-        words, strides = call_words(calls)
-        starts = _addresses(arrays)
-        self._owners = np.full(words.shape, len(arrays))
-        for number, a in enumerate(arrays):
-            offsets = words[:, HEADER_WORDS:] - starts[number]
-            self._owners[:, HEADER_WORDS:][(offsets >= 0) & (offsets < a.nbytes)] = number
-        self._words = words - starts[self._owners] + np.arange(blocks)[:, None, None] * strides
-        rows = blocks * sum(len(call.pattern.table) for call in calls)
-        count = max(1, min(threads, blocks, rows // _ROWS_WORTH_A_THREAD))
-        self._shares = [slice(n * blocks // count, (n + 1) * blocks // count) for n in range(count)]
+        """As `Kernels.run_rows`."""
+        addresses = np.array([a.ctypes.data for a in arguments] + [0])[self._owners]
+        if active is None and self._whole_work < 2 * _WORK_WORTH_A_THREAD:
+            return execute([(self._words + addresses).reshape(-1, addresses.shape[1])])
+        rows, calls = np.nonzero(np.ones((1, len(addresses))) if active is None else active)
+        by_row = np.array([a.strides[0] * (a.ndim == 5) for a in arguments] + [0])[self._owners]
+        offsets, work = addresses[calls] + rows[:, None] * by_row[calls], self._work[calls].cumsum()
+        if not len(calls):
+            return None
+        threads = max(1, min(threads, int(work[-1] / _WORK_WORTH_A_THREAD)))
+        trips = work // (threads * _MOST_WORK_A_TRIP)
+        ends = np.flatnonzero(trips[1:] != trips[:-1]) + 1
+        for start, stop in zip([0, *ends], [*ends, len(calls)], strict=True):
+            self._trip(calls[start:stop], offsets[start:stop], threads)
+        return None
 
-    def run(self, arrays: Sequence[np.ndarray]) -> None:
-        words = self._words + _addresses(arrays)[self._owners]
-        execute([words[share].reshape(-1, CALL_WORDS) for share in self._shares])
+    def _trip(self, calls: np.ndarray, offsets: np.ndarray, threads: int) -> None:
+        whole = len(self._words) - len(self._words) % threads
+        words = self._words[:whole, calls] + offsets
+        shares = list(np.ascontiguousarray(words).reshape(threads, -1, offsets.shape[1]))
+        counter = np.zeros(1, np.int64)
+        if whole < len(self._words):
+            if threads not in self._shares:
+                self._shares[threads] = self._by_slices(self._words[whole:], threads)
+            for thread, (parts, starts) in enumerate(self._shares[threads]):
+                counts = np.diff(starts)[calls]
+                chosen = np.repeat(starts[calls + 1] - counts.cumsum(), counts) + np.arange(
+                    counts.sum()
+                )
+                shared = parts[chosen] + np.repeat(offsets, counts, 0)
+                shared[shared[:, 0] == 0, :BARRIER_WORDS] = barrier_words(counter, threads)
+                shares[thread] = np.concatenate([shares[thread], shared])
+        execute(shares)
+
+    def _by_slices(self, words: np.ndarray, threads: int) -> list[_Share]:
+        parts: list[list[list[int]]] = [[] for _ in range(threads)]
+        starts: list[list[int]] = [[0] for _ in range(threads)]
+        for pattern, units in zip(self._patterns, words.swapaxes(0, 1).tolist(), strict=True):
+            rows, first = len(pattern.table) // pattern.slices, 0
+            for count in pattern.phases:
+                for thread, own in enumerate(parts):
+                    start, stop = (t * count * len(units) // threads for t in (thread, thread + 1))
+                    for unit, (kernel, table, _, *fields) in enumerate(units):
+                        low, high = max(start - unit * count, 0), min(stop - unit * count, count)
+                        if low < high:
+                            table += (first + low) * rows * pattern.table.strides[0]
+                            own.append([kernel, table, (high - low) * rows, *fields])
+                    own.append([0] * words.shape[2])
+                first += count
+            for own, marks in zip(parts, starts, strict=True):
+                marks.append(len(own))
+        return [
+            _Share(np.array(a, np.int64), np.array(b)) for a, b in zip(parts, starts, strict=True)
+        ]

@@ -20,6 +20,7 @@ class Memory:
         self.gpu: Gpu = gpu_holding(address)
 
     def view(self, array: Array) -> "DeviceArray":
+        """The array in this memory's type."""
         owner, address = self.ops.located(self.ops.astype(array, self.dtype.name))
         return DeviceArray(self, owner, address, tuple(owner.shape))
 
@@ -87,10 +88,9 @@ class DeviceArray:
         """As an array of the framework. Only a part of a larger array is copied."""
         return (self if self.shape == tuple(self.owner.shape) else self.copy()).owner
 
-    def sum(self, axis: tuple[int, ...], dtype: Any = None) -> np.ndarray:
-        """It is taken on the device, and returned to the host."""
-        ops, name = self.memory.ops, np.dtype(dtype or self.memory.dtype).name
-        return ops.to_numpy(ops.sum(ops.astype(self.whole(), name), axis))
+    def sum(self, axis: tuple[int, ...]) -> np.ndarray:
+        """It is taken on the host, so the array should be small."""
+        return self.to_numpy().sum(axis)
 
     def to_numpy(self) -> np.ndarray:
         array = np.empty(self.shape, self.memory.dtype)

@@ -13,7 +13,7 @@ import numpy as np
 from l2hmc.kernels.cuda import codegen
 from l2hmc.kernels.cuda.arrays import DeviceArray, Memory
 from l2hmc.kernels.recording import Routine, Slot, record
-from l2hmc.kernels.stencil import MASK_BITS, Pattern
+from l2hmc.kernels.stencil import MASK_BITS, SLICE, Pattern
 
 # The entries within which alike lists are put side by side, so that a warp takes one branch.
 _TILE = 48
@@ -26,12 +26,12 @@ class Step(NamedTuple):
     table: DeviceArray | None = None
     lists: DeviceArray | None = None
     length: int = 0
-    sums_slices: bool = False  # it adds what the step before spilled to the last field
+    summed: int | None = None  # the field into whose slices it adds up the rows of a sum
 
 
 @cache
-def _row_source(routine: Routine, slots: tuple[Slot, ...], spill: Slot | None) -> str:
-    return codegen.row_source(routine, _recorded(routine), slots, spill)
+def _row_source(routine: Routine, slots: tuple[Slot, ...]) -> str:
+    return codegen.row_source(routine, _recorded(routine), slots)
 
 
 @cache
@@ -66,14 +66,13 @@ class Planner:
         lists = gathering_lists(pattern.table[:, columns] >> MASK_BITS)
         return None if lists is None else (self._memory.holding(lists), len(lists), lists.shape[1])
 
-    def _steps(self, routine: Routine, pattern: Pattern, parameter_gradient: bool) -> list[Step]:
+    def _steps(self, routine: Routine, pattern: Pattern) -> list[Step]:
         """The steps that gather come first, because the next may overwrite what they read."""
         kernel, table, rows = self._memory.gpu.kernel, self._table(pattern), len(pattern.table)
-        written = list(_recorded(routine).writes)
-        of_params = written.pop() if routine.adjoint else None
-        spill = of_params if parameter_gradient and routine.nparams else None
+        written = sorted(_recorded(routine).writes)
+        sums = tuple(slot for slot in written if slot.column == SLICE)
         steps, direct = [], tuple[Slot, ...]()
-        for _, group in groupby(sorted(written), lambda slot: slot.field):
+        for _, group in groupby((s for s in written if s not in sums), lambda slot: slot.field):
             slots = tuple(group)
             if found := self._lists(pattern, tuple(slot.column for slot in slots)):
                 lists, entries, length = found
@@ -81,10 +80,11 @@ class Planner:
                 steps.append(Step(kernel(source), entries, table, lists, length))
             else:
                 direct += slots
-        if direct or spill:
-            steps.append(Step(kernel(_row_source(routine, direct, spill)), rows, table))
-        if spill:
-            source = codegen.slice_sum_source(routine.dtype, routine.lanes, routine.nparams)
-            items, length = pattern.slices * routine.nparams, rows // pattern.slices
-            steps.append(Step(kernel(source), items, length=length, sums_slices=True))
+        if direct or sums:
+            steps.append(Step(kernel(_row_source(routine, direct + sums)), rows, table))
+        for field, _, width in sums:
+            adding = kernel(codegen.slice_sum_source(routine, width))
+            steps.append(
+                Step(adding, pattern.slices * width, table, None, rows // pattern.slices, field)
+            )
         return steps

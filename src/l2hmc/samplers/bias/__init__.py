@@ -1,1 +1,1 @@
-"""The learned bias of SU(3): a potential that lowers the barrier between sectors."""
+"""The learned bias: a potential that lowers the barrier between sectors."""

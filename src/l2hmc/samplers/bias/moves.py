@@ -5,18 +5,19 @@ from typing import NamedTuple, Protocol
 
 import numpy as np
 
-from l2hmc.lattice.su3.action import LoopAction
-from l2hmc.lattice.su3.fields import SU3Lattice
-from l2hmc.lattice.su3.lumps import Lumps
-from l2hmc.lattice.su3.sweeps import SU3Sweeps
+from l2hmc.lattice.action import Action
+from l2hmc.lattice.fields import Lattice
+from l2hmc.lattice.lumps import Lumps
+from l2hmc.lattice.noise import Noise
+from l2hmc.lattice.sweeps import Sweeps
+from l2hmc.lattice.terms import GaugeTerm, Term
 from l2hmc.ops import Array
 from l2hmc.samplers.bias.potential import Potential
 from l2hmc.samplers.hmc.integrators import INTEGRATORS
-from l2hmc.samplers.hmc.splitting import Splitting
+from l2hmc.samplers.hmc.levels import Level
 from l2hmc.samplers.hmc.transition import HmcSettings
 from l2hmc.samplers.metropolis import Metropolis, Proposal
-from l2hmc.samplers.noise import Noise
-from l2hmc.samplers.tempering.replicas import accepting
+from l2hmc.samplers.replicas import accepting
 
 _INTEGRATOR, _STEPS_BETWEEN_KICKS, _INTERVALS = "omf4", 3, 4
 _TARGET_ACCEPTANCE = 0.75
@@ -50,8 +51,8 @@ class FilteredSweep(Move):
 
     usual_proposals, force_evals = 16, 0
 
-    def __init__(self, action: LoopAction) -> None:
-        self.sweeps = SU3Sweeps(action.lattice, action.loops)
+    def __init__(self, sweeps: Sweeps) -> None:
+        self.sweeps = sweeps
 
     def attempt(
         self, lumps: Lumps, potential: Potential, before: np.ndarray, beta: float, noise: Noise
@@ -63,49 +64,54 @@ class FilteredSweep(Move):
         return Attempt(before, after, chance, np.ones(len(after)))
 
 
-class BiasedHmc(Move):
-    """HMC with the potential in its Hamiltonian.
+class BiasTerm(Term):
+    """The potential at the lump height of the links."""
 
-    The potential's force is weak and costly, so it acts once in several steps of the gauge force
-    (Sexton and Weingarten, Nucl. Phys. B 380 (1992) 665).
-    """
+    def __init__(self, lattice: Lattice, lumps: Lumps, potential: Potential) -> None:
+        self._lattice, self._lumps, self._potential = lattice, lumps, potential
+
+    def value(self, x: Array) -> Array:
+        self._lumps.put(x)
+        return self._lattice.ops.asarray(self._potential(self._lumps.levels()), "float64")
+
+    def force(self, x: Array) -> Array:
+        self._lumps.put(x)
+        levels, gradient = self._lumps.levels_and_gradient()
+        gradient *= self._potential.slope(levels).astype(self._lattice.dtype)[:, None, None, None]
+        return self._lattice.compiled.to_framework(self._lattice.compiled.working_copy(gradient))
+
+    def work(self) -> float:
+        return self._lumps.gradient_work
+
+
+class BiasedHmc(Move):
+    """HMC with the potential on an outer level, because its force is weak and costly."""
 
     usual_proposals = 1
     force_evals = _INTERVALS * INTEGRATORS[_INTEGRATOR].force_evals(_STEPS_BETWEEN_KICKS)
 
-    def __init__(self, metropolis: Metropolis, step_size: float) -> None:
-        self._metropolis, self._splitting = metropolis, Splitting(metropolis)
-        assert isinstance(metropolis.lattice, SU3Lattice)
-        self._lattice, self._step_size = metropolis.lattice, step_size
+    def __init__(self, action: Action, step_size: float) -> None:
+        self._metropolis, self._lattice = Metropolis(action), action.lattice
         self.without_bias = HmcSettings(_INTEGRATOR, step_size, _INTERVALS * _STEPS_BETWEEN_KICKS)
 
-    def force(self, lumps: Lumps, potential: Potential, x: Array) -> Array:
-        """The gradient of the potential."""
-        lumps.put(x)
-        levels, gradient = lumps.levels_and_gradient()
-        gradient *= potential.slope(levels).astype(self._lattice.dtype)[:, None, None, None]
-        return self._lattice.compiled.to_framework(gradient)
-
     def integrate(
-        self, lumps: Lumps, potential: Potential, x: Array, v: Array, beta: Array
+        self, lumps: Lumps, potential: Potential, x: Array, v: Array, beta: float
     ) -> Proposal:
-        lattice, step = self._lattice, self._step_size
-        unit = INTEGRATORS[_INTEGRATOR].schedule(_STEPS_BETWEEN_KICKS)
-        schedule = {name: lattice.ops.asarray(step * a, lattice.dtype) for name, a in unit.items()}
-        for kick in range(_INTERVALS + 1):
-            if kick:
-                (x, v), _ = self._splitting.advance(schedule, x, v, beta)
-            time = step * _STEPS_BETWEEN_KICKS * (1 if 0 < kick < _INTERVALS else 0.5)
-            v = v - time * self.force(lumps, potential, x)
-        return self._splitting.proposal((x, v), {})
+        lattice, gauge = self._lattice, GaugeTerm(self._metropolis.action, beta)
+        inner = Level([gauge], INTEGRATORS[_INTEGRATOR], _STEPS_BETWEEN_KICKS)
+        outer = Level(
+            [BiasTerm(lattice, lumps, potential)], INTEGRATORS["leapfrog"], _INTERVALS, inner
+        )
+        length = self.without_bias.eps * self.without_bias.nleapfrog
+        return Proposal(*outer.integrate(lattice, x, v, length), 0.0, {})
 
     def attempt(
         self, lumps: Lumps, potential: Potential, before: np.ndarray, beta: float, noise: Noise
     ) -> Attempt:
-        ops, metropolis = self._lattice.ops, self._metropolis
-        x, v = self._lattice.compiled.to_framework(lumps.links), noise.momenta(len(before))
+        lattice, ops, metropolis = self._lattice, self._lattice.ops, self._metropolis
+        x, v = lumps.taken(), noise.momenta(len(before))
         coupling = ops.asarray(beta, "float64")
-        end = metropolis.projected(self.integrate(lumps, potential, x, v, coupling))
+        end = self.integrate(lumps, potential, x, v, beta).projected(lattice)
         lumps.put(end.x)
         after = lumps.levels()
         rise = potential(after) - potential(before)

@@ -13,22 +13,22 @@ import numpy as np
 from l2hmc.countdown import counted_down
 from l2hmc.distributed.signals import abandonable
 from l2hmc.errors import ConfigError
-from l2hmc.lattice.su3.action import LoopAction
-from l2hmc.lattice.su3.fields import SU3Lattice
-from l2hmc.lattice.su3.lumps import Lumps
+from l2hmc.lattice.action import Action
+from l2hmc.lattice.lumps import Lumps
+from l2hmc.lattice.noise import Noise
+from l2hmc.lattice.sweeps import Sweeps
 from l2hmc.samplers.bias.moves import Attempt, BiasedHmc, FilteredSweep, Move
-from l2hmc.samplers.bias.potential import Bias
-from l2hmc.samplers.heatbath.transitions import USUAL_OVERRELAX, HeatBath, updates_for
-from l2hmc.samplers.hmc.transition import Hmc, MolecularDynamics
-from l2hmc.samplers.noise import Noise
+from l2hmc.samplers.bias.potential import LEVELS, Bias
+from l2hmc.samplers.heatbath.transitions import HeatBath
+from l2hmc.samplers.hmc.transition import MolecularDynamics
 from l2hmc.samplers.protocol import State, Statistics, Transition
+from l2hmc.samplers.replicas import COLUMNS as REPLICA_COLUMNS
+from l2hmc.samplers.replicas import Replicas, replicated
 from l2hmc.samplers.starts import SETTLING_STEPS
-from l2hmc.samplers.tempering import replicas as tempering
-from l2hmc.samplers.tempering.replicas import Replicas, replicated
 from l2hmc.storage.columns import Column
 
 PLAIN, BIASED = 0, 1
-COLUMNS = tempering.COLUMNS | {
+COLUMNS = REPLICA_COLUMNS | {
     "acc": Column("probability of accepting a biased move", tabled=False),
     "lump": Column("lump height", tabled=False),
     "biased_lump": Column("lump height of the biased replica", tabled=False),
@@ -50,25 +50,26 @@ class Pairing:
     With `unsettled`, new chains are far from equilibrium.
     """
 
-    def __init__(self, dynamics: MolecularDynamics, move: str | None, unsettled: bool) -> None:
-        self._dynamics, self._unsettled = dynamics, unsettled
-        lattice, action = dynamics.metropolis.lattice, dynamics.metropolis.action
-        assert isinstance(lattice, SU3Lattice)
-        self.lattice, self.lumps = lattice, lru_cache(1)(partial(Lumps, lattice))
+    def __init__(
+        self, action: Action, dynamics: MolecularDynamics, move: str | None, unsettled: bool
+    ) -> None:
+        self._action, self._dynamics, self._unsettled = action, dynamics, unsettled
+        self.lattice, self.lumps = action.lattice, lru_cache(1)(partial(Lumps, action.lattice))
         self.heat_bath = self.sweep = None
         try:
-            self.heat_bath = HeatBath(updates_for(action), USUAL_OVERRELAX, 1)
+            sweeps = Sweeps(action)
+            self.heat_bath, self.sweep = (
+                HeatBath(sweeps),
+                None if move == "hmc" else FilteredSweep(sweeps),
+            )
         except ConfigError as error:
             if move == "overrelax":
                 raise ConfigError(f"bias.move=overrelax needs the heat bath, and {error}") from None
-        if self.heat_bath and move != "hmc":
-            assert isinstance(action, LoopAction)
-            self.sweep = FilteredSweep(action)
         self.usual_proposals = (self.sweep or BiasedHmc).usual_proposals
 
     def first_step_size(self, beta: float) -> float | None:
         """The one that tuning starts from, or None if no HMC is used."""
-        return None if self.sweep else self._dynamics.metropolis.action.stable_step(beta)
+        return None if self.sweep else self._action.stable_step(beta)
 
     def transition(
         self, bias: Bias, settings: Settings, watcher: Watcher | None = None
@@ -76,8 +77,8 @@ class Pairing:
         if self.sweep and self.heat_bath:
             return Paired(self, self.heat_bath, self.sweep, bias, settings, watcher)
         assert settings.step_size
-        move = BiasedHmc(self._dynamics.metropolis, settings.step_size)
-        plain = self.heat_bath or Hmc(self._dynamics, move.without_bias)
+        move = BiasedHmc(self._action, settings.step_size)
+        plain = self.heat_bath or self._dynamics.hmc(move.without_bias)
         return Paired(self, plain, move, bias, settings, watcher)
 
     def settle(self, replicas: Replicas, beta: float, noise: Noise) -> None:
@@ -113,6 +114,8 @@ class Paired(Transition):
         self._bias, self._settings, self._watcher = bias, settings, watcher
         a_cycle = plain.force_evals + settings.proposals * move.force_evals
         self.force_evals = settings.cycles * a_cycle
+        self.sweeps = 0 if a_cycle else settings.cycles * (settings.proposals + plain.sweeps)
+        self.attrs = {"bias_levels": LEVELS.tolist(), "bias": bias.potential.values.tolist()}
 
     def start(self, state: State, beta: float, noise: Noise) -> State:
         return self._pairing.paired(state, beta, noise)
@@ -132,7 +135,7 @@ class Paired(Transition):
 
         def update_plain(noise: Noise) -> None:
             fetch(PLAIN)
-            state = State(engine.to_framework(lumps.links), {})
+            state = State(lumps.taken(), {})
             lumps.put(self._plain.step(state, beta, noise)[0].x)
             for chain, replica in np.argwhere(replicas.rungs == PLAIN):
                 fields[chain, replica] = lumps.links[chain]

@@ -5,7 +5,7 @@ from typing import NamedTuple
 import numpy as np
 from scipy.interpolate import PchipInterpolator
 
-from l2hmc.lattice.su3.lumps import Smearing
+from l2hmc.lattice.lumps import Smearing
 
 # Stored potentials are the values at these levels, so they must never change.
 LEVEL_STEP = 0.1

@@ -5,7 +5,6 @@ import math
 import numpy as np
 
 from l2hmc.lattice.action import Action
-from l2hmc.lattice.protocol import Lattice
 from l2hmc.network.dense import DenseDesign, DenseNetwork
 from l2hmc.network.equivariant import EquivariantNetwork
 from l2hmc.ops import Array, Arrays, Ops
@@ -43,10 +42,12 @@ class AngleDenoiser(Denoiser):
     """U(1) links, which wrapped noise takes to the uniform distribution.
 
     A path is its increments on the real line, and the network is periodic. So the increments'
-    plain Gaussian densities are exact, and need no sum over windings.
+    plain Gaussian densities are exact, and need no sum over windings. Each chain has a profile of
+    its own, so the action must run on the portable engine.
     """
 
-    def __init__(self, lattice: Lattice, action: Action, steps: int, beta: float) -> None:
+    def __init__(self, action: Action, steps: int, beta: float) -> None:
+        lattice = action.lattice
         self._lattice, self._action, self._stiffness = lattice, action, max(beta, 0.1)
         # Each step multiplies the variance of a plaquette by the same factor.
         own = 1 / (4 * self._stiffness)
@@ -65,7 +66,8 @@ class AngleDenoiser(Denoiser):
         # Untrained, the denoiser is the force at the coupling that the noisy plaquettes have.
         variance = 1 / self._stiffness + 4 * level * level
         coupling = ops.exp(-variance * variance / (2 * math.pi**2)) / variance
-        noise = self._action.impulse(x, level * coupling, profile)
+        one = ops.asarray(1.0, self._lattice.dtype)
+        noise = self._action.impulse(x, one, level * coupling * profile)
         return noise, ops.zeros_like(x) + (params["log_scale"] @ time)[0]
 
     def draw_prior(self, rng: np.random.Generator, shape: tuple[int, ...]) -> np.ndarray:

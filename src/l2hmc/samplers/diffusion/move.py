@@ -2,12 +2,13 @@
 
 import numpy as np
 
+from l2hmc.lattice.action import Action
+from l2hmc.lattice.noise import Noise
 from l2hmc.network.learner import LearnerClass
 from l2hmc.ops import to_host
 from l2hmc.samplers.diffusion.denoisers import AngleDenoiser
 from l2hmc.samplers.diffusion.model import DiffusionModel
 from l2hmc.samplers.metropolis import Metropolis
-from l2hmc.samplers.noise import Noise
 from l2hmc.samplers.protocol import State, Statistics, Transition
 from l2hmc.samplers.starts import Starts
 from l2hmc.storage.columns import Column
@@ -28,7 +29,7 @@ class DiffusionMove(Transition):
 
     def __init__(
         self,
-        metropolis: Metropolis,
+        action: Action,
         settling: Transition,
         learner_class: LearnerClass,
         beta: float,
@@ -36,9 +37,9 @@ class DiffusionMove(Transition):
         fit_steps: int,
         noise: Noise,
     ) -> None:
-        self._metropolis, lattice = metropolis, metropolis.lattice
+        self._metropolis, lattice = Metropolis(action), action.lattice
         fields = Starts("hot", settling).settled(beta, _FITTED_FIELDS, noise)
-        denoiser = AngleDenoiser(lattice, self._metropolis.action, nsteps, beta)
+        denoiser = AngleDenoiser(action, nsteps, beta)
         rng = noise.generator("fit")
         self._model = DiffusionModel(lattice.ops, lattice.dtype, learner_class, denoiser, rng)
         self._model.fit(lattice.ops.to_numpy(fields), fit_steps, _FITTED_FIELDS, _RATE)
@@ -47,7 +48,7 @@ class DiffusionMove(Transition):
         lattice = self._metropolis.lattice
         count, coupling = lattice.nchains(state.x), lattice.ops.asarray(beta, "float64")
         generators = noise.per_chain("paths", count)
-        draws = [self._model.paths.draws(rng, lattice.link_shape) for rng in generators]
+        draws = [self._model.paths.draws(rng, tuple(state.x.shape[:-1])) for rng in generators]
         proposed, log_odds = self._model.propose(state.x, np.stack(draws, -1))
         uniform = noise.uniform("accept", count)
         x, chance = self._metropolis.after_move(state.x, proposed, log_odds, coupling, uniform)

@@ -3,16 +3,19 @@
 import logging
 import math
 import time
-from dataclasses import dataclass
 from functools import partial
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 
+from l2hmc.configs.schema.config import Config
+from l2hmc.lattice.sweeps import Sweeps
+from l2hmc.samplers.built_in import BuiltIn, Setup
 from l2hmc.samplers.heatbath.relaxation import slow_relaxation
-from l2hmc.samplers.heatbath.transitions import USUAL_OVERRELAX, HeatBath, Updates
-from l2hmc.samplers.pilot import UPDATING_OVER_MEASURING, Pilot, Tuning, slow_series
-from l2hmc.samplers.protocol import Context, Sampler, Transition
+from l2hmc.samplers.heatbath.transitions import USUAL_OVERRELAX, HeatBath
+from l2hmc.samplers.hmc.transition import HmcSettings
+from l2hmc.samplers.pilot import UPDATING_OVER_MEASURING, Pilot, slow_series
+from l2hmc.samplers.protocol import Context, Transition
 
 _log = logging.getLogger(__name__)
 
@@ -23,34 +26,44 @@ _SECONDS_TO_RECORD = 1e-4  # a row
 _MOST_UPDATES = 10**4
 
 
-@dataclass(frozen=True)
-class HeatBathSampler(Sampler):
-    updates: Updates
-    given: dict[str, Any]  # "overrelax" and "updates", with None for those to be tuned
-    tuning: Tuning
+class Settings(NamedTuple):
+    overrelax: int  # sweeps after each heat-bath sweep
+    updates: int  # in a draw
 
-    def prepare(self, context: Context) -> Transition:
-        settings = context.settings(self.given, lambda: self._tuned(context))
-        _log.info(
-            "%s: %d overrelaxation sweeps in each of %d updates", context.name, *settings.values()
-        )
-        transition = HeatBath(self.updates, **settings)
-        context.notes["sweeps"] = transition.sweeps
-        return transition
 
-    def _tuned(self, context: Context) -> dict[str, int]:
-        pilot = Pilot(self.tuning, context, HeatBath(self.updates, USUAL_OVERRELAX, 1))
-        deadline, overrelax = time.perf_counter() + self.tuning.seconds, self.given["overrelax"]
+class HeatBathSampler(BuiltIn[Settings]):
+    label, settings_type = "heat bath", Settings
+    keys = {name: f"heatbath.{name}" for name in Settings._fields}  # noqa: RUF012
+    clocked, draw_length = Settings._fields, "updates"
+
+    def __init__(self, setup: Setup) -> None:
+        super().__init__(setup)
+        self._sweeps, self._tuning = Sweeps(setup.action), setup.tuning
+
+    def untuned(self, workable: HmcSettings) -> dict[str, Any]:
+        return {"overrelax": 1, "updates": 1}
+
+    def transition(self, settings: Settings, context: Context) -> Transition:
+        _log.info("%s: %d overrelaxation sweeps in each of %d updates", context.name, *settings)
+        return HeatBath(self._sweeps, *settings)
+
+    @classmethod
+    def needs_framework(cls, config: Config) -> bool:
+        return False
+
+    def tuned(self, context: Context, given: dict[str, Any]) -> dict[str, Any]:
+        pilot = Pilot(self._tuning, context, HeatBath(self._sweeps))
+        deadline, overrelax = time.perf_counter() + self._tuning.seconds, given["overrelax"]
         if overrelax is None:
-            share = 1.0 if self.given["updates"] else 0.5
-            overrelax = self._best_overrelax(pilot, share * self.tuning.seconds)
-        updates = self.given["updates"] or self._best_updates(pilot, context, overrelax, deadline)
+            share = 1.0 if given["updates"] else 0.5
+            overrelax = self._best_overrelax(pilot, share * self._tuning.seconds)
+        updates = given["updates"] or self._best_updates(pilot, context, overrelax, deadline)
         return {"overrelax": overrelax, "updates": updates}
 
     def _best_updates(self, pilot: Pilot, context: Context, overrelax: int, deadline: float) -> int:
         """The length of a draw that gives the most effective samples a second."""
-        ranks, every = self.tuning.ranks, self.tuning.flow_every
-        draw, measuring = partial(HeatBath, self.updates, overrelax), pilot.cost_of_measuring()
+        ranks, every = self._tuning.ranks, self._tuning.flow_every
+        draw, measuring = partial(HeatBath, self._sweeps, overrelax), pilot.cost_of_measuring()
         pace = min(pilot.timed(draw(1)) for _ in range(2))
         spacing = min(math.ceil(ranks.mean(every * measuring / pace)), _MOST_UPDATES)
         path, paces = [pilot.measure()], list[float]()
@@ -62,7 +75,7 @@ class HeatBathSampler(Sampler):
         cost = float(ranks.mean((measuring + _SECONDS_TO_RECORD) / np.median(paces)))
         # Longer draws would gain a frozen charge little, and leave few measurements of the rest.
         most = min(math.ceil(UPDATING_OVER_MEASURING * cost), _MOST_UPDATES)
-        found = slow_relaxation(path, spacing, self.tuning, context.lattice.shape)
+        found = slow_relaxation(path, spacing, self._tuning, context.lattice.shape)
         return found.best_updates(cost, every, most)
 
     def _best_overrelax(self, pilot: Pilot, allowed: float) -> int:
@@ -70,12 +83,12 @@ class HeatBathSampler(Sampler):
 
         They take turns. The usual one stays unless another is better by two standard errors.
         """
-        ranks, deadline = self.tuning.ranks, time.perf_counter() + allowed
+        ranks, deadline = self._tuning.ranks, time.perf_counter() + allowed
         path, seconds = [pilot.measure()], list[float]()
         while not seconds or not ranks.any(time.perf_counter() > deadline):
             started = time.perf_counter()
             for overrelax in _CHOICES:
-                transition = HeatBath(self.updates, overrelax, _TRIAL_SWEEPS // (1 + overrelax))
+                transition = HeatBath(self._sweeps, overrelax, _TRIAL_SWEEPS // (1 + overrelax))
                 seconds.append(pilot.timed(transition))
                 path.append(pilot.measure())
             # On a large lattice there is no time for enough jumps to tell the choices apart.

@@ -2,23 +2,29 @@
 
 import logging
 import math
-from collections.abc import Callable
-from dataclasses import dataclass
-from typing import Any
+from collections.abc import Mapping
+from typing import Any, NamedTuple
 
 import numpy as np
 
+from l2hmc.configs.schema.config import Config
+from l2hmc.groups import Group
+from l2hmc.samplers import winding
+from l2hmc.samplers.built_in import BuiltIn, Setup
 from l2hmc.samplers.composition import Sequence
-from l2hmc.samplers.hmc.transition import HmcSettings, MolecularDynamics
-from l2hmc.samplers.hmc.tuning import Costs, Objective, Trial, tune
-from l2hmc.samplers.pilot import Pilot, Tuning, slow_series
-from l2hmc.samplers.protocol import Context, Sampler, Transition
+from l2hmc.samplers.diffusion import move as diffusion
+from l2hmc.samplers.hmc.costs import Costs, usual_costs
+from l2hmc.samplers.hmc.transition import HmcSettings
+from l2hmc.samplers.hmc.tuning import Objective, Trial, tune
+from l2hmc.samplers.metropolis import TRAJECTORY_COLUMNS
+from l2hmc.samplers.pilot import Pilot, slow_series
+from l2hmc.samplers.protocol import Context, Transition
 
 _log = logging.getLogger(__name__)
 
 _PROBE_SAMPLES = 1024  # chains times trajectories, which give an acceptance to about 0.01
 _MAX_PROBE_TRAJECTORIES = 48
-_USUAL_PROBES = 30
+_USUAL_PROBES = 40
 _PLENTY_OF_MOVES = 1000
 # The model is checked up to these lengths: on the charge, and on the flowed energy.
 _LONGEST_ON_Q, _LONGEST_ON_E = 32.0, 16.0
@@ -26,53 +32,83 @@ _LESS_TIME_WITH_HOPS = 8  # a rate too small to show in that time does not matte
 _HOP_COUNTS = sorted({round(1.2**power) for power in range(45)})
 
 
-@dataclass(frozen=True)
-class HmcSampler(Sampler):
-    """One HMC trajectory a step, followed by `moves(beta, hops)`."""
+class Settings(NamedTuple):
+    integrator: str
+    eps: float
+    nleapfrog: int
+    hops: int = 0  # the tuned number of winding hops
 
-    dynamics: MolecularDynamics
-    moves: Callable[[float, int], Transition]
-    given: dict[str, Any]  # the fields of `HmcSettings`, with None for those to be tuned
-    tuning: Tuning
-    costs: Costs
-    hop: Transition | None = None  # one winding hop, if the moves have any
-    hops: int | None = 0  # None: tuned
 
-    def prepare(self, context: Context) -> Transition:
-        given = self.given | ({"hops": None} if self.hops is None else {})
-        found = context.settings(given, lambda: self._tuned(context))
-        hops, settings = found.pop("hops", self.hops), HmcSettings(**found)
-        _log.info("%s: %s, step size %.4g, %d steps", context.name, *settings)
-        return Sequence(self.dynamics.hmc(settings), self.moves(context.beta, hops))
+class HmcSampler(BuiltIn[Settings]):
+    """A draw is one trajectory, followed by the run's further moves."""
 
-    def _tuned(self, context: Context) -> dict[str, Any]:
-        trials = _Trials(self, context)
-        objective = Objective(self.costs, _LONGEST_ON_E if trials.flows else _LONGEST_ON_Q)
-        seconds = self.tuning.seconds
-        if self.hop:
+    label, settings_type = "HMC", Settings
+    keys = {"integrator": "hmc.integrator", "eps": "dynamics.eps_hmc", "nleapfrog": "hmc.nleapfrog"}  # noqa: RUF012
+    columns = TRAJECTORY_COLUMNS | winding.COLUMNS | diffusion.COLUMNS
+
+    def tuned(self, context: Context, given: dict[str, Any]) -> dict[str, Any]:
+        setup, config, action = self.setup, self.setup.config, self.setup.dynamics.action
+        flow_steps = math.ceil(config.flow_time / config.flow.step) / config.flow.every
+        costs = usual_costs(
+            action, config.rank_eval_chains, flow_steps, winding.has_closed_hops(action)
+        )
+        trials, seconds = _Trials(setup, context, costs, bool(given["eps"])), setup.tuning.seconds
+        objective = Objective(costs, _LONGEST_ON_E if trials.flows else _LONGEST_ON_Q)
+        if config.winding or "hops" in given:
             seconds /= _LESS_TIME_WITH_HOPS
-            counts = [self.hops] if self.hops else _HOP_COUNTS
-            left = max(1 - trials.of_hops(self.hop).decorrelation, 0.0)
+            counts = [config.winding] if config.winding else _HOP_COUNTS
+            left = max(1 - trials.of_hops(setup.hops(1)).decorrelation, 0.0)
             objective = objective._replace(hop_counts=counts, hop_correlation=left)
-        first_step = 0.3 * context.action.stable_step(context.beta)
-        settings, hops = tune(trials, objective, first_step, seconds, **self.given)
-        return settings._asdict() | ({"hops": hops} if self.hops is None else {})
+        first_step = 0.3 * action.stable_step(context.beta)
+        settings, hops = tune(trials, objective, first_step, seconds, *map(given.get, self.keys))
+        return settings._asdict() | ({"hops": hops} if "hops" in given else {})
+
+    def untuned(self, workable: HmcSettings) -> dict[str, Any]:
+        return workable._asdict() | {"hops": 1}
+
+    def transition(self, settings: Settings, context: Context) -> Transition:
+        _log.info("%s: %s, step size %.4g, %d steps", context.name, *settings[:3])
+        trajectory = self.setup.dynamics.hmc(HmcSettings(*settings[:3]))
+        return Sequence(trajectory, self.setup.moves(context.beta, settings.hops))
+
+    @classmethod
+    def needs_framework(cls, config: Config) -> bool:
+        """With the default `rng` it gets one, so that a script can go on to train."""
+        return config.rng != "portable"
+
+    @classmethod
+    def remedy(cls, stage: Mapping[str, Any]) -> str | None:
+        if not (eps := stage.get("settings", {}).get("eps")):
+            return None
+        return f"Lower dynamics.eps_hmc from {eps:.3g}, or leave it out to have it tuned."
+
+
+class WindingSampler(HmcSampler):
+    """HMC with as many winding hops as is best, unless `winding` gives their number."""
+
+    label = "HMC + winding"
+
+    def given(self) -> dict[str, Any]:
+        return super().given() | ({} if self.setup.config.winding else {"hops": None})
+
+    @classmethod
+    def serves(cls, group: Group) -> bool:
+        return group.abelian
 
 
 class _Trials:
     """Runs the trials that the tuner asks for. Their seconds are those of the `Costs`."""
 
-    def __init__(self, sampler: HmcSampler, context: Context) -> None:
-        self._dynamics, self._tuning, self._costs = sampler.dynamics, sampler.tuning, sampler.costs
-        self._pilot = Pilot(sampler.tuning, context)
-        self.flows = "E" in sampler.tuning.measurer.columns
+    def __init__(self, setup: Setup, context: Context, costs: Costs, eps_is_given: bool) -> None:
+        self._dynamics, self._tuning, self._costs = setup.dynamics, setup.tuning, costs
+        self._pilot = Pilot(self._tuning, context)
+        self.flows = "E" in setup.measurer.columns
         self._moments = np.zeros(3)  # the count, sum and sum of squares of the slow observable
         self._probes = min(
             max(math.ceil(_PROBE_SAMPLES / context.nchains), 2), _MAX_PROBE_TRAJECTORIES
         )
         # With the step size given there are only three probes, so they need no time limit.
-        given = sampler.given["eps"]
-        self._probe_seconds = math.inf if given else sampler.tuning.seconds / _USUAL_PROBES
+        self._probe_seconds = math.inf if eps_is_given else self._tuning.seconds / _USUAL_PROBES
 
     def __call__(self, settings: HmcSettings, seconds: float) -> Trial:
         """A trial of 0 `seconds` is a probe of the acceptance alone."""
@@ -81,7 +117,7 @@ class _Trials:
             draws = max(int(seconds / costs.of(settings.force_evals) / every), 2)
             trial = self._measured(hmc, "acc", draws, every)
         else:
-            # A probe measures nothing, so in SU(3) it has no flow to pay for.
+            # A probe measures nothing, so it has no flow to pay for.
             pace = costs.force * settings.force_evals + costs.draw * (not self.flows)
             count = max(int(min(self._probe_seconds / pace, self._probes)), 1)
             accepted = [self._pilot.step(hmc)["acc"] for _ in range(count)]

@@ -1,13 +1,20 @@
-"""Plain Hamiltonian Monte Carlo (Duane et al., Phys. Lett. B 195 (1987) 216)."""
+"""Hamiltonian Monte Carlo (Duane et al., Phys. Lett. B 195 (1987) 216), for any terms and levels."""
 
-from functools import cached_property
+import weakref
+from collections.abc import Callable
+from functools import cached_property, lru_cache
 from typing import NamedTuple
 
-from l2hmc.ops import Array
+import numpy as np
+
+from l2hmc.lattice.action import Action
+from l2hmc.lattice.fields import Lattice
+from l2hmc.lattice.noise import Noise
+from l2hmc.lattice.terms import GaugeTerm, Term
+from l2hmc.ops import Array, to_host
 from l2hmc.samplers.hmc.integrators import INTEGRATORS
-from l2hmc.samplers.hmc.splitting import Splitting
-from l2hmc.samplers.metropolis import Metropolis, Proposal, TrajectoryTransition
-from l2hmc.samplers.noise import Noise
+from l2hmc.samplers.hmc.levels import Level
+from l2hmc.samplers.metropolis import Proposal, TrajectoryTransition, accept, finite_or_infinite
 from l2hmc.samplers.on_host import placed
 from l2hmc.samplers.protocol import State, Statistics, Transition
 
@@ -23,35 +30,86 @@ class HmcSettings(NamedTuple):
         return INTEGRATORS[self.integrator].force_evals(self.nleapfrog)
 
 
-class MolecularDynamics:
-    """The trajectories of one action. They are compiled once, and serve any settings."""
+class Hmc(TrajectoryTransition):
+    """`levels(beta)` gives the terms and their integrator, whose outermost step size is `eps`.
 
-    def __init__(self, metropolis: Metropolis, jitter: float) -> None:
-        self.metropolis, self._lattice, self._jitter = metropolis, metropolis.lattice, jitter
-        self._splitting = Splitting(metropolis)
+    The length of each trajectory varies by up to the fraction `jitter`, which avoids resonances.
+    The number of steps changes with it, so that the step size stays close to `eps`.
+    """
 
-    def integrate(
-        self, settings: HmcSettings, x: Array, v: Array, beta: Array, noise: Noise
-    ) -> Proposal:
-        """Integrates (x, v) for about `nleapfrog` steps of size `eps`, and returns the end point.
+    name = "HMC"
 
-        The length is jittered to avoid resonances. The number of steps changes with it, so that
-        the step size stays close to the one that was tuned.
-        """
+    def __init__(
+        self, lattice: Lattice, levels: Callable[[float], Level], eps: float, jitter: float = 0.0
+    ) -> None:
+        self._lattice, self._eps, self._jitter = lattice, eps, jitter
+        self._levels = lru_cache(1)(levels)
+        self.force_evals = levels(1.0).force_evals()
+        # The links that the last step returned, and each term's value on them.
+        self._carried: tuple[Callable[[], Array], dict[Term, Array]] = (lambda: None, {})
+
+    def _drawn(self, x: Array, beta: float, noise: Noise) -> tuple[Level, float]:
+        """The levels of one trajectory, and its length."""
+        level = self._levels(beta).refreshed(x, noise)
+        steps = level.steps * (1 + self._jitter * noise.generator("jitter").uniform(-1, 1))
+        return level._replace(steps=max(round(steps), 1)), self._eps * steps
+
+    def _proposal(self, level: Level, x: Array, v: Array, length: float) -> Proposal:
         lattice = self._lattice
-        length = settings.nleapfrog * (1 + self._jitter * noise.generator("jitter").uniform(-1, 1))
-        steps = max(round(length), 1)
-        eps = settings.eps * length / steps
-        unit = INTEGRATORS[settings.integrator].schedule(steps)
-        schedule = {name: lattice.ops.asarray(eps * a, lattice.dtype) for name, a in unit.items()}
-        return self._splitting.proposal(*self._splitting.advance(schedule, x, v, beta))
+        logdet = lattice.ops.asarray(np.zeros(lattice.nchains(x)), "float64")
+        return Proposal(*level.integrate(lattice, x, v, length), logdet, {})
+
+    def propose(self, x: Array, v: Array, beta: float, noise: Noise) -> Proposal:
+        level, length = self._drawn(x, beta, noise)
+        return self._proposal(level, x, v, length)
+
+    def retrace(self, x: Array, end: Proposal, beta: float, noise: Noise) -> Proposal:
+        level, length = self._drawn(x, beta, noise)
+        back = self._proposal(level, end.x, -end.v, length)
+        return back._replace(v=-back.v)
+
+    @np.errstate(over="ignore", invalid="ignore")  # such a proposal is rejected
+    def step(self, state: State, beta: float, noise: Noise) -> tuple[State, Statistics]:
+        lattice, ops, x = self._lattice, self._lattice.ops, state.x
+        (level, length), v = self._drawn(x, beta, noise), noise.momenta(lattice.nchains(x))
+        end = self._proposal(level, x, v, length).projected(lattice)
+
+        returned, carried = self._carried
+        known = carried if returned() is x else {}
+        before = {t: known[t] if t in known else t.value(x) for t in level.all_terms()}
+        after = {term: term.value(end.x) for term in before}
+        kinetic = (lattice.dot(end.v, end.v) - lattice.dot(v, v)) / 2
+        dH = finite_or_infinite(ops, kinetic + sum(after[t] - before[t] for t in level.all_terms()))
+        x, record = accept(lattice, x, end, dH, noise.uniform("accept", lattice.nchains(x)))
+
+        lasting = before.keys() & self._levels(beta).all_terms()
+        kept = {t: ops.where(record["acc_mask"] > 0, after[t], before[t]) for t in lasting}
+        self._carried = weakref.ref(x), kept
+        return state._replace(x=x), to_host(ops, record)
+
+
+class MolecularDynamics:
+    """The trajectories of one gauge action, on one level."""
+
+    def __init__(self, action: Action, jitter: float) -> None:
+        self.action, self.lattice, self._jitter = action, action.lattice, jitter
+
+    def level(self, settings: HmcSettings, beta: float) -> Level:
+        scheme = INTEGRATORS[settings.integrator]
+        return Level([GaugeTerm(self.action, beta)], scheme, settings.nleapfrog)
+
+    def unplaced(self, settings: HmcSettings) -> Hmc:
+        """HMC on arrays of the action's own lattice."""
+        return Hmc(
+            self.lattice, lambda beta: self.level(settings, beta), settings.eps, self._jitter
+        )
 
     def hmc(self, settings: HmcSettings) -> Transition:
-        return placed(Hmc(self, settings), self._lattice)
+        return placed(self.unplaced(settings), self.lattice)
 
     @cached_property
     def settling(self) -> Transition:
-        return placed(Settling(self), self._lattice)
+        return placed(Settling(self), self.lattice)
 
 
 class Settling(Transition):
@@ -65,23 +123,9 @@ class Settling(Transition):
         self._dynamics, self.statistics = dynamics, {}
 
     def step(self, state: State, beta: float, noise: Noise) -> tuple[State, Statistics]:
-        lattice, action = self._dynamics.metropolis.lattice, self._dynamics.metropolis.action
-        settings = HmcSettings("leapfrog", 0.2 * action.stable_step(beta), 12)
-        v, coupling = noise.momenta(lattice.nchains(state.x)), lattice.ops.asarray(beta, "float64")
-        end = self._dynamics.integrate(settings, state.x, v, coupling, noise)
+        dynamics, lattice = self._dynamics, self._dynamics.lattice
+        hmc = dynamics.unplaced(
+            HmcSettings("leapfrog", 0.2 * dynamics.action.stable_step(beta), 12)
+        )
+        end = hmc.propose(state.x, noise.momenta(lattice.nchains(state.x)), beta, noise)
         return state._replace(x=lattice.project(end.x)), {}
-
-
-class Hmc(TrajectoryTransition):
-    name = "HMC"
-
-    def __init__(self, dynamics: MolecularDynamics, settings: HmcSettings) -> None:
-        super().__init__(dynamics.metropolis)
-        self._dynamics, self._settings, self.force_evals = dynamics, settings, settings.force_evals
-
-    def propose(self, x: Array, v: Array, beta: Array, noise: Noise) -> Proposal:
-        return self._dynamics.integrate(self._settings, x, v, beta, noise)
-
-    def retrace(self, end: Proposal, beta: Array, noise: Noise) -> Proposal:
-        back = self.propose(end.x, -end.v, beta, noise)
-        return back._replace(v=-back.v)

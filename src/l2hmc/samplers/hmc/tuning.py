@@ -12,6 +12,7 @@ from typing import NamedTuple
 
 import numpy as np
 
+from l2hmc.samplers.hmc.costs import Costs
 from l2hmc.samplers.hmc.integrators import INTEGRATORS
 from l2hmc.samplers.hmc.transition import HmcSettings
 
@@ -37,17 +38,6 @@ class Trial(NamedTuple):
 
 # Runs pilot trajectories for up to the given seconds; for 0, just enough for an acceptance.
 Pilot = Callable[[HmcSettings, float], Trial]
-
-
-class Costs(NamedTuple):
-    """Usual seconds for all of a rank's chains."""
-
-    force: float  # with its update of the links
-    draw: float  # the rest of a draw, with its measurements
-    hop: float = 0.0
-
-    def of(self, forces: float, hops: int = 0) -> float:
-        return self.draw + self.force * forces + self.hop * hops
 
 
 class Objective(NamedTuple):
@@ -82,7 +72,7 @@ def tune(
         if eps:
             probes.acceptance(name, eps, _PROBE_LENGTH)
         else:
-            probes.scan(name, first_step * len(INTEGRATORS[name].drifts) ** 0.75)
+            probes.scan(name, first_step * INTEGRATORS[name].forces_a_step ** 0.75)
 
     def accepted_time(settings: HmcSettings) -> float:
         return probes.found[settings] / _forces(settings.integrator, settings.eps, 1.0)
@@ -115,7 +105,7 @@ def _steps_for(length: float, eps: float) -> int:
 
 
 def _forces(integrator: str, eps: float, length: float) -> float:
-    return len(INTEGRATORS[integrator].drifts) * length / eps
+    return INTEGRATORS[integrator].forces_a_step * length / eps
 
 
 class _Probes:

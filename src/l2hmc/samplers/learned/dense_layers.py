@@ -6,13 +6,13 @@ from typing import NamedTuple
 
 import numpy as np
 
-from l2hmc.lattice.protocol import NetworkView
+from l2hmc.lattice.noise import Noise
+from l2hmc.lattice.view import NetworkView
 from l2hmc.network.protocol import MakeNetwork, Network
 from l2hmc.network.weights import Weights
 from l2hmc.ops import Array, Arrays, Carry
 from l2hmc.samplers.learned.leapfrog import Layers, Layout
 from l2hmc.samplers.metropolis import Metropolis, Proposal
-from l2hmc.samplers.noise import Noise
 
 _PER_LAYER = ("log_xeps", "log_veps", "mask")
 
@@ -37,15 +37,15 @@ class DenseLayers(Layers):
     def __init__(
         self,
         metropolis: Metropolis,
-        view: NetworkView,
         layout: Layout,
         options: DenseOptions,
         make_network: MakeNetwork,
     ) -> None:
-        lattice = metropolis.lattice
+        lattice, view = metropolis.lattice, NetworkView(metropolis.lattice)
         self._metropolis, self._lattice, self._ops = metropolis, lattice, lattice.ops
         self._view, self._layout, self._batch_norm = view, layout, options.batch_norm
-        self._scale = view.scale if options.scales_links else None
+        scale = lattice.group.scale if options.scales_links else None
+        self._scale = scale and partial(scale, lattice.ops)
 
         sizes = (view.channels, *lattice.shape), math.prod(lattice.momentum_shape)
         x_heads = {head: options.x_heads[head] for head in ("stq" if self._scale else "tq")}

@@ -5,21 +5,20 @@ from typing import NamedTuple
 
 import numpy as np
 
-from l2hmc.lattice.protocol import NetworkView
+from l2hmc.lattice.noise import Noise
+from l2hmc.lattice.view import NetworkView
 from l2hmc.network.equivariant import EquivariantNetwork
 from l2hmc.network.shift import PatchShift
 from l2hmc.network.weights import Weights
 from l2hmc.ops import Array, Arrays, Carry
 from l2hmc.samplers.hmc.integrators import INTEGRATORS
-from l2hmc.samplers.hmc.splitting import Splitting
 from l2hmc.samplers.learned.leapfrog import Layers, Layout
+from l2hmc.samplers.learned.splitting import Splitting
 from l2hmc.samplers.metropolis import Metropolis, Proposal
-from l2hmc.samplers.noise import Noise
 
 # The heading is the sign of a standard normal number, but 0 where that is small: a fifth of the
 # trajectories go without the shift, so a poor one cannot stall the chain. Its steps are smooth.
 _DEAD_ZONE, _SHARPNESS = 0.25, 1000.0
-_MOST_INLINED_LAYERS = 3
 
 
 class EquivariantOptions(NamedTuple):
@@ -28,7 +27,6 @@ class EquivariantOptions(NamedTuple):
     patch: int  # the side of the learned shift; 0 for none
     shift_weight: float  # the factor on the shift
     half: str | None  # the half-precision type of the coefficients, if any
-    compiled: bool = True  # false: a short trajectory does without a slow compiler
 
 
 class EquivariantLayers(Layers):
@@ -42,17 +40,11 @@ class EquivariantLayers(Layers):
     decide, so it is a shear like any other drift, and flipping them undoes it.
     """
 
-    def __init__(
-        self, metropolis: Metropolis, view: NetworkView, layout: Layout, options: EquivariantOptions
-    ) -> None:
+    def __init__(self, metropolis: Metropolis, layout: Layout, options: EquivariantOptions) -> None:
         lattice = self._lattice = metropolis.lattice
-        self._view, self._layout, self._count = view, layout, layout.layers
+        self._view, self._layout, self._count = NetworkView(lattice), layout, layout.layers
         self._weight, self._shift_weight = options.force_weight, options.shift_weight
-        # A compiled call costs as much as several layers, so a short trajectory is one call.
-        short = self._count <= _MOST_INLINED_LAYERS and not metropolis.action.trajectory
-        self._splitting = Splitting(metropolis, layout.traced, inline=short)
-        compiler = lattice.ops if options.compiled else lattice.ops.unfused()
-        self._run = compiler.compile(self._trajectory) if short else self._trajectory
+        self._splitting = Splitting(metropolis, layout.traced)
         self._network = EquivariantNetwork(
             lattice.ops,
             lattice.dtype,
@@ -91,7 +83,7 @@ class EquivariantLayers(Layers):
         steps = self._layout.steps * (2 if self._layout.merged else 1)
         unit = INTEGRATORS[self._layout.integrator].schedule(steps)
         closing = np.r_[0, np.full(len(kicks) - 2, 0.5), 1]
-        rows = np.c_[kicks, drifts, unit["kick"], unit["drift"], closing]
+        rows = np.c_[kicks, drifts, unit.kicks, unit.drifts, closing]
         profiles = self._network.apply(weights, self._weight)
 
         def schedule(rows: np.ndarray) -> Arrays:
@@ -124,8 +116,8 @@ class EquivariantLayers(Layers):
         return plan | {"shift": self._shift.displaced(plan["shift"], noise.generator("patch"))}
 
     def _shifted(self, x: Array, shift: Array, heading: Array) -> Array:
-        step = self._lattice.ops.reshape(shift, (-1, 1)) * heading
-        return self._lattice.drift(x, self._view.unflatten(step))
+        step = self._view.unflatten(self._lattice.ops.reshape(shift, (-1, 1)))
+        return self._lattice.drift(x, step * self._lattice.per_chain(heading))
 
     def _heading(self, v: Array) -> Array:
         """The direction of each chain's shift: about -1, 0 or 1, and odd in the momenta."""
@@ -151,4 +143,4 @@ class EquivariantLayers(Layers):
     def run(
         self, plan: Arrays, x: Array, v: Array, beta: Array, forward: bool, dropout: Arrays
     ) -> Proposal:
-        return self._splitting.proposal(*self._run(plan, x, v, beta))
+        return self._splitting.proposal(*self._trajectory(plan, x, v, beta))

@@ -4,8 +4,9 @@ from typing import NamedTuple, Protocol
 
 import numpy as np
 
+from l2hmc.lattice.noise import Noise
 from l2hmc.network.weights import Weights
-from l2hmc.ops import Array, Arrays
+from l2hmc.ops import Array, Arrays, to_host
 from l2hmc.samplers.hmc.integrators import INTEGRATORS
 from l2hmc.samplers.metropolis import (
     TRAJECTORY_COLUMNS,
@@ -13,7 +14,7 @@ from l2hmc.samplers.metropolis import (
     Proposal,
     TrajectoryTransition,
 )
-from l2hmc.samplers.noise import Noise
+from l2hmc.samplers.protocol import State, Statistics
 from l2hmc.storage.columns import Column
 
 TRACE_COLUMNS = {
@@ -129,19 +130,29 @@ class LearnedLeapfrog(TrajectoryTransition):
     name = "learned leapfrog"
 
     def __init__(self, learned: LearnedMap, plans: list[Arrays]) -> None:
-        super().__init__(learned.metropolis)
-        self._map, self._plans = learned, plans
+        self._map, self._plans, self._lattice = learned, plans, learned.lattice
         self.statistics, self.force_evals = learned.columns, learned.force_evals
 
     def _drawn(self, x: Array, noise: Noise) -> tuple[list[Arrays], Arrays]:
         plans = [self._map.layers.place(plan, noise) for plan in self._plans]
         return plans, self._map.draw(noise, self._lattice.nchains(x), training=False)
 
-    def propose(self, x: Array, v: Array, beta: Array, noise: Noise) -> Proposal:
-        plans, draws = self._drawn(x, noise)
-        return self._map.propose(plans, x, v, beta, draws)
+    def _coupling(self, beta: float) -> Array:
+        return self._lattice.ops.asarray(beta, "float64")
 
-    def retrace(self, end: Proposal, beta: Array, noise: Noise) -> Proposal:
-        plans, draws = self._drawn(end.x, noise)
+    def propose(self, x: Array, v: Array, beta: float, noise: Noise) -> Proposal:
+        plans, draws = self._drawn(x, noise)
+        return self._map.propose(plans, x, v, self._coupling(beta), draws)
+
+    def retrace(self, x: Array, end: Proposal, beta: float, noise: Noise) -> Proposal:
+        plans, draws = self._drawn(x, noise)
         opposite = {name: 1 - direction for name, direction in draws.items()}
-        return self._map.propose(plans, end.x, end.v, beta, opposite)
+        return self._map.propose(plans, end.x, end.v, self._coupling(beta), opposite)
+
+    @np.errstate(over="ignore", invalid="ignore")  # such a proposal is rejected
+    def step(self, state: State, beta: float, noise: Noise) -> tuple[State, Statistics]:
+        count = self._lattice.nchains(state.x)
+        v, uniform = noise.momenta(count), noise.uniform("accept", count)
+        end, decide = self.propose(state.x, v, beta, noise), self._map.metropolis.after_trajectory
+        x, record = decide(state.x, v, end, self._coupling(beta), uniform)
+        return state._replace(x=x), to_host(self._lattice.ops, record)

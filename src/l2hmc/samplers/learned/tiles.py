@@ -4,17 +4,18 @@ import math
 
 import numpy as np
 
-from l2hmc.lattice.u1.action import U1Action
+from l2hmc.lattice.fields import Lattice
+from l2hmc.lattice.noise import Noise
+from l2hmc.lattice.view import NetworkView
 from l2hmc.ops import Array, to_host
 from l2hmc.samplers.metropolis import decide, finite_or_infinite
-from l2hmc.samplers.noise import Noise
 from l2hmc.samplers.protocol import State, Statistics, Transition
 from l2hmc.storage.columns import Column
 
 
 class TiledShift(Transition):
     """A sweep lays as many patches as fit side by side, from a random corner, and offers each the
-    shift with a random sign. They share no plaquette, so they change the action independently.
+    shift with a random sign. They share no plaquette, so they change Wilson's action independently.
 
     `shift` [2, T, X] is the field of the patch at the origin. It changes the plaquettes from -1 to
     `side` - 2 in each direction. On an extent below `side`, one patch wraps around.
@@ -24,8 +25,8 @@ class TiledShift(Transition):
     statistics = {"tile_acc": Column("patches accepted")}  # noqa: RUF012
     reversible = True
 
-    def __init__(self, action: U1Action, shift: np.ndarray, side: int, sweeps: int = 1) -> None:
-        self._action, self._lattice, shape = action, action.lattice, action.lattice.shape
+    def __init__(self, lattice: Lattice, shift: np.ndarray, side: int, sweeps: int = 1) -> None:
+        self._lattice, self._view, shape = lattice, NetworkView(lattice), lattice.shape
         sites = np.indices(shape)
         extents = np.array(shape)[:, None, None]
         counts = [max(extent // side, 1) for extent in shape]
@@ -57,18 +58,21 @@ class TiledShift(Transition):
         self, x: Array, beta: float, corner: list[int], signs: Array, uniforms: Array
     ) -> tuple[Array, Array]:
         """The new links, and the chance of acceptance. Like the signs, it is [patch, chain]."""
-        lattice, ops, energies = self._lattice, self._lattice.ops, self._action.energies
+        lattice, ops, view = self._lattice, self._lattice.ops, self._view
         shape, nchains = lattice.shape, lattice.nchains(x)
         back = [slice(n - at, 2 * n - at) for at, n in zip(corner, shape, strict=True)]
         onwards = [slice(at, at + n) for at, n in zip(corner, shape, strict=True)]
-        field = ops.asarray(self._field[:, *back, None], lattice.dtype)
+        field = ops.asarray(
+            self._field[:, *back].reshape(len(shape), -1).T[..., None], lattice.dtype
+        )
         patches = self._patches[*back].ravel()
         plaquettes = self._sites[*onwards].ravel()[self._plaquettes]
 
         def shifted(signs: Array) -> Array:
-            return x + field * ops.reshape(ops.take(signs, patches), (*shape, nchains))
+            return x + view.from_sites(field * ops.take(signs, patches)[:, None], 1)
 
-        changes = ops.reshape(energies(shifted(signs)) - energies(x), (-1, nchains))
+        old, new = (lattice.traces(links, lattice.plaquettes) for links in (x, shifted(signs)))
+        changes = view.by_site(old - new)[:, 0]
         by_patch = ops.reshape(ops.take(changes, plaquettes), (self._count, -1, nchains))
         change = beta * ops.sum(ops.astype(by_patch, "float64"), 1)
         accepted, chance = decide(ops, finite_or_infinite(ops, change), uniforms)

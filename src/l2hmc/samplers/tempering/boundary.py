@@ -3,7 +3,7 @@
 The rungs differ in a factor on the links of a defect. Where it is 0, charge can enter.
 """
 
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
 from functools import cache, partial
 from typing import NamedTuple
@@ -14,15 +14,12 @@ from numpy.polynomial.polynomial import polyval
 from l2hmc.countdown import counted_down
 from l2hmc.errors import ConfigError
 from l2hmc.lattice.action import Action
-from l2hmc.lattice.defect import Block, Defect
-from l2hmc.lattice.protocol import Lattice
-from l2hmc.lattice.su3.action import LoopAction
-from l2hmc.lattice.su3.block import SU3Block
-from l2hmc.lattice.u1.action import U1Action
-from l2hmc.lattice.u1.block import U1Block
-from l2hmc.samplers.heatbath.transitions import USUAL_OVERRELAX, HeatBath, updates_for
-from l2hmc.samplers.noise import Noise
-from l2hmc.samplers.tempering.replicas import Replicas
+from l2hmc.lattice.block import DefectBlock
+from l2hmc.lattice.defect import Defect
+from l2hmc.lattice.noise import Noise
+from l2hmc.lattice.sweeps import Sweeps
+from l2hmc.samplers.heatbath.transitions import HeatBath
+from l2hmc.samplers.replicas import Replicas
 from l2hmc.samplers.tempering.tempered import Tempered
 
 # In a smaller block the replicas stall on the ladder, and a larger one only costs more.
@@ -38,18 +35,6 @@ class Settings(NamedTuple):
     cycles: int  # in a step: each ends with a full update of the last rung
 
 
-def blocks_for(action: Action) -> Callable[[Defect, np.ndarray], Block]:
-    """It refuses an action that the heat bath cannot sample."""
-    try:
-        updates_for(action)
-    except ConfigError as error:
-        raise ConfigError(f"tempering runs on the heat bath, and {error}") from None
-    if isinstance(action, LoopAction):
-        return partial(SU3Block, action)
-    assert isinstance(action, U1Action)
-    return partial(U1Block, action)
-
-
 class BoundaryTempering:
     """Makes the transitions for one action.
 
@@ -57,20 +42,24 @@ class BoundaryTempering:
     The rungs between only carry replicas there and back, for which sweeps of the block suffice.
     """
 
-    def __init__(self, lattice: Lattice, action: Action) -> None:
-        self.lattice, self._action, self._make_block = lattice, action, blocks_for(action)
+    def __init__(self, action: Action) -> None:
+        try:
+            self._sweeps = Sweeps(action)
+        except ConfigError as error:
+            raise ConfigError(f"tempering runs on the heat bath, and {error}") from None
+        self.lattice, self._action = action.lattice, action
         self.block = cache(self._block)
-        self.heat_bath = HeatBath(updates_for(action), USUAL_OVERRELAX, 1)
+        self.heat_bath = HeatBath(self._sweeps)
         self._weighted = cache(self._weighted_heat_bath)
 
-    def _block(self, side: int) -> Block:
+    def _block(self, side: int) -> DefectBlock:
         defect = Defect(self.lattice.shape, side)
-        return self._make_block(defect, defect.block(_RADIUS))
+        return DefectBlock(self._sweeps, defect, defect.block(_RADIUS))
 
     def _weighted_heat_bath(self, side: int, factors: Sequence[float], chains: int) -> HeatBath:
         """An update of a batch that holds, chain after chain, a replica for each factor."""
         weights = Defect(self.lattice.shape, side).weights(np.tile(factors, chains))
-        return HeatBath(updates_for(self._action.weighted(weights)), USUAL_OVERRELAX, 1)
+        return HeatBath(Sweeps(self._action.weighted(weights)))
 
     def transition(self, settings: Settings, thermalise: int = 0) -> Tempered:
         """New replicas get `thermalise` full updates each."""
@@ -98,11 +87,12 @@ class BoundaryTempering:
         rngs, last = noise.per_chain("local", len(replicas.rungs)), len(ladder) - 1
         spacing = max(_ROUNDS_A_TRANSLATION, settings.local // _TRANSLATIONS_A_CYCLE)
         block.read(replicas.fields, replicas.rungs >= 0)
+        key = block.key_field(np.array([rng.integers(2**63) for rng in rngs]))
         for done in range(settings.cycles * settings.local):
             if done % spacing == 0:
                 with _whole_fields(block, replicas, 0):
                     self._translate(block, replicas, rngs)
-            block.update(ladder[replicas.rungs], beta, rngs)
+            block.update(ladder[replicas.rungs], beta, key)
             replicas.swap(partial(_evaluated, beta * block.defect_action(), ladder), rngs)
             if (done + 1) % settings.local == 0:
                 with _whole_fields(block, replicas, last):
@@ -110,7 +100,7 @@ class BoundaryTempering:
         block.write(replicas.fields, replicas.rungs >= 0)
 
     def _translate(
-        self, block: Block, replicas: Replicas, rngs: Sequence[np.random.Generator]
+        self, block: DefectBlock, replicas: Replicas, rngs: Sequence[np.random.Generator]
     ) -> None:
         """Moves each periodic replica by a random vector, so that the defect lies somewhere new."""
         for chain, replica in np.argwhere(replicas.rungs == 0):
@@ -119,7 +109,7 @@ class BoundaryTempering:
 
 
 @contextmanager
-def _whole_fields(block: Block, replicas: Replicas, rung: int) -> Iterator[None]:
+def _whole_fields(block: DefectBlock, replicas: Replicas, rung: int) -> Iterator[None]:
     """Inside, the fields on this rung hold their block's links, and may be changed."""
     block.write(replicas.fields, replicas.rungs == rung)
     yield

@@ -7,10 +7,10 @@ import numpy as np
 
 from l2hmc.errors import ConfigError
 from l2hmc.lattice.action import Action
-from l2hmc.lattice.protocol import Lattice
-from l2hmc.samplers.noise import Noise
+from l2hmc.lattice.fields import Lattice
+from l2hmc.lattice.noise import Noise
 from l2hmc.samplers.protocol import State, Statistics, Transition
-from l2hmc.samplers.tempering.replicas import COLUMNS, Replicas, replicated, to_batch
+from l2hmc.samplers.replicas import COLUMNS, Replicas, replicated, to_batch
 
 # It changes the replicas in place, and keeps the product of their distributions invariant.
 Move = Callable[[Replicas, float, Noise], None]

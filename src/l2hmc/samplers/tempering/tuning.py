@@ -7,9 +7,8 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from l2hmc.analysis.flow import T0_LEVEL
-from l2hmc.lattice.su3.fields import SU3Lattice
-from l2hmc.lattice.su3.flow import flow_step
-from l2hmc.observables.topology import energy_and_charge
+from l2hmc.lattice.flow import flow_step
+from l2hmc.lattice.topology import energy_and_charge
 from l2hmc.samplers.pilot import Pilot, Tuning
 from l2hmc.samplers.protocol import Context, Transition
 from l2hmc.samplers.tempering.boundary import BoundaryTempering, Settings
@@ -64,11 +63,10 @@ class Tuner:
         return settings._replace(cycles=cycles)
 
     def _usual_side(self) -> int:
-        """In SU(3), half the flow's radius sqrt(8 t0), which is about 0.25 fm."""
+        """In four dimensions, half the flow's radius sqrt(8 t0), which is about 0.25 fm."""
         lattice, x = self._boundary.lattice, self._pilot.links
         most, side, flowed = max(1, min(lattice.shape[1:]) // 3), 2, 0.0
-        if isinstance(lattice, SU3Lattice):
-            x = lattice.engine.detach(x)
+        if not lattice.group.abelian:
             while side < most:
                 x, flowed = flow_step(lattice, x, _FLOW_STEP), flowed + _FLOW_STEP
                 energy = lattice.ops.to_numpy(energy_and_charge(lattice, x)[0]).mean()

@@ -1,0 +1,62 @@
+"""Turns `flow.time=scales` into a number, from a short chain on a lattice just large enough."""
+
+from l2hmc.lattice.sweeps import Sweeps
+import logging
+
+from l2hmc.configs.schema.config import Config
+from l2hmc.configs.schema.validate import replace
+from l2hmc.countdown import counted_down
+from l2hmc.distributed.ranks import Ranks
+from l2hmc.errors import ConfigError
+from l2hmc.lattice.fields import Lattice
+from l2hmc.observables.flow_scales import (
+    PILOT_FIELDS,
+    common_flow_time,
+    longest_flow,
+    time_of_both_scales,
+)
+from l2hmc.ops.numpy import NumpyOps
+from l2hmc.build.theory import build_action
+from l2hmc.samplers import Noise, State, Transition
+from l2hmc.samplers.heatbath.transitions import HeatBath
+from l2hmc.samplers.hmc.transition import MolecularDynamics
+from l2hmc.samplers.metropolis import Metropolis
+
+_log = logging.getLogger(__name__)
+
+_THERMALISING_UPDATES, _UPDATES_BETWEEN = 60, 10
+_SIDES = (12, 16, 24, 32, 48, 64)
+
+
+def with_flow_time(config: Config, cores: int, ranks: Ranks) -> Config:
+    if config.flow.time != "scales" or config.group.abelian:
+        return config
+    whole, step = config.dynamics.latvolume, config.flow.step
+    # A user's term may be written for the run's own lattice.
+    cut = not config.has_own_action
+    for side in (*_SIDES, max(whole)):
+        shape = tuple(min(extent, side) for extent in whole) if cut else whole
+        time = ranks.broadcast(common_flow_time(_times(config, shape, cores), whole, step))
+        if time < longest_flow(shape) or min(shape) == min(whole):
+            break
+    _log.info("flow.time=%g, from the scales of %d fields", time, PILOT_FIELDS)
+    return replace(config, {"flow.time": time})
+
+
+def _times(config: Config, shape: tuple[int, ...], cores: int) -> list[float]:
+    """The flow time that each of a few fields needs."""
+    lattice = Lattice(NumpyOps(), config.group, shape, "float32", threads=cores)
+    action = build_action(config, lattice)
+    update: Transition
+    try:
+        update = HeatBath(Sweeps(action))
+    except ConfigError:
+        update = MolecularDynamics(action, config.hmc.jitter).settling
+    noise = Noise(lattice, True, (str(config.seed),)).at("flow pilot")
+    state, times = State(noise.links("cold", config.beta, 1), {}), []
+    label = f"finding the flow time on {'x'.join(map(str, shape))}"
+    for index in counted_down(label, _THERMALISING_UPDATES + _UPDATES_BETWEEN * PILOT_FIELDS):
+        state, _ = update.step(state, config.beta, noise.at(index))
+        if index >= _THERMALISING_UPDATES and (index + 1) % _UPDATES_BETWEEN == 0:
+            times.append(time_of_both_scales(lattice, state.x, config.flow.step))
+    return times

@@ -1,0 +1,61 @@
+"""The gauge file that a run starts from."""
+
+import hashlib
+import logging
+from functools import cache
+from pathlib import Path
+
+import numpy as np
+
+from l2hmc.configs.schema.config import Config
+from l2hmc.errors import ConfigError
+from l2hmc.gauge import read_gauge
+from l2hmc.lattice.fields import Lattice
+from l2hmc.storage.files import explained
+
+_log = logging.getLogger(__name__)
+
+
+def _digest(config: Config) -> str | None:
+    """Of the gauge file that `start=` names, if there is one."""
+    if not (config.starts_from_a_file and (path := Path(config.start).expanduser()).is_file()):
+        return None
+    with explained("read", path), path.open("rb") as file:
+        return hashlib.file_digest(file, "sha256").hexdigest()
+
+
+def start_digest(config: Config, earlier: Config | None) -> str | None:
+    """The value of `start_sha256`. A run keeps the one that it began with."""
+    if earlier and earlier.start_sha256:
+        return earlier.start_sha256
+    return config.start_sha256 or _digest(config)
+
+
+def offer_start_file(lattice: Lattice, config: Config) -> None:
+    """Adds the file that `start=` names to the lattice's starts. It is read when first needed."""
+
+    @cache
+    def links() -> np.ndarray:
+        if not Path(config.start).expanduser().exists():
+            names = ", ".join(config.group.starts)
+            raise ConfigError(f"start={config.start}: use {names} or a gauge file that exists")
+        if config.start_sha256 not in (None, _digest(config)):
+            raise ConfigError(
+                f"start={config.start} has changed: it is not the file that start_sha256 names. "
+                "Restore it, or begin a run in another outdir with start_sha256=null"
+            )
+        stored = read_gauge(config.start, lattice.shape)
+        if stored.boundary != "periodic":
+            raise ConfigError(
+                f"start={config.start} has open boundaries in time, and a run is periodic"
+            )
+        for notice in stored.notices:
+            _log.warning("%s: %s", config.start, notice)
+        if stored.latvolume != lattice.shape:
+            raise ConfigError(
+                f"start={config.start} holds a {list(stored.latvolume)} lattice, and this run is "
+                f"{config.dynamics.group} with dynamics.latvolume={list(lattice.shape)}"
+            )
+        return stored.links
+
+    lattice.starts.setdefault(config.start, lambda rng, beta: links())

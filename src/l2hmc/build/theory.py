@@ -1,0 +1,80 @@
+"""The lattice, the action and the observables that a config describes."""
+
+import math
+from collections.abc import Mapping
+from typing import Any
+
+from l2hmc.build.framework import Framework, networks_dominate
+from l2hmc.configs.schema.config import Config
+from l2hmc.lattice.action import Action
+from l2hmc.lattice.exact import known_loops, known_values
+from l2hmc.lattice.fields import EngineName, Lattice
+from l2hmc.lattice.flow import flow_times
+from l2hmc.lattice.gpu_check import check_gpu
+from l2hmc.lattice.loop_action import path_action, plaquette_action
+from l2hmc.lattice.loops import LoopSettings
+from l2hmc.lattice.paths import Paths, orientations, parse_path, static_c1
+from l2hmc.observables import Observable
+from l2hmc.observables.standard import built_in
+from l2hmc.plugins.actions import UserAction
+
+# With fewer chains on more sites, sub-lattices fill the vector lanes better than chains do.
+_FEWEST_CHAINS_IN_LANES, _MOST_SITES_FOR_FEW_LANES = 4, 2**12
+
+
+def build_lattice(config: Config, framework: Framework) -> Lattice:
+    ops, group, shape = framework.ops, config.group, config.dynamics.latvolume
+    engine: EngineName = "cpu" if config.kernels and ops.on_cpu else "portable"
+    if framework.device.cuda_kernels:
+        check_gpu(ops, group, config.dtype)
+        engine = "cuda"
+    # The framework's compiler can join a network with array operations on angles.
+    as_arrays = group.abelian and networks_dominate(config)
+    few = config.rank_eval_chains < _FEWEST_CHAINS_IN_LANES
+    sparse = few and math.prod(shape) > _MOST_SITES_FOR_FEW_LANES and not as_arrays
+    layout = {"threads": framework.cores, "chains_in_lanes": group.abelian and not sparse}
+    lattice = Lattice(ops, group, shape, config.dtype, engine, **layout)  # type: ignore[arg-type]
+    return lattice.twin(ops, "portable") if as_arrays and engine != "portable" else lattice
+
+
+def build_action(config: Config, lattice: Lattice) -> Action:
+    action: Action = plaquette_action(lattice, config.c1)
+    for term in config.action_terms:
+        if "_target_" in term:
+            action += UserAction(term, lattice)
+        else:
+            action += path_action(lattice, paths_of(term, len(lattice.shape)), term["coefficient"])
+    return action
+
+
+def _loop_settings(config: Config) -> LoopSettings:
+    return LoopSettings(**config.wilson_loops.to_dict())
+
+
+def build_observables(config: Config, lattice: Lattice) -> Observable:
+    """The built-in ones."""
+    times = flow_times(config.flow_time, config.flow.step)
+    return built_in(lattice, times, config.named_observables, _loop_settings(config))
+
+
+def exact_values(config: Config, beta: float) -> dict[str, Any]:
+    """What is known exactly at this beta, if anything."""
+    if not config.group.abelian or config.action_terms:
+        return {}
+    shape = config.dynamics.latvolume
+    known = known_values(beta, math.prod(shape))
+    if "wilson_loops" in config.observables:
+        known |= known_loops(beta, math.prod(shape), _loop_settings(config).sizes(shape))
+    return known
+
+
+def paths_of(term: Mapping[str, Any], dimensions: int) -> Paths:
+    """The loops of an entry of `action_terms` that has a path."""
+    path = parse_path(term["path"])
+    return orientations(path, dimensions) if term["symmetric"] else (path,)
+
+
+def effective_c1(config: Config) -> float:
+    """The rectangles' coefficient that gives the propagator of this action, along the axes."""
+    terms = [term for term in config.action_terms if "path" in term]
+    return static_c1(config.c1, [(paths_of(t, config.dynamics.dim), t["coefficient"]) for t in terms])

@@ -1,0 +1,1 @@
+"""The keys: their types, defaults and meanings, and the contradictions among them."""

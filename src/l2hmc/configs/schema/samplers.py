@@ -1,0 +1,135 @@
+"""The keys of the built-in samplers."""
+
+from itertools import pairwise
+from typing import Annotated, Self
+
+from pydantic import Field, field_validator, model_validator
+
+from l2hmc.configs.schema.fields import (
+    OPERATIONAL,
+    Count,
+    Fraction,
+    Integer,
+    NonNegative,
+    Nullable,
+    Positive,
+    Real,
+    StepCount,
+    one_of,
+)
+from l2hmc.configs.schema.key_group import KeyGroup
+
+MOST_REPLICAS = 256
+MOST_STOUT_STEPS = 12
+
+LayeredIntegrator = Annotated[str, one_of("leapfrog", "omf2", "omf4")]
+_Integrator = Annotated[str, one_of("leapfrog", "omf2", "force_gradient", "omf4")]
+_Factors = Annotated[tuple[Real, ...], Field(min_length=2, max_length=MOST_REPLICAS)]
+
+
+class Hmc(KeyGroup):
+    """Hamiltonian Monte Carlo. Its step size is `dynamics.eps_hmc`."""
+
+    _key = "hmc"
+
+    integrator: Annotated[_Integrator | None, Nullable]
+    """The scheme of a step, with 1, 2, 3 or 5 force evaluations. null: tuned."""
+    nleapfrog: Annotated[StepCount | None, Nullable]
+    """The mean number of steps in a trajectory. null: tuned."""
+    jitter: Fraction
+    """Each trajectory's length varies uniformly by up to this fraction."""
+    tune_seconds: Annotated[Positive, OPERATIONAL]
+    """The most time for tuning the trajectory length. Tuning the step size takes about as long
+    again. For HMC it is an estimate of the work, so that a seed gives one choice. It is also the
+    time for tuning the heat bath, and for trying it before the bias."""
+
+
+class Heatbath(KeyGroup):
+    """The heat bath with overrelaxation. What the tuner chooses is recorded in the config."""
+
+    _key = "heatbath"
+
+    overrelax: Annotated[Annotated[Integer, Field(ge=0, le=100)] | None, Nullable, OPERATIONAL]
+    """The overrelaxation sweeps after each heat-bath sweep. null: tuned."""
+    updates: Annotated[Annotated[Integer, Field(ge=1, le=10**4)] | None, Nullable, OPERATIONAL]
+    """The number of such updates in a draw. null: as many as give the most effective samples a
+    second."""
+    thermalise: Annotated[Integer, Field(ge=0, le=10**5)]
+    """Updates of 1 + 4 sweeps that follow a hot or cold start of any sampler."""
+
+
+class Tempering(KeyGroup):
+    """Parallel tempering on a defect in the boundary conditions. It needs none of these keys.
+    What the tuner chooses is recorded in the config."""
+
+    _key = "tempering"
+
+    replicas: Annotated[
+        Annotated[Integer, Field(ge=2, le=MOST_REPLICAS)] | None, Nullable, OPERATIONAL
+    ]
+    """The replicas of each chain. null: tuned."""
+    defect: Annotated[Annotated[Integer, Field(ge=1, le=16)] | None, Nullable, OPERATIONAL]
+    """The defect's side in sites, at most the shortest spatial extent. null: tuned."""
+    ladder: Annotated[_Factors | None, Nullable, OPERATIONAL]
+    """The factor of each rung, falling from 1 to no less than 0. It sets `replicas`. null:
+    tuned."""
+    local: Annotated[Annotated[Integer, Field(ge=2, le=10**4)] | None, Nullable, OPERATIONAL]
+    """The rounds of a block sweep and swaps in a cycle. null: tuned."""
+    cycles: Annotated[Annotated[Integer, Field(ge=1, le=10**4)] | None, Nullable, OPERATIONAL]
+    """The cycles in a draw. null: enough to keep measuring under a fifth of the time."""
+    tune_seconds: Annotated[Positive, OPERATIONAL]
+    """About the most time for choosing the ladder, the side and `local`. A large lattice needs
+    more."""
+
+    @field_validator("ladder")
+    @classmethod
+    def _falls_from_one(cls, ladder: tuple[float, ...] | None) -> tuple[float, ...] | None:
+        if ladder and (
+            ladder[0] != 1 or ladder[-1] < 0 or any(a <= b for a, b in pairwise(ladder))
+        ):
+            raise ValueError("use factors that start at 1 and fall, to no less than 0")
+        return ladder
+
+    @model_validator(mode="after")
+    def _has_a_rung_for_each_replica(self) -> Self:
+        if self.ladder and self.replicas not in (None, len(self.ladder)):
+            raise ValueError(
+                f"tempering.replicas={self.replicas} contradicts the "
+                f"{len(self.ladder)} factors of tempering.ladder"
+            )
+        return self
+
+
+class BiasKeys(KeyGroup):
+    """The learned bias of `network=bias`. It needs none of these keys. `steps.nera` and
+    `steps.nepoch` are the most that its training may take, in cycles. It has no layers, loss or
+    optimizer."""
+
+    _key = "bias"
+
+    move: Annotated[Annotated[str, one_of("hmc", overrelax="overrelaxation")] | None, Nullable]
+    """The biased move. null: `overrelax` if the heat bath serves the action."""
+    smearing: Annotated[Annotated[Integer, Field(ge=1, le=MOST_STOUT_STEPS)] | None, Nullable]
+    """The number of stout steps that training uses. null: found."""
+    proposals: Annotated[Annotated[Integer, Field(ge=1, le=10**4)] | None, Nullable, OPERATIONAL]
+    """The biased moves in a cycle. null: 16 sweeps, or 1 trajectory."""
+    cycles: Annotated[Annotated[Integer, Field(ge=1, le=10**4)] | None, Nullable, OPERATIONAL]
+    """The cycles in a draw. null: enough to keep measuring under a fifth of the time; that number
+    is then recorded."""
+    step_size: Annotated[Positive | None, Nullable, OPERATIONAL]
+    """The step size of `bias.move=hmc`. null: tuned."""
+    tolerance: Annotated[NonNegative, OPERATIONAL]
+    """Training ends once the potential moves by less than this. 0: it runs all its steps."""
+
+
+class LatticeDiffusion(KeyGroup):
+    """U(1): proposals from a diffusion model, on a lattice of at most 1024 sites."""
+
+    _key = "diffusion"
+
+    moves: Annotated[Integer, Field(ge=0, le=10**4)]
+    """The proposals after each measured trajectory."""
+    nsteps: Annotated[Integer, Field(ge=1, le=1000)]
+    """The denoising steps of a proposal."""
+    fit_steps: Count
+    """The optimizer steps that fit the model."""

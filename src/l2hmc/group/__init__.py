@@ -1,1 +1,0 @@
-"""Gauge groups: what can be said of a link without its neighbours."""

@@ -1,0 +1,88 @@
+"""Exact results for Wilson's action of U(1) in two dimensions, on a finite lattice.
+
+The plaquette angles are independent von Mises variables, but for one constraint: their sum is a
+whole number of turns, the charge.
+"""
+
+import math
+
+import numpy as np
+from scipy import fft, special
+
+
+def _bessel_ratios(beta: float) -> np.ndarray:
+    """I_n / I_0, for all n that matter."""
+    reach = 20 + int(10 * math.sqrt(beta))
+    return special.ive(np.arange(-reach - 1, reach + 2), beta) / special.ive(0, beta)
+
+
+def wilson_loop(beta: float, volume: int, area: int) -> float:
+    """The mean of a loop that encloses this many plaquettes."""
+    bessel = _bessel_ratios(beta)
+    return float(bessel[:-1] ** (volume - area) @ bessel[1:] ** area / np.sum(bessel**volume))
+
+
+def plaquette(beta: float, volume: int) -> float:
+    """The mean of cos P, from Z = sum_n I_n(beta)^V."""
+    bessel = _bessel_ratios(beta)
+    slope = (bessel[:-2] + bessel[2:]) / 2
+    weight = bessel[1:-1] ** (volume - 1)
+    return float(weight @ slope / (weight @ bessel[1:-1]))
+
+
+def charge_distribution(beta: float, volume: int) -> tuple[np.ndarray, np.ndarray]:
+    """Charges and their probabilities: the density of a sum of V angles, at whole turns."""
+    points = 4096 if volume <= 2**14 else 512
+    angle = np.linspace(-np.pi, np.pi, points + 1)
+    density = np.exp(beta * (np.cos(angle) - 1))
+    density[[0, -1]] /= 2
+    density /= density.sum()
+    reach = 3 + int(8 * math.sqrt(volume * density @ angle**2) / (2 * np.pi))
+    padded = np.zeros((2 * reach + 1) * points)
+    padded[np.arange(-points // 2, points // 2 + 1)] = density
+    total = fft.irfft(fft.rfft(padded).real ** volume, len(padded))
+    charges = np.arange(-reach, reach + 1)
+    weights = total[charges * points]
+    weights[weights < 1e-13 * weights.max()] = 0  # the rounding noise of the transform
+    return charges, weights / weights.sum()
+
+
+def known_values(beta: float, volume: int) -> dict:
+    """The exact `plaqs`, `Q2` and `Q_distribution`, as JSON."""
+    charges, weights = charge_distribution(beta, volume)
+    likely = weights > 1e-9
+    return {
+        "plaqs": plaquette(beta, volume),
+        "Q2": float(weights @ charges**2),
+        "Q_distribution": {"Q": charges[likely].tolist(), "p": weights[likely].tolist()},
+    }
+
+
+def known_loops(beta: float, volume: int, sizes: tuple[int, int]) -> dict:
+    """The exact `wilson_loops` [R][T], and the `string_tension` of an infinite volume."""
+    lengths = [range(1, size + 1) for size in sizes]
+    loops = [[wilson_loop(beta, volume, r * t) for t in lengths[1]] for r in lengths[0]]
+    tension = -math.log(special.ive(1, beta) / special.ive(0, beta)) if beta else None
+    return {"wilson_loops": loops, "string_tension": tension}
+
+
+def draw(rng: np.random.Generator, beta: float, shape: tuple[int, ...]) -> np.ndarray:
+    """One equilibrium configuration, [2, T, X]."""
+    while True:
+        free = rng.vonmises(0.0, beta, math.prod(shape) - 1)
+        last = -free.sum()
+        if rng.random() < np.exp(beta * (np.cos(last) - 1)):
+            break
+    angles = np.append(free, last).reshape(shape)
+
+    # In axial gauge x1 sums the flux along T, and the last row of x0 takes what is left over.
+    links = np.zeros((2, *shape))
+    links[1, 1:] = np.cumsum(angles[:-1], axis=0)
+    links[0, -1, 1:] = -np.cumsum(angles.sum(axis=0))[:-1]
+
+    holonomy = rng.uniform(-np.pi, np.pi, 2)
+    links[0, 0] += holonomy[0]
+    links[1, :, 0] += holonomy[1]
+    gauge = rng.uniform(-np.pi, np.pi, shape)
+    links += np.stack([gauge - np.roll(gauge, -1, axis) for axis in (0, 1)])
+    return np.angle(np.exp(1j * links))

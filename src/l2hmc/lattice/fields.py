@@ -1,0 +1,274 @@
+"""The links and momenta of a batch of chains, for any gauge group."""
+
+import math
+from collections.abc import Callable, Sequence
+from copy import copy
+from functools import cached_property
+from typing import Literal
+
+import numpy as np
+
+from l2hmc.groups import Group
+from l2hmc.kernels.cpu.engine import CpuEngine, native_lanes
+from l2hmc.kernels.cuda.engine import GPU_LANES, CudaEngine
+from l2hmc.kernels.philox import key_field
+from l2hmc.kernels.portable import PortableEngine
+from l2hmc.kernels.recording import operations
+from l2hmc.kernels.stencil import Engine, Pattern, Stencil, Update
+from l2hmc.kernels.trajectory import CompiledEngine
+from l2hmc.lattice import exact, stencils
+from l2hmc.lattice.geometry import Geometry, Place
+from l2hmc.lattice.paths import Path, Paths, links_of, plaquettes, signs
+from l2hmc.ops import Array, Arrays, Ops, to_host
+from l2hmc.ops.numpy import NumpyOps
+from l2hmc.ops.scalars import ArrayArithmetic
+
+EngineName = Literal["cpu", "cuda", "portable"]
+# Makes one chain's links, in the public layout, from a generator and beta.
+Start = Callable[[np.random.Generator, float], np.ndarray]
+
+_MOST_NORMALS_A_ROW = 8
+_NUMPY = ArrayArithmetic(NumpyOps())
+
+
+class Lattice:
+    """Links `x` and momenta `v` are fields of the kernels, held in arrays of the framework `ops`.
+
+    Their entries are the directions of each block. The lanes are sub-lattices of one chain, or
+    with `chains_in_lanes` the chains, which is the default for an abelian group. The `*_numpy`
+    methods convert to and from the public layout, [chain, direction, *shape, ...].
+
+    Stencils run on the `engine`. Sweeps and random numbers always need a `compiled` one.
+    """
+
+    def __init__(
+        self,
+        ops: Ops,
+        group: Group,
+        shape: tuple[int, ...],
+        dtype: str = "float64",
+        engine: EngineName = "cpu",
+        *,
+        threads: int = 1,
+        chains_in_lanes: bool | None = None,
+        most_lanes: int | None = None,
+        by_parity: bool = False,
+    ) -> None:
+        self.group, self.shape, self.dtype, self.threads = group, shape, dtype, threads
+        self.chains_in_lanes = group.abelian if chains_in_lanes is None else chains_in_lanes
+        self.chain_axis = 3 if self.chains_in_lanes else 0
+        lanes = most_lanes or (GPU_LANES if engine == "cuda" else native_lanes(dtype))
+        one_lane = self.chains_in_lanes or engine == "portable"
+        self.geometry = Geometry(shape, 1 if one_lane else lanes, by_parity)
+        self.plaquettes, self._links = plaquettes(len(shape)), (len(shape), *shape)
+        self.link_shape = (*self._links, *group.link_shape)  # of one chain, in the public layout
+        self.momentum_shape = (*self._links, *group.momentum_shape)
+        unit = group.links(np.array(group.identity))
+        known: dict[str, Start] = {
+            "cold": lambda rng, beta: np.broadcast_to(unit, self.link_shape),
+            "hot": lambda rng, beta: group.haar(rng, self._links),
+            "exact": lambda rng, beta: exact.draw(rng, beta, shape),
+        }
+        self.starts = {name: known[name] for name in group.starts}
+        self._use(ops, engine)
+        self.framework = self.ops  # of the run. Only a `host` has other operations than those
+        self.host = self  # the same fields as NumPy arrays, if that is faster
+        if engine == "cpu" and not isinstance(ops, NumpyOps):
+            self.host = self.twin(NumpyOps(), engine)
+            self.host.framework, self.host.host = self.ops, self.host
+
+    def _use(self, ops: Ops, engine: EngineName) -> None:
+        # A framework's compiler cannot follow the kernels, and takes hours over matrices.
+        self.ops = ops if engine == "portable" and self.group.abelian else ops.unfused()
+        self.compiled: CompiledEngine = (
+            CudaEngine(self.ops, self.dtype)
+            if engine == "cuda"
+            else CpuEngine(self.ops, self.dtype, self.threads, self.chains_in_lanes)
+        )
+        self.engine: Engine = PortableEngine(self.ops) if engine == "portable" else self.compiled
+
+    def twin(self, ops: Ops, engine: EngineName) -> "Lattice":
+        """The same layout, with other operations or another engine."""
+        twin = copy(self)
+        twin._use(ops, engine)
+        twin.framework = twin.ops
+        return twin
+
+    def apply(
+        self,
+        stencil: Stencil,
+        pattern: Pattern,
+        fields: Sequence[Array],
+        params: Array | None = None,
+    ) -> Array:
+        """The output of a stencil that has one."""
+        (output,) = self.engine.apply(stencil, pattern, fields, params)
+        return output
+
+    def entrywise(self, stencil: Stencil, *fields: Array) -> Array:
+        """The same, for a stencil that acts on each entry of the fields alone."""
+        return self.apply(
+            stencil, self.geometry.entrywise(fields[0].shape[1] // self.geometry.blocks), fields
+        )
+
+    def places(self, path: Path, stride: int = 1) -> tuple[Place, ...]:
+        """The links of a path in order, with each step `stride` times as long."""
+        dimensions = len(self.shape)
+        return tuple(
+            Place(tuple(stride * n for n in site), mu, dimensions)
+            for site, mu in links_of(path, dimensions)
+        )
+
+    @cached_property
+    def _loop_patterns(self) -> dict[tuple, Pattern]:
+        return {}
+
+    def loops(self, paths: Paths, stride: int = 1, with_output: bool = False) -> Pattern:
+        """The links of each path at each site, and perhaps an entry of the loop's own after them."""
+        if (found := self._loop_patterns.get(key := (paths, stride, with_output))) is None:
+            own = [
+                [Place(self.geometry.origin, n, len(paths))] * with_output
+                for n in range(len(paths))
+            ]
+            terms = [
+                [*self.places(path, stride), *entry] for path, entry in zip(paths, own, strict=True)
+            ]
+            found = self._loop_patterns[key] = self.geometry.pattern(terms)
+        return found
+
+    def traces(self, x: Array, paths: Paths) -> Array:
+        """The field of Re tr / N of each path at each site. They must have the same `signs`."""
+        stencil = stencils.trace(self.group, signs(paths[0]))
+        return self.apply(stencil, self.loops(paths, with_output=True), [x])
+
+    def totals(self, sums: Array) -> Array:
+        """Adds up the slices of a stencil's sums: [component, chain] in float64."""
+        ops = self.ops
+        return (
+            ops.sum(sums[0], 0)
+            if self.chains_in_lanes
+            else ops.permute_dims(ops.sum(sums, (1, 3)), (1, 0))
+        )
+
+    def by_slice(self, sums: Array) -> Array:
+        """A stencil's sums for each time slice: [component, t, chain] in float64."""
+        ops, (batch, slices, width, _) = self.ops, sums.shape
+        if self.chains_in_lanes:
+            return ops.permute_dims(sums[0], (1, 0, 2))
+        halves = ops.sum(ops.reshape(sums, (batch, slices, width, self.shape[0] // slices, -1)), 4)
+        return ops.reshape(ops.permute_dims(halves, (2, 3, 1, 0)), (width, self.shape[0], batch))
+
+    def chain_sum(self, field: Array) -> Array:
+        """The sum of a field over the lattice: [chain] in float64."""
+        return self.totals(self.entrywise(stencils.total(field.shape[2]), field))[0]
+
+    def dot(self, a: Array, b: Array) -> Array:
+        """The sum of the products of two fields: [chain] in float64."""
+        return self.totals(self.entrywise(stencils.dot(a.shape[2]), a, b))[0]
+
+    def nchains(self, x: Array) -> int:
+        return x.shape[self.chain_axis]
+
+    def per_chain(self, values: Array) -> Array:
+        """A number for each chain, shaped so that it multiplies a field."""
+        return self.ops.reshape(values, (1, 1, 1, -1) if self.chains_in_lanes else (-1, 1, 1, 1))
+
+    def select(self, condition: Array, chosen: Array, other: Array) -> Array:
+        """The field `chosen` for the chains where `condition` holds, and `other` for the rest."""
+        flags = self.per_chain(self.ops.astype(condition, self.dtype))
+        if self.geometry.lanes > 1:
+            flags = self.ops.concat([flags] * self.geometry.lanes, 3)
+        return self.entrywise(stencils.select(chosen.shape[2]), chosen, other, flags)
+
+    def drifts(self, steps: Array) -> Update:
+        """The link updates of a trajectory, with a step for each row."""
+        return Update(
+            stencils.drift(self.group), self.geometry.entrywise(len(self.shape)), steps[:, None]
+        )
+
+    @property
+    def drift_work(self) -> int:
+        """The operations of one `drift` of one chain."""
+        return operations(stencils.drift(self.group), 1) * math.prod(self._links)
+
+    def drift(self, x: Array, v: Array, step: float = 1.0) -> Array:
+        """exp(step v) x, for v shaped like the momenta."""
+        stencil, pattern, params, _ = self.drifts(self.ops.asarray([step], self.dtype))
+        return self.apply(stencil, pattern, [x, v], params[0])
+
+    def project(self, x: Array) -> Array:
+        """The same links, with angles wrapped or matrices reunitarised."""
+        return self.entrywise(stencils.project(self.group), x)
+
+    def key_field(self, keys: np.ndarray | int, chains: np.ndarray) -> np.ndarray:
+        """The key of a random stencil, from the 64-bit key and the number of each chain."""
+        shape = (1, -1) if self.chains_in_lanes else (-1, 1)
+        keys, chains = np.reshape(np.asarray(keys, np.uint64), shape), chains.reshape(shape)
+        return key_field(keys, chains, self.geometry.lane_offsets, self.dtype)
+
+    def draw_momenta(self, key: int, chains: np.ndarray) -> Array:
+        """Standard normal momenta. They depend on the key and on the numbers of the chains alone."""
+        directions, width = len(self.shape), self.group.algebra_width
+        drawn = math.gcd(directions * width, _MOST_NORMALS_A_ROW)
+        pattern = self.geometry.entrywise(directions * width // drawn, numbered=True)
+        v = self.compiled.draw(
+            stencils.normal(drawn, self.dtype), pattern, self.key_field(key, chains)
+        )
+        return self.ops.reshape(v, (v.shape[0], -1, width, v.shape[3]))
+
+    def measuring(
+        self, function: Callable[[Array], Arrays]
+    ) -> Callable[[Array], dict[str, np.ndarray]]:
+        """A function of the run's links, with no gradient and with its results in NumPy."""
+        if self.framework is not self.ops:
+            return lambda x: function(self.framework.to_numpy(x))
+        compiled = self.ops.compile(function)
+        return lambda x: to_host(self.ops, compiled(self.ops.stop_gradient(x)))
+
+    def chains_first(self, field: np.ndarray) -> np.ndarray:
+        """A view of a field with the chains on its first axis, or back again."""
+        return field.swapaxes(0, 3) if self.chains_in_lanes else field
+
+    def from_numpy(self, values: np.ndarray) -> Array:
+        """Lays out real numbers [chain, direction, *shape, ...] as a field on the links."""
+        by_site = values.reshape(len(values), len(self.shape), self.geometry.volume, -1)
+        packed = by_site[:, :, self.geometry.sites].transpose(0, 2, 1, 4, 3)
+        field = packed.reshape(len(values), -1, *packed.shape[-2:])
+        return self.ops.asarray(self.chains_first(field), self.dtype)
+
+    def to_numpy(self, field: Array) -> np.ndarray:
+        """The inverse of `from_numpy`: [chain, direction, *shape, component]."""
+        packed = self.chains_first(self.ops.to_numpy(field))
+        chains, _, width, lanes = packed.shape
+        by_block = packed.reshape(chains, -1, len(self.shape), width, lanes)
+        by_position = by_block.transpose(0, 2, 1, 4, 3).reshape(chains, len(self.shape), -1, width)
+        return np.take(by_position, self.geometry.positions, 2).reshape(chains, *self._links, width)
+
+    def links_from_numpy(self, x: np.ndarray) -> Array:
+        return self.from_numpy(self.group.components(x, self.dtype))
+
+    def links_to_numpy(self, x: Array) -> np.ndarray:
+        return self.group.links(self.to_numpy(x))
+
+    def momenta_from_numpy(self, v: np.ndarray) -> Array:
+        return self.from_numpy(v)
+
+    def momenta_to_numpy(self, v: Array) -> np.ndarray:
+        return self.to_numpy(v).reshape(-1, *self.momentum_shape)
+
+    def _scalars(self, x: np.ndarray) -> list[np.ndarray]:
+        return list(np.moveaxis(self.group.components(x, "float64"), -1, 0))
+
+    def gauge_transformed(self, rng: np.random.Generator, x: np.ndarray) -> np.ndarray:
+        """Links in the public layout, after one random gauge transformation of all chains."""
+        group, turn = self.group, self.group.haar(rng, self.shape)
+        ahead = np.stack([np.roll(turn, -1, mu) for mu in range(len(self.shape))])
+        left, right = (self._scalars(np.broadcast_to(a, x.shape)) for a in (turn, ahead))
+        turned = group.multiply(_NUMPY, left, self._scalars(x))
+        return group.links(np.stack(group.multiply(_NUMPY, turned, group.inverse(right)), -1))
+
+    def displacement(self, x: np.ndarray, y: np.ndarray) -> np.ndarray:
+        """The small v for which `drift` takes the links x to y, all in the public layout."""
+        group, back = self.group, self.group.inverse(self._scalars(np.broadcast_to(x, y.shape)))
+        v = np.stack(group.to_algebra(_NUMPY, group.multiply(_NUMPY, self._scalars(y), back)), -1)
+        return v.reshape(-1, *self.momentum_shape)

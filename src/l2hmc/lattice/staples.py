@@ -1,0 +1,114 @@
+"""The staples of a link, and the stencil that updates the link from their sum.
+
+A staple is the rest of a loop through the link. With A the sum of the staples times their
+coefficients, the link U has the weight exp(beta Re tr(U A) / N).
+"""
+
+import math
+from collections.abc import Sequence
+from functools import cache
+from typing import Literal
+
+from l2hmc.errors import ConfigError
+from l2hmc.groups import Group
+from l2hmc.kernels.stencil import Operand, Stencil
+from l2hmc.lattice.geometry import Place
+from l2hmc.lattice.loop_action import Loops
+from l2hmc.lattice.paths import Path, corners, reverse
+from l2hmc.lattice.stencils import Inputs, columns
+from l2hmc.ops.scalars import Arithmetic, RandomArithmetic, Scalars
+
+# Each loop through a link, starting with that link, and its coefficient.
+Staples = tuple[tuple[Path, float], ...]
+UpdateKind = Literal["heat bath", "overrelaxation", "inverse overrelaxation"]
+
+_MOST_STAPLE_LINKS = 800  # a kernel with more takes minutes to compile
+
+
+def _staples(loops: Sequence[Loops], mu: int) -> Staples:
+    found: dict[Path, float] = {}
+    for paths, coefficient in loops:
+        for way in (way for path in paths for way in (path, reverse(path))):
+            for start in (n for n, step in enumerate(way) if step == (mu, 1)):
+                loop = way[start:] + way[:start]
+                found[loop] = found.get(loop, 0.0) + coefficient
+    return tuple(sorted(found.items()))
+
+
+def _turned(staples: Staples, mu: int) -> Staples:
+    """The staples of a link in direction 0, turned into those of direction mu, in their order."""
+    axes = {0: mu, mu: 0}
+    return tuple((tuple((axes.get(nu, nu), s) for nu, s in loop), c) for loop, c in staples)
+
+
+def staples_of(loops: Sequence[Loops], dimensions: int) -> Staples:
+    """Those of a link in direction 0. One kernel must serve all directions."""
+    staples = _staples(loops, 0)
+    if any(sorted(_turned(staples, mu)) != list(_staples(loops, mu)) for mu in range(dimensions)):
+        raise ConfigError("the heat bath needs symmetric action terms: use HMC for these")
+    if (size := sum(len(loop) - 1 for loop, _ in staples)) > _MOST_STAPLE_LINKS:
+        raise ConfigError(
+            f"a link's staples have {size} links in this action, and the heat bath's limit "
+            f"is {_MOST_STAPLE_LINKS}: use HMC"
+        )
+    return staples
+
+
+def _places(loop: Path, dimensions: int) -> list[Place]:
+    sites = corners(loop, dimensions)
+    return [Place(sites[n + (sign < 0)], mu, dimensions) for n, (mu, sign) in enumerate(loop)]
+
+
+def neighbourhood(staples: Staples, dimensions: int, mu: int = 0) -> list[Place]:
+    """The link in direction mu, and then each link of its staples once."""
+    loops = [_places(loop, dimensions) for loop, _ in _turned(staples, mu)]
+    return [loops[0][0], *dict.fromkeys(place for loop in loops for place in loop[1:])]
+
+
+def _add_scaled(_: Arithmetic, total: Scalars, matrix: Scalars, factor: Scalars) -> list[Scalars]:
+    return [[held + factor[0] * part for held, part in zip(total, matrix, strict=True)]]
+
+
+def _staple_sum(
+    group: Group, staples: Staples, arithmetic: Arithmetic, links: Inputs, weights: Inputs
+) -> Scalars:
+    places = neighbourhood(staples, group.dimensions)
+
+    @cache
+    def product(walk: Path, part: int) -> Scalars:
+        """One of the `Group.parts` of the product along the walk, without its first link."""
+        link = arithmetic.reload(links[places.index(_places(walk, group.dimensions)[-1], 1)])
+        link = link if walk[-1][1] > 0 else group.inverse(link)
+        if len(walk) == 2:
+            return group.parts(link)[part]
+        return group.multiply(arithmetic, product(walk[:-1], part), link)
+
+    total: Scalars = [0.0] * group.matrix_width
+    for loop, coefficient in staples:
+        along = (weights[places.index(p)][0] for p in _places(loop, group.dimensions) if weights)
+        factor = math.prod(along, start=coefficient)
+        joined = [a for part in range(len(group.parts(links[0]))) for a in product(loop, part)]
+        (total,) = _add_scaled(arithmetic, total, group.to_matrix(arithmetic, joined), [factor])
+    return total
+
+
+@cache
+def update(group: Group, staples: Staples, kind: UpdateKind, weighted: bool) -> Stencil:
+    """Its columns are the `neighbourhood`, and it reads the links and perhaps their weights.
+
+    Its parameters are beta and, if only some lanes may move, a flag for each lane.
+    """
+    count = len(neighbourhood(staples, group.dimensions))
+
+    def updated(arithmetic: RandomArithmetic, inputs: Inputs, params: Scalars) -> list[Scalars]:
+        link, total = inputs[0], _staple_sum(group, staples, arithmetic, inputs, inputs[count:])
+        if kind == "heat bath":
+            new = group.heat_bath(arithmetic, link, total, params[0])
+        else:
+            new = group.overrelax(arithmetic, link, total, kind == "inverse overrelaxation")
+        if len(params) > 1:
+            new = [arithmetic.if_less(0.5, params[1], a, b) for a, b in zip(new, link, strict=True)]
+        return [new]
+
+    reads = (columns(group.link_width, count), *[columns(1, count)] * weighted)
+    return Stencil(updated, reads, (Operand(group.link_width),), random=kind == "heat bath")

@@ -1,0 +1,198 @@
+"""The local arithmetic of links, written once for every group and engine.
+
+A loop's links are listed in the order walked, with the sign +1 for each that it walks forwards.
+In a `weighted` stencil each link has a weight, and a loop counts with the product of those.
+"""
+
+import math
+from collections.abc import Callable, Sequence
+from functools import cache
+
+from l2hmc.groups import Group
+from l2hmc.kernels.philox import random_bits
+from l2hmc.kernels.stencil import WHOLE, Operand, Stencil, slice_sums
+from l2hmc.lattice.paths import Signs
+from l2hmc.ops.matrices import real_dot
+from l2hmc.ops.scalars import Arithmetic, RandomArithmetic, Scalar, Scalars
+
+Inputs = list[Scalars]
+
+
+def columns(width: int, count: int, first: int = 0) -> Operand:
+    """A field that is read or written at `count` successive columns."""
+    return Operand(width, tuple(range(first, first + count)))
+
+
+class Loop:
+    """The products of the links around one loop. Its corners share their partial products."""
+
+    def __init__(self, group: Group, arithmetic: Arithmetic, walk: Signs, inputs: Inputs) -> None:
+        self._group, self._arithmetic, self._length = group, arithmetic, len(walk)
+        steps = zip(walk, inputs, strict=False)
+        self._links = [link if sign > 0 else group.inverse(link) for sign, link in steps]
+        self.weight = math.prod(weight for (weight,) in inputs[len(walk) :])
+        self._stretch, self._algebra = cache(self._product), cache(self._algebra_part)
+
+    def _product(self, start: int, size: int) -> Scalars:
+        if size == 1:
+            return self._links[start]
+        head = 2 if start % 2 and size > 2 else 1
+        rest = self._stretch((start + head) % self._length, size - head)
+        return self._group.multiply(self._arithmetic, self._stretch(start, head), rest)
+
+    def whole(self, corner: int = 1) -> Scalars:
+        """The product that starts at this corner."""
+        return self._stretch(corner, self._length)
+
+    def _algebra_part(self, corner: int) -> Scalars:
+        return self._group.to_algebra(self._arithmetic, self.whole(corner))
+
+    def algebra_part(self, corner: int) -> Scalars:
+        return self._algebra(1 if self._group.abelian else corner % self._length)
+
+    def trace(self) -> Scalar:
+        """Re tr / N, which needs no last product."""
+        rest = self._group.inverse(self._stretch(3, self._length - 2))
+        return self._group.overlap(self._arithmetic, self._stretch(1, 2), rest)
+
+
+def loop_stencil(
+    group: Group,
+    walk: Signs,
+    outputs: Callable[[Arithmetic, Loop, Scalars], list[Scalars]],
+    write: Operand,
+    weighted: bool = False,
+) -> Stencil:
+    """A stencil whose first columns are the links of a loop."""
+
+    def function(arithmetic: Arithmetic, inputs: Inputs, params: Scalars) -> list[Scalars]:
+        return outputs(arithmetic, Loop(group, arithmetic, walk, inputs), params)
+
+    reads = (columns(group.link_width, len(walk)), *[columns(1, len(walk))] * weighted)
+    return Stencil(function, reads, (write,))
+
+
+@cache
+def trace(group: Group, walk: Signs) -> Stencil:
+    """Re tr / N of each loop, in the column after its links."""
+    return loop_stencil(group, walk, lambda _, loop, __: [[loop.trace()]], Operand(1, (len(walk),)))
+
+
+@cache
+def action(group: Group, walk: Signs, weighted: bool = False) -> Stencil:
+    """The sum of 1 - Re tr / N."""
+
+    def outputs(_arithmetic: Arithmetic, loop: Loop, _params: Scalars) -> list[Scalars]:
+        return [[loop.weight * (1.0 - loop.trace())]]
+
+    return loop_stencil(group, walk, outputs, slice_sums(1), weighted)
+
+
+@cache
+def force(group: Group, walk: Signs, weighted: bool = False) -> Stencil:
+    """The gradient of -Re tr / N in each link, times sum_k params[k] `Group.distance`^k.
+
+    A link's gradient is the algebra part of the loop that starts at that link's own site.
+    """
+
+    def outputs(arithmetic: Arithmetic, loop: Loop, profile: Scalars) -> list[Scalars]:
+        *lower, factor = profile
+        distance = group.distance(arithmetic, loop.whole()) if lower else None
+        for coefficient in reversed(lower):
+            factor = factor * distance + coefficient
+        factor = factor * (group.force_scale * loop.weight)
+        return [
+            [signed * part for part in loop.algebra_part(index + (sign < 0))]
+            for index, sign in enumerate(walk)
+            for signed in [factor if sign > 0 else -factor]
+        ]
+
+    return loop_stencil(group, walk, outputs, columns(group.algebra_width, len(walk)), weighted)
+
+
+def _on_links(
+    function: Callable[..., Scalars], widths: Sequence[int], width: int, with_params: bool = False
+) -> Stencil:
+    """A stencil that reads and writes each field at one and the same entry."""
+
+    def outputs(arithmetic: Arithmetic, inputs: Inputs, params: Scalars) -> list[Scalars]:
+        return [function(arithmetic, *inputs, *params[:with_params])]
+
+    return Stencil(outputs, tuple(map(Operand, widths)), (Operand(width),))
+
+
+@cache
+def drift(group: Group) -> Stencil:
+    """exp(params[0] v) x."""
+
+    def moved(arithmetic: Arithmetic, link: Scalars, v: Scalars, step: Scalar) -> Scalars:
+        return group.multiply(arithmetic, group.exp(arithmetic, v, step), link)
+
+    return _on_links(moved, (group.link_width, group.algebra_width), group.link_width, True)
+
+
+@cache
+def project(group: Group) -> Stencil:
+    return _on_links(group.project, [group.link_width], group.link_width)
+
+
+@cache
+def algebra_gradient(group: Group) -> Stencil:
+    return _on_links(group.algebra_gradient, [group.link_width] * 2, group.algebra_width)
+
+
+@cache
+def product(group: Group) -> Stencil:
+    """The link of one field in column 0, times that of another in column 1, into column 2."""
+    first, second, result = (Operand(group.link_width, (n,)) for n in range(3))
+    return Stencil(lambda ar, links, _: [group.multiply(ar, *links)], (first, second), (result,))
+
+
+@cache
+def overlap(group: Group) -> Stencil:
+    """The sum of Re tr(a b^-1) / N over the entries of two fields."""
+    reads = (Operand(group.link_width),) * 2
+    return Stencil(lambda ar, links, _: [[group.overlap(ar, *links)]], reads, (slice_sums(1),))
+
+
+@cache
+def dot(width: int) -> Stencil:
+    """The sum of the products of two fields."""
+    return Stencil(lambda _, a, __: [[real_dot(*a)]], (Operand(width),) * 2, (slice_sums(1),))
+
+
+@cache
+def total(width: int) -> Stencil:
+    """The sum of all components."""
+    return Stencil(lambda _, a, __: [[sum(a[0])]], (Operand(width),), (slice_sums(1),))
+
+
+@cache
+def select(width: int) -> Stencil:
+    """The first field in the chains whose flag is 1, and the second in the others."""
+
+    def chosen(arithmetic: Arithmetic, inputs: Inputs, _: Scalars) -> list[Scalars]:
+        first, second, (flag,) = inputs
+        return [[arithmetic.if_less(0.5, flag, *pair) for pair in zip(first, second, strict=True)]]
+
+    return Stencil(
+        chosen, (Operand(width), Operand(width), Operand(1, (WHOLE,))), (Operand(width),)
+    )
+
+
+@cache
+def normal(width: int, dtype: str) -> Stencil:
+    """An even number of standard normal numbers, by the method of Box and Muller."""
+
+    def drawn(arithmetic: RandomArithmetic, *_: object) -> list[Scalars]:
+        found = []
+        for _pair in range(width // 2):
+            # A second number refines the first, because the tails come from those near 0.
+            coarse, fine = arithmetic.uniform(), arithmetic.uniform()
+            uniform = coarse + (fine - 0.5) * 2.0 ** -random_bits(dtype)
+            square, (cos, sin) = -2.0 * arithmetic.log(uniform), arithmetic.direction()
+            radius = arithmetic.sqrt(arithmetic.if_less(0.0, square, square, 0.0))
+            found += [radius * (cos * cos - sin * sin), radius * (2.0 * cos * sin)]
+        return [found]
+
+    return Stencil(drawn, (), (Operand(width),), random=True)

@@ -1,1 +1,0 @@
-"""SU(3) in four dimensions."""

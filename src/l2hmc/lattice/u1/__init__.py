@@ -1,1 +1,0 @@
-"""U(1) in two dimensions."""

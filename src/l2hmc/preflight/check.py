@@ -1,0 +1,48 @@
+"""`l2hmc check`: tests in float64 that the parts of one configuration are exact."""
+
+import math
+from collections.abc import Callable, Iterator
+from typing import Any
+
+from l2hmc.analysis.findings import Finding
+from l2hmc.build import registry
+from l2hmc.build.samplers import Samplers
+from l2hmc.configs.schema.config import Config
+from l2hmc.configs.schema.validate import replace
+from l2hmc.preflight import learned_checks, theory_checks, transition_checks
+from l2hmc.training.weights import TrainedWeights
+
+# Statistical tests need many chains, so they run on a lattice of at most this many sites.
+_MOST_ENSEMBLE_SITES = 256
+_MOST_JACOBIAN_ROWS = 1024
+
+
+def run_checks(config: Config, build: Callable[[Config], Samplers]) -> Iterator[Finding]:
+    """Tests the action, the observables, every sampler and the learned map, if there is one."""
+    plain: dict[str, Any] = {"precision": "float64", "compile": False, "stages": []}
+    plain |= {"backend": None, "ds_config_path": None, "gradient_accumulation_steps": 1}
+    plain |= {"flow.time": 0.5} if config.flow.time == "scales" else {}
+    plain |= {key: a for sampler in registry.ALL for key, a in sampler.check_keys.items()}
+    samplers = build(replace(config, plain | {"seed": config.seed or 0}))
+    simulation, config = samplers.simulation, samplers.simulation.config
+    shape, names = config.dynamics.latvolume, config.measured() or ["eval"] * config.trains
+
+    def on_at_most(extent: int) -> Samplers:
+        changes = {"dynamics.latvolume": [min(n, extent) for n in shape]}
+        changes |= {"load": None} if config.network.tied_to_volume else {}  # type: ignore[dict-item]
+        return build(replace(config, changes | {"start": config.group.starts[0]}))
+
+    yield from theory_checks.check(simulation)
+    small = samplers
+    if math.prod(shape) > _MOST_ENSEMBLE_SITES:
+        small = on_at_most(round(_MOST_ENSEMBLE_SITES ** (1 / len(shape))))
+    yield from transition_checks.check(small, names)
+    for name in (name for name in names if name in samplers.classes):
+        yield from samplers.built_in(name).checks(small.built_in(name))
+
+    if isinstance(simulation.weights or small.simulation.weights, TrainedWeights):
+        yield from learned_checks.check(simulation, with_balance=small is not samplers)
+        if 2 * math.prod(simulation.lattice.momentum_shape) > _MOST_JACOBIAN_ROWS:
+            simulation = on_at_most(2 if len(shape) == 4 else 8).simulation
+            learned_checks.shake(simulation.trained)
+        yield learned_checks.jacobian(simulation)

@@ -1,0 +1,195 @@
+"""Training the bias. A step is one cycle of every chain, and a new fit of the potential."""
+
+import logging
+from typing import TypedDict
+
+import numpy as np
+
+from l2hmc.configs.schema.config import Config
+from l2hmc.configs.schema.samplers import MOST_STOUT_STEPS
+from l2hmc.lattice.lumps import Lumps, Smearing, stout_steps
+from l2hmc.lattice.noise import Noise
+from l2hmc.ops import Array
+from l2hmc.samplers.bias import paired
+from l2hmc.samplers.bias.free_energy import Fit, ProposalCounts
+from l2hmc.samplers.bias.moves import Attempt, adapted
+from l2hmc.samplers.bias.paired import Paired, Settings, Watcher
+from l2hmc.samplers.bias.potential import LEVELS, Potential, nearest_level
+from l2hmc.samplers.bias.weights import LearnedBias
+from l2hmc.samplers.built_in import STEP_COLUMNS, Setup, Training
+from l2hmc.samplers.chains import Chains
+from l2hmc.samplers.protocol import State, Statistics
+from l2hmc.samplers.replicas import Replicas
+from l2hmc.storage.columns import Column, Row
+
+_log = logging.getLogger(__name__)
+
+# The top of the barrier is a lump of height 0.1, and the rest of the field should lie far below.
+_HIGHEST_FLOOR = 0.0125
+_FIRST_JUDGED_CLIMBS = 8
+
+COLUMNS = {
+    "depth": Column("depth of the potential", per_chain=False),
+    "climbs": Column("trips to the top of the barrier and back, so far", per_chain=False),
+    "spacing": Column("distance of the sectors in the smeared charge", per_chain=False),
+}
+
+
+class Judged(TypedDict):
+    climbs: int
+    potential: list[float]
+
+
+class Progress(TypedDict, total=False):
+    """What the training remembers at its present beta. The checkpoint keeps it as JSON."""
+
+    beta: float
+    steps: int
+    climbs: int
+    step_size: float | None
+    bottom: int  # as in `Fit`
+    top: int | None
+    judged: Judged | None  # when the climbs last doubled
+    change: float | None  # of the potential, between the last two doublings
+
+
+class BiasTraining(Training):
+    """It ends as soon as the potential has converged at the last beta."""
+
+    def __init__(
+        self, setup: Setup, learned: LearnedBias, config: Config, progress: Progress
+    ) -> None:
+        self._setup, self._learned, self._config, self._progress = setup, learned, config, progress
+        self._pairing, self._keys, self._ranks = learned.pairing, config.bias, setup.ranks
+        self.columns = {**paired.COLUMNS, **COLUMNS, **STEP_COLUMNS}
+
+    @property
+    def has_converged(self) -> bool:  # type: ignore[override]
+        """Whether the last doubling of the climbs at the last beta left the potential as it was."""
+        change = self._progress.get("change")
+        return (
+            change is not None
+            and self._progress["beta"] == self._config.beta
+            and change < self._keys.tolerance
+        )
+
+    def _beta(self, era: int) -> float:
+        return self._config.annealing_schedule.beta_of_rung(self._config.steps.nera, era)
+
+    def start(self, x: Array | None, nchains: int, noise: Noise) -> State:
+        x = self._setup.starts.links(self._beta(0), nchains, noise) if x is None else x
+        return self._pairing.paired(State(x, {}), self._beta(0), noise.at("start"))
+
+    def warm_up(self, state: State, noise: Noise) -> None:
+        self._transition(self._beta(0)).step(state, self._beta(0), noise)
+
+    def step(self, chains: Chains, index: int, noise: Noise) -> tuple[Chains, Row | None]:
+        config, (era, epoch) = self._config, self._config.steps.era_and_epoch(index)
+        state, statistics = self._cycle(chains.state, self._beta(era), noise)
+        if self.has_converged:
+            _log.info("train: the bias has converged after %d steps", self._learned.updates)
+        elif index + 1 == config.steps.training and self._keys.tolerance:
+            _log.warning(
+                "train: the bias has not converged. It is exact all the same, and more "
+                "steps.nera would make it faster"
+            )
+        flow = index % (config.steps.log * config.flow.every) == 0
+        chains, row = chains.moved_to(state, self._setup.measurer, flow)
+        counts = {"beta": self._beta(era), "era": era, "epoch": epoch}
+        return chains, None if index % config.steps.log else row | statistics | counts
+
+    def _transition(self, beta: float, watcher: Watcher | None = None) -> Paired:
+        keys, pairing = self._keys, self._pairing
+        step_size = (
+            keys.step_size or self._progress.get("step_size") or pairing.first_step_size(beta)
+        )
+        settings = Settings(keys.proposals or pairing.usual_proposals, 1, step_size)
+        return pairing.transition(self._learned.bias, settings, watcher)
+
+    def _cycle(self, state: State, beta: float, noise: Noise) -> tuple[State, Statistics]:
+        progress, seen, climbs = self._progress, ProposalCounts(), list[int]()
+        if beta != progress.get("beta"):
+            state = self._start_over(state, beta, noise)
+        at_top = state.extra["_was_at_top"].astype(bool)
+
+        def watch(attempt: Attempt, accepted: np.ndarray, lumps: Lumps) -> None:
+            seen.record(attempt, accepted, lumps.charges())
+            if progress["top"] is not None:
+                level = nearest_level(np.where(accepted, attempt.after, attempt.before))
+                back = at_top & (level <= progress["bottom"] + 1)
+                climbs.append(back.sum())
+                at_top[:] = (at_top & ~back) | (level >= progress["top"])
+
+        state, statistics = self._transition(beta, watch).step(state, beta, noise)
+        own = {"climbs": sum(climbs), "acc": statistics["acc"].sum(), "chains": len(at_top)}
+        sums = self._ranks.sum_each(vars(seen) | own)
+        if progress["step_size"]:
+            acceptance = float(sums["acc"] / sums["chains"])
+            progress["step_size"] = adapted(progress["step_size"], acceptance, progress["steps"])
+        progress["steps"] += 1
+        progress["climbs"] += int(sums["climbs"])
+        fit = self._learn(sums)
+        self._judge(fit)
+        found = {
+            "depth": -fit.potential.min(),
+            "climbs": progress["climbs"],
+            "spacing": fit.spacing,
+        }
+        return State(state.x, state.extra | {"_was_at_top": at_top.astype(int)}), statistics | found
+
+    def _start_over(self, state: State, beta: float, noise: Noise) -> State:
+        if "beta" in self._progress:
+            replicas = Replicas(self._pairing.lattice, state)
+            self._pairing.settle(replicas, beta, noise)
+            state = replicas.state()
+        self._learned.start_over(self._smearing(state.x))
+        self._progress.update(
+            Progress(beta=beta, steps=0, climbs=0, top=None, change=None, judged=None)
+        )
+        self._progress["step_size"] = self._pairing.first_step_size(beta)
+        return State(state.x, state.extra | {"_was_at_top": np.zeros(len(state.x), int)})
+
+    def _smearing(self, x: Array) -> Smearing:
+        """The given number of stout steps, or else the fewest that leave a low enough floor."""
+        given = self._keys.smearing
+        for count in [given] if given else range(1, MOST_STOUT_STEPS + 1):
+            lumps = self._pairing.lumps(Smearing(stout_steps(count), 0.0), len(x))
+            lumps.put(x)
+            lumps.levels()
+            total, chains = self._ranks.sum([lumps.mean_actions().sum(), len(x)])
+            if (floor := float(total / chains)) < _HIGHEST_FLOOR:
+                break
+        _log.info("train: %d stout steps leave a plaquette action of %.3g", count, floor)
+        return Smearing(stout_steps(count), floor)
+
+    def _learn(self, seen: dict[str, np.ndarray]) -> Fit:
+        """A step counts in proportion to its number, as the first lumps are not typical ones."""
+        learned, steps = self._learned, self._progress["steps"]
+        for name, sums in vars(learned.counts).items():
+            sums[...] = sums * (1 - 1 / steps) + seen[name]
+        fit = learned.counts.fit(learned.first_potential)
+        # Ranks on different processors could round differently.
+        values, *rest = self._ranks.broadcast([fit.potential.tolist(), *fit[1:]])
+        fit = Fit(np.array(values), *rest)
+        learned.bias = learned.bias._replace(potential=Potential(fit.potential))
+        learned.updates += 1
+        self._progress.update(Progress(bottom=fit.bottom, top=fit.top))
+        return fit
+
+    def _judge(self, fit: Fit) -> None:
+        """Each time that the climbs have doubled, finds how far the potential has moved."""
+        progress, earlier = self._progress, self._progress["judged"]
+        due = 2 * earlier["climbs"] if earlier else _FIRST_JUDGED_CLIMBS
+        if progress["climbs"] < due or fit.top is None:
+            return
+        progress["judged"] = {"climbs": progress["climbs"], "potential": fit.potential.tolist()}
+        if earlier:
+            progress["change"] = float(
+                np.std((fit.potential - earlier["potential"])[fit.bottom : fit.top + 1])
+            )
+            _log.info(
+                "train: after %d climbs to the height %.2g, the potential is %.1f deep, "
+                "and has moved by %.2f. The sectors lie %.2f apart",
+                *(progress["climbs"], np.exp(LEVELS[fit.top]), -fit.potential.min()),
+                *(progress["change"], fit.spacing),
+            )

@@ -1,0 +1,64 @@
+"""The learned bias, and what a checkpoint keeps of it."""
+
+from typing import Any
+
+import numpy as np
+
+from l2hmc.configs.schema.samplers import MOST_STOUT_STEPS
+from l2hmc.errors import StorageError
+from l2hmc.lattice.lumps import Smearing, stout_steps
+from l2hmc.samplers.bias.free_energy import ProposalCounts
+from l2hmc.samplers.bias.paired import Pairing
+from l2hmc.samplers.bias.potential import LEVELS, Bias, Potential
+from l2hmc.samplers.built_in import Weights
+from l2hmc.storage.checkpoint import Checkpoint
+
+
+class LearnedBias(Weights):
+    """It starts with no potential. All ranks hold the same one."""
+
+    skipped = 0
+
+    def __init__(self, pairing: Pairing) -> None:
+        self.pairing = pairing
+        self.bias = Bias(Smearing(stout_steps(1), 0.0), Potential(np.zeros(len(LEVELS))))
+        self.updates = 0
+        self.start_over(self.bias.smearing)
+
+    def start_over(self, smearing: Smearing) -> None:
+        """Forgets the counts. The present potential becomes the first guess."""
+        self.bias = self.bias._replace(smearing=smearing)
+        self.counts, self.first_potential = ProposalCounts(), self.bias.potential.values
+
+    def arrays(self) -> dict[str, np.ndarray]:
+        smearing, potential = self.bias
+        return {
+            "params/potential": potential.values,
+            "buffers/stout_steps": np.array(smearing.steps),
+            "buffers/floor": np.array(smearing.floor),
+            "optimizer/first_potential": self.first_potential,
+            **{f"optimizer/evidence/{name}": a for name, a in vars(self.counts).items()},
+        }
+
+    def counters(self) -> dict[str, Any]:
+        return {"updates": self.updates}
+
+    def finish(self) -> None:
+        """There is no optimizer to close."""
+
+    def restore(self, checkpoint: Checkpoint, with_optimizer: bool) -> None:
+        def stored(name: str, *shapes: tuple[int, ...]) -> np.ndarray:
+            found = checkpoint.arrays.get(name)
+            if found is None or found.shape not in shapes or not np.isfinite(found).all():
+                raise StorageError(f"the checkpoint's {name} does not fit network=bias")
+            return found.astype(np.float64)
+
+        steps = stored("buffers/stout_steps", *((n + 1,) for n in range(MOST_STOUT_STEPS)))
+        smearing = Smearing(tuple(steps.tolist()), float(stored("buffers/floor", ())))
+        self.bias = Bias(smearing, Potential(stored("params/potential", LEVELS.shape)))
+        self.start_over(smearing)
+        if with_optimizer:
+            self.updates = checkpoint.progress["updates"]
+            self.first_potential = stored("optimizer/first_potential", LEVELS.shape)
+            for name, sums in vars(self.counts).items():
+                sums[...] = stored(f"optimizer/evidence/{name}", sums.shape)

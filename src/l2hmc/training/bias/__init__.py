@@ -1,1 +1,0 @@
-"""Learning the bias of SU(3)."""
