@@ -45,18 +45,18 @@ CASES = {
 class Case:
     def __init__(self, overrides: str) -> None:
         self._overrides = [overrides, "steps.nera=0", "threads=1"]
-        self._simulation = run = get_experiment([*self._overrides, "seed=0"])._simulation
+        self.simulation = run = get_experiment([*self._overrides, "seed=0"]).simulation
         self._beta, self._chains, self._steps = run.config.beta, run.config.eval_chains, 0
         self._state = State(run.starts.settled(self._beta, self._chains, run.noise), {})
 
     def pick(self, seed: int) -> list:
-        samplers, notes = get_experiment([*self._overrides, f"seed={seed}"])._samplers, {}
+        samplers, notes = get_experiment([*self._overrides, f"seed={seed}"]).samplers, {}
         samplers.prepare("hmc", self._beta, self._chains, notes)
         return [notes["settings"][key] for key in HmcSettings._fields]
 
     def series(self, settings: HmcSettings, draws: int) -> np.ndarray:
         """The slow observable, as [draw, chain]."""
-        run, found = self._simulation, []
+        run, found = self.simulation, []
         hmc = run.dynamics.hmc(settings)
         for _ in range(draws):
             self._steps += 1
@@ -72,7 +72,7 @@ class Case:
         """
         each = settings.eps * settings.nleapfrog
         series = self.series(settings, round(length / each) + 10)[10:]
-        if exact := self._simulation.theory.exact(self._beta):
+        if exact := exact_values(self.config, self._beta):
             lag = math.ceil((64 if self._beta > 5 else 16) / each)
             jumps = ((series[lag:] - series[:-lag]) ** 2).mean(0) / (2 * exact["Q2"])
             left_out = (jumps.sum() - jumps) / (self._chains - 1)

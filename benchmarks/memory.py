@@ -61,7 +61,7 @@ for name, parts in CASES.items():
         peak, config = run(*words)["peak_gb"], get_config([*words])
         parameters = 0
         if config.network.tied_to_volume:
-            layers = create_alone(config)._simulation.trained.map.layers
+            layers = create_alone(config).simulation.trained.map.layers
             parameters = layers.parameter_count()
         estimate = needed_bytes(config, parameters) / 1e9
         print(f"| {name} | {estimate:.2f} | {peak:.2f} | {estimate / peak:.2f} |", flush=True)

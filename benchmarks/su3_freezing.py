@@ -142,11 +142,11 @@ def seconds_a_draw(beta: float, samplers: list[str]) -> dict[str, tuple[float, f
         own = [*overrides(beta, "eval"), *TRAINING] if name == "train" else overrides(beta, name)
         experiment = get_experiment([*own, "heatbath.thermalise=10", "steps.therm=0"])
         notes[name] = {}
-        simulation = experiment._simulation
+        simulation = experiment.simulation
         if name == "train":
             stages[name] = training_stage(simulation)
         else:
-            stages[name] = Sampling(experiment._samplers, job(name), experiment.config, notes[name])
+            stages[name] = Sampling(experiment.samplers, job(name), experiment.config, notes[name])
         chains[name] = Chains.at(stages[name].start(), simulation.measurer)
         stages[name].warm_up(chains[name])
     times = {name: [] for name in stages}

@@ -11,7 +11,7 @@ import numpy as np
 
 from l2hmc.lattice.loop_action import plaquette_action
 from l2hmc.lattice.fields import SU3Lattice
-from l2hmc.lattice.flow import flow_step
+from l2hmc.lattice.wilson_flow import flow_step
 from l2hmc.lattice.gpu_check import check_gpu
 from l2hmc.lattice.lumps import Lumps, Smearing, stout_steps
 from l2hmc.lattice.sweeps import SU3Sweeps

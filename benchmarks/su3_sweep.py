@@ -48,9 +48,9 @@ def timer(name: str, action: str, precision: str, extent: int, threads: int) -> 
     settings = f"{SAMPLERS[name]} {ACTIONS[action]} precision={precision} threads={threads}"
     volume = f"dynamics.latvolume={[extent] * 4}"
     experiment = get_experiment([*COMMON, *settings.split(), volume])
-    simulation, beta, steps = experiment._simulation, experiment.config.beta, count()
+    simulation, beta, steps = experiment.simulation, experiment.config.beta, count()
     transition, own_threads = (
-        experiment._samplers.prepare(name, beta, 1, {}),
+        experiment.samplers.prepare(name, beta, 1, {}),
         torch.get_num_threads(),
     )
     state = State(simulation.starts.links(beta, 1, simulation.noise), {})

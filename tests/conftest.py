@@ -55,7 +55,7 @@ def in_scratch_folder(tmp_path, monkeypatch):
 def plots_only_where_they_are_checked(request, monkeypatch):
     """Drawing them takes longer than most of these small runs."""
     if not request.node.get_closest_marker("plots"):
-        monkeypatch.setattr("l2hmc.figures.charge.run_figures", lambda *_: {})
+        monkeypatch.setattr("l2hmc.report.figure_list.run_figures", lambda *_: {})
 
 
 @pytest.fixture(params=FRAMEWORKS)

@@ -22,10 +22,13 @@ from hydra import compose
 from hydra.core.override_parser.overrides_parser import OverridesParser
 
 from l2hmc.configs.compose.presets import own_hydra, preset_sources, request_of, word_sources
-from l2hmc.configs.schema.defaults import presets
-from l2hmc.configs.compose.words import clean_override, dict_to_list_of_overrides
 from l2hmc.configs.compose.request import Request
-from l2hmc.group import su3
+from l2hmc.configs.compose.words import clean_override, dict_to_list_of_overrides
+from l2hmc.configs.schema.defaults import presets
+from l2hmc.groups import GROUPS
+from l2hmc.groups.sun import SUN
+from l2hmc.lattice.fields import Lattice
+from l2hmc.ops.numpy import NumpyOps
 
 DOCS = Path(__file__).parents[1] / "docs"
 FIXTURES = Path(__file__).parent / "fixtures"
@@ -143,14 +146,14 @@ def quick_config(*overrides, file=()):
 def randomise(experiment, spread):
     from l2hmc.storage.checkpoint import Checkpoint
 
-    rng, arrays = np.random.default_rng(7), experiment._simulation.trained.arrays()
+    rng, arrays = np.random.default_rng(7), experiment.simulation.trained.arrays()
     for name, a in sorted(arrays.items()):
         if name.startswith("params/") or name.endswith("norm.mean"):
             fan_in = a.shape[-1] if name.endswith("kernel") else 1
             boost = 4 if name.endswith(".s.kernel") else 1  # for a large log-Jacobian
             boost = 0.05 if name.endswith("shift") else boost  # a small lattice adds up many
             arrays[name] = a + boost * spread * rng.normal(size=a.shape) / np.sqrt(fan_in)
-    experiment._simulation.trained.restore(Checkpoint({}, {}, arrays), with_optimizer=False)
+    experiment.simulation.trained.restore(Checkpoint({}, {}, arrays), with_optimizer=False)
 
 
 def phase_point(chains=3, shape=(4, 6), seed=0):
@@ -228,12 +231,12 @@ COMMAND = [sys.executable, "-m", "l2hmc"]
 
 
 def _command_in_child(arguments, file_size_limit):
-    import l2hmc.figures.charge
     import l2hmc.cli
+    import l2hmc.report.figure_list
 
     if file_size_limit:
         resource.setrlimit(resource.RLIMIT_FSIZE, (file_size_limit, file_size_limit))
-    l2hmc.figures.charge.run_figures = lambda *_: {}
+    l2hmc.report.figure_list.run_figures = lambda *_: {}
     sys.argv = ["l2hmc", *arguments]
     with Path("said").open("w") as sys.stdout, redirect_stderr(sys.stdout):
         l2hmc.cli.main()
@@ -268,35 +271,74 @@ SU3 = ["dynamics.group=SU3", "dynamics.latvolume=[2,3,2,4]", "dynamics.nchains=2
 BIAS = [*SU3, "network=bias", "samplers=[eval]", "nchains=2", "bias.proposals=2", "bias.cycles=1"]
 
 
+U1_GROUP, SU3_GROUP = GROUPS["U1"], GROUPS["SU3"]
+# The general code of SU(N) is tested on an even and an odd N.
+EVERY_GROUP = [*GROUPS.values(), SUN(2), SUN(4), SUN(5)]
+each_group = pytest.mark.parametrize("group", EVERY_GROUP, ids=lambda group: group.name)
+
+
+def shape_for(group):
+    """Small, with odd and even extents."""
+    return (4, 3, 2, 4)[: group.dimensions]
+
+
+def lattice_for(shape, dtype="float64", engine="cpu", ops=None, group=None, **layout):
+    """On NumPy. The group is U(1) or SU(3), as the shape says."""
+    group = group or (U1_GROUP if len(shape) == 2 else SU3_GROUP)
+    return Lattice(ops or NumpyOps(), group, shape, dtype, engine, **layout)
+
+
+def random_point(group, chains, shape, seed=0):
+    """Links and momenta in the public layout."""
+    rng, links = np.random.default_rng(seed), (chains, len(shape), *shape)
+    return group.haar(rng, links), rng.normal(size=links + group.momentum_shape)
+
+
+def su3_point(chains=2, shape=(2, 3, 2, 4), seed=0):
+    return random_point(SU3_GROUP, chains, shape, seed)
+
+
+def fields_of(lattice, chains=2, seed=0):
+    """A `random_point` in the lattice's layout."""
+    x, v = random_point(lattice.group, chains, lattice.shape, seed)
+    return lattice.links_from_numpy(x), lattice.momenta_from_numpy(v)
+
+
 def dagger(matrices):
     return matrices.conj().swapaxes(-1, -2)
 
 
+def generators(colours):
+    """i for U(1), and else i / 2 times the Gell-Mann matrices in their usual order."""
+    found, unit = [], np.eye(colours)
+    for j in range(1, colours):
+        for corner in (np.outer(unit[i], unit[j]) for i in range(j)):
+            found += [corner + corner.T, 1j * (corner.T - corner)]
+        found.append(np.diag(unit[:j].sum(0) - j * unit[j]) * np.sqrt(2 / (j * j + j)))
+    return 0.5j * np.array(found) if found else np.full((1, 1, 1), 1j)
+
+
+def algebra_components(matrices):
+    """Those of the traceless anti-Hermitian part of SU(N) matrices."""
+    return -2 * np.einsum("...ij,aji->...a", matrices, generators(matrices.shape[-1])).real
+
+
 def walk(x, steps):
-    """The product of SU(3) links along (direction, sign) steps, from every site."""
-    product, at = np.eye(3), np.zeros(4, int)
+    """The product of matrix links along (direction, sign) steps, from every site."""
+    product, at = np.eye(x.shape[-1]), np.zeros(x.shape[1], int)
     for mu, sign in steps:
         at[mu] += min(sign, 0)
-        link = np.roll(x[:, mu], tuple(-at), (1, 2, 3, 4))
+        link = np.roll(x[:, mu], tuple(-at), tuple(range(1, len(at) + 1)))
         product = product @ (link if sign > 0 else dagger(link))
         at[mu] += max(sign, 0)
     return product
 
 
-def su3_point(chains=2, shape=(2, 3, 2, 4), seed=0):
-    rng = np.random.default_rng(seed)
-    return su3.haar(rng, (chains, 4, *shape)), rng.normal(size=(chains, 4, *shape, 8))
-
-
 def gauge_transform(x, v=None):
-    """SU(3) links and momenta under one fixed random transformation."""
-    turn = su3.haar(np.random.default_rng(3), x.shape[2:6])
+    """SU(N) links and momenta under one fixed random transformation."""
+    turn = SUN(x.shape[-1]).haar(np.random.default_rng(3), x.shape[2:6])
     links = np.stack([turn @ x[:, mu] @ dagger(np.roll(turn, -1, mu)) for mu in range(4)], 1)
     if v is None:
         return links, None
-    # The rows of the algebra's projection, halved, are the generators.
-    basis = np.ascontiguousarray(su3.algebra_part(np.eye(18))).view(complex).reshape(8, 3, 3) / 2
-    turned = (
-        (turn @ np.tensordot(v, basis, 1) @ dagger(turn)).view(float).reshape(*v.shape[:-1], 18)
-    )
-    return links, np.stack(su3.algebra_part(np.moveaxis(turned, -1, 0)), -1)
+    momenta = np.tensordot(v, generators(x.shape[-1]), 1)
+    return links, algebra_components(turn @ momenta @ dagger(turn))

@@ -11,7 +11,7 @@ from l2hmc.analysis.flow import flow_figures
 from l2hmc.analysis.polyakov import polyakov_figures
 from l2hmc.analysis.potential import lattice_coulomb, loop_figures
 from l2hmc.errors import ConfigError
-from l2hmc.lattice.paths import PLAQUETTES, orientations, parse_path, static_c1
+from l2hmc.lattice.paths import orientations, parse_path, plaquettes, static_c1
 
 
 def noise(seed, shape=(2, 1500), memory=0.7):
@@ -100,7 +100,7 @@ def test_the_lattice_coulomb_potential():
 @pytest.mark.parametrize(("c1", "at_two"), [(0, 0.539), (-0.331, 0.487), (-1.4088, 0.435)])
 def test_rectangles_change_the_coulomb_term(c1, at_two):
     assert lattice_coulomb(2, c1) == pytest.approx(at_two, abs=6e-4)
-    as_paths = [(orientations(parse_path("x x y -x -x -y")), c1), (PLAQUETTES, -8 * c1)]
+    as_paths = [(orientations(parse_path("x x y -x -x -y"), 4), c1), (plaquettes(4), -8 * c1)]
     assert static_c1(0.0, as_paths) == pytest.approx(c1) == static_c1(c1, [])
 
 

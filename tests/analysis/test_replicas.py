@@ -4,8 +4,9 @@ import numpy as np
 import pytest
 import xarray as xr
 
-from l2hmc.analysis.replicas import by_replica, replica_warnings
+from l2hmc.analysis.replicas import by_replica
 from l2hmc.analysis.summary import summarise_sampler
+from l2hmc.samplers.replicas import too_few_round_trips
 
 
 def history(flip, replicas=8, draws=40000, trips=0.1):
@@ -25,7 +26,7 @@ def history(flip, replicas=8, draws=40000, trips=0.1):
 
 def analysed(made, **known):
     summary = summarise_sampler(made, 1.0, 0, {}, **known) | {"label": "tempering"}
-    return summary, " ".join(replica_warnings(made, summary))
+    return summary, " ".join(too_few_round_trips(made, summary))
 
 
 def test_tau_int_is_that_of_the_replicas_changes():

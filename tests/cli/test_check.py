@@ -7,16 +7,15 @@ from pathlib import Path
 import pytest
 
 from l2hmc.cli import check
-from l2hmc.cli.run import samplers_alone
-from l2hmc.group import u1
-from l2hmc.lattice.su3 import stencils
-from l2hmc.lattice.sweeps import SU3Sweeps
+from l2hmc.experiment import samplers_alone
+from l2hmc.lattice import stencils
+from l2hmc.lattice.sweeps import Sweeps
 from l2hmc.preflight.check import run_checks
 from l2hmc.samplers import Noise, metropolis
 from l2hmc.samplers.diffusion.paths import Diffusion
-from l2hmc.samplers.hmc.integrators import INTEGRATORS, Integrator
+from l2hmc.samplers.hmc.integrators import INTEGRATORS, Scheme
 from l2hmc.samplers.tempering import boundary
-from support import DENSE, SMALL, SU3, documented, needs_tensorflow, quick_config
+from support import DENSE, SMALL, SU3, U1_GROUP, documented, needs_tensorflow, quick_config
 
 pytestmark = pytest.mark.usefixtures("examples")
 
@@ -157,8 +156,8 @@ def test_a_faulty_part_of_a_user_fails(settings, fault):
 
 
 def test_a_wrong_jacobian_fails(monkeypatch):
-    scale = u1.scale
-    monkeypatch.setattr(u1, "scale", lambda *given: (scale(*given)[0], 2 * scale(*given)[1]))
+    scale = U1_GROUP.scale
+    monkeypatch.setattr(U1_GROUP, "scale", lambda *given: (scale(*given)[0], 2 * scale(*given)[1]))
     assert "log-Jacobian" in failures(DENSE, "samplers=[eval]")
 
 
@@ -168,7 +167,7 @@ def test_a_lenient_metropolis_step_fails(monkeypatch):
 
 
 def test_an_integrator_that_is_not_symmetric_fails(monkeypatch):
-    monkeypatch.setitem(INTEGRATORS, "leapfrog", Integrator(2, (0.49, 0.51), (1.0,)))
+    monkeypatch.setitem(INTEGRATORS, "leapfrog", Scheme(2, (0.49, 0.51), (1.0,)))
     assert "hmc, HMC: reversibility" in failures("samplers=[hmc]")
 
 
@@ -186,8 +185,8 @@ def test_a_hop_that_goes_one_way_fails(monkeypatch):
 
 
 def test_a_heat_bath_at_the_wrong_coupling_fails(monkeypatch):
-    run = SU3Sweeps.run
-    monkeypatch.setattr(SU3Sweeps, "run", lambda self, x, beta, *a: run(self, x, 1.02 * beta, *a))
+    run = Sweeps.run
+    monkeypatch.setattr(Sweeps, "run", lambda self, x, beta, *a: run(self, x, 1.02 * beta, *a))
     assert "heat bath: equilibrium" in failures(*SU3, "samplers=[heatbath]", "beta=6")
 
 
@@ -207,12 +206,14 @@ def test_a_diffusion_move_without_its_path_weight_fails(monkeypatch):
 def test_an_su3_force_that_is_wrong_in_one_link_of_a_loop_fails(monkeypatch, term):
     force = stencils.force
 
-    def planted(walk):
+    def planted(group, walk, weighted):
         def function(*arguments):
-            *others, last = force(walk).function(*arguments)
+            *others, last = force(group, walk).function(*arguments)
             return [*others, [0.99 * part for part in last]]
 
-        return force(walk)._replace(function=function) if len(walk) == 6 else force(walk)
+        return (
+            force(group, walk)._replace(function=function) if len(walk) == 6 else force(group, walk)
+        )
 
     monkeypatch.setattr(stencils, "force", planted)
     checks = run_checks(quick_config(*SU3, *term, file=SMALL), samplers_alone)

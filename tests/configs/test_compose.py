@@ -13,9 +13,9 @@ from omegaconf import OmegaConf
 
 from l2hmc.cli.settings import composed_config
 from l2hmc.configs import dict_to_list_of_overrides, get_config, get_experiment
+from l2hmc.configs.compose.words import clean_override, read_overrides
 from l2hmc.configs.schema.defaults import defaults
 from l2hmc.configs.schema.keys import flatten
-from l2hmc.configs.compose.words import clean_override, read_overrides
 from l2hmc.configs.schema.stages import stage_configs
 from l2hmc.configs.schema.validate import flat_values, replace
 from l2hmc.errors import ConfigError

@@ -17,7 +17,8 @@ from l2hmc.configs import get_experiment
 from l2hmc.configs.schema.defaults import defaults
 from l2hmc.errors import ConfigError
 from l2hmc.observables.measurer import Measurer
-from l2hmc.runs.stages import Sampling, training_stage
+from l2hmc.runs.sampling import Sampling
+from l2hmc.runs.training import TrainingStage
 from l2hmc.samplers.chains import Chains
 from support import BIAS, DENSE, SHIFT, SMALL, SU3, quick_config
 
@@ -193,12 +194,12 @@ TESTED_ELSEWHERE = {
 def fingerprint(context, *changes):
     """The rows of every stage, stepped without a run folder."""
     experiment = get_experiment(quick_config(*changes, file=[*SMALL, *context]))
-    simulation, config, rows = experiment._simulation, experiment.config, []
+    simulation, config, rows = experiment.simulation, experiment.config, []
     for name in ["train"] * config.trains + config.measured():
         if name == "train":
-            stage = training_stage(simulation)
+            stage = TrainingStage(simulation)
         else:
-            stage = Sampling(experiment._samplers, name, config, {})
+            stage = Sampling(experiment.samplers, name, config, {})
         chains = Chains.at(stage.start(), simulation.measurer)
         for index in range(stage.total):
             chains, row = stage.step(chains, index)

@@ -31,7 +31,7 @@ def test_proposals_gradients_and_two_optimizer_steps(make, case):
     results = []
     for framework in ("pytorch", "tensorflow"):
         experiment = make(f"framework={framework}", "rng=portable", *case, spread=0.1)
-        trainer, simulation, (x, v) = experiment.trainer, experiment._simulation, phase_point(6)
+        trainer, simulation, (x, v) = experiment.trainer, experiment.simulation, phase_point(6)
         found = dict(enumerate(experiment.propose(x, v, 2.0)))
         links = simulation.lattice.links_from_numpy(x)
         gradients, _ = simulation.trained.gradients(links, 2.0, simulation.noise)

@@ -6,13 +6,14 @@ from types import SimpleNamespace
 import pytest
 import torch
 
+from l2hmc.build.framework import Device
 from l2hmc.errors import ConfigError
 from l2hmc.experiment import kernels_only
 from l2hmc.experiment.pytorch.device import claim_device
 from l2hmc.kernels.cuda import driver
+from l2hmc.ops.protocol import Spec
 from l2hmc.ops.pytorch import TorchOps
-from l2hmc.build.devices import Device
-from l2hmc.preflight.memory import check_memory
+from l2hmc.preflight.memory import MemoryEstimate
 from support import needs_tensorflow, quick_config
 
 SU3 = "experiment=su3"
@@ -47,7 +48,7 @@ def gpus(monkeypatch):
         ([SU3, "kernels=false"], "cpu", "too small", False),
         ([SU3, "action_terms=[{_target_:mine.Term}]"], "cpu", "action term", False),
         ([], "cpu", "too small", False),
-        (["dynamics.latvolume=[64,64]"], "cuda:1", "there is a GPU", False),
+        (["dynamics.latvolume=[64,64]"], "cuda:1", "there is a GPU", True),
     ],
 )
 def test_a_gpu_is_picked_only_where_it_helps(gpus, settings, name, reason, kernels):
@@ -84,9 +85,9 @@ def test_the_log_says_what_was_picked_and_why(make):
 
 def test_the_memory_of_the_gpu_is_checked():
     config = quick_config("experiment=ensemble", "dynamics.latvolume=[16,16,16,16]")
-    check_memory(config, device=Device("cuda:0", "", True, 10**10))
+    MemoryEstimate(config, 1, Device("cuda:0", "", True, 10**10)).check()
     with pytest.raises(ConfigError, match=r"the GPU cuda:0 has 0\.1 GB"):
-        check_memory(config, device=Device("cuda:0", "", True, 10**8))
+        MemoryEstimate(config, 1, Device("cuda:0", "", True, 10**8)).check()
 
 
 @needs_tensorflow
@@ -117,7 +118,7 @@ def test_gradients_from_the_host_return_to_the_device(monkeypatch):
     x = torch.ones(2, device="meta", requires_grad=True)
     ops = TorchOps()
     ops.device = x.device
-    (y,) = ops.on_host(lambda a: a, lambda a, b, c: c, [x], [(2,)])
+    (y,) = ops.on_host(lambda a: a, lambda a, b, c: c, [x], [Spec((2,), "float32")])
     assert torch.autograd.grad(y.sum(), x)[0].device == x.device
 
 

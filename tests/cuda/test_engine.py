@@ -10,23 +10,21 @@ from numpy.testing import assert_allclose, assert_array_equal
 
 from engine_results import assert_close, results
 from l2hmc.errors import DeviceError
+from l2hmc.groups.sun import SUN
 from l2hmc.kernels.cuda import driver, engine, plan
-from l2hmc.lattice.su3 import sweeps
-from l2hmc.lattice.loop_action import plaquette_action
-from l2hmc.lattice.fields import SU3Lattice
+from l2hmc.lattice import sweeps
 from l2hmc.lattice.gpu_check import check_gpu
+from l2hmc.lattice.loop_action import plaquette_action
 from l2hmc.ops.numpy import NumpyOps
 from l2hmc.ops.pytorch import TorchOps
-from support import needs, su3_point
-
-KEYS = np.array([[1, 2], [3, 4]])
+from support import SU3_GROUP, U1_GROUP, fields_of, lattice_for, needs
 
 
 def trajectory(lattice, steps=2):
-    x, v = su3_point(2, lattice.shape)
-    x, v = lattice.links_from_numpy(x), lattice.momenta_from_numpy(v)
+    x, v = fields_of(lattice)
     rows = lattice.ops.asarray([0.1] * steps, lattice.dtype)
-    return lambda: plaquette_action(lattice).trajectory(x, v, rows, rows)[0]
+    kicks = plaquette_action(lattice).kicks(rows)
+    return lambda: lattice.engine.trajectory(x, v, lattice.drifts(rows), kicks)[0]
 
 
 def in_two_orders(shim, work):
@@ -40,10 +38,10 @@ def in_two_orders(shim, work):
 @pytest.mark.slow
 @pytest.mark.parametrize(
     ("shape", "dtype", "tolerance"),
-    [((4, 2, 6, 4), "float64", 1e-10), ((4, 4, 2, 2), "float32", 2e-3)],
+    [((4, 2, 6, 4), "float64", 1e-10), ((4, 4, 2, 2), "float32", 2e-3), ((5, 4), "float64", 1e-10)],
 )
 def test_kernels_and_adjoints_equal_the_cpus_in_any_thread_order(shim, shape, dtype, tolerance):
-    first, second = in_two_orders(shim, lambda: results(TorchOps(), shape, 2, dtype, cuda=True))
+    first, second = in_two_orders(shim, lambda: results(TorchOps(), shape, 2, dtype, engine="cuda"))
     assert_close(first, results(TorchOps(), shape, 2), tolerance)
     assert_close(first, second, 0)
 
@@ -51,21 +49,25 @@ def test_kernels_and_adjoints_equal_the_cpus_in_any_thread_order(shim, shape, dt
 @pytest.mark.slow
 @pytest.mark.parametrize(("shape", "c1"), [((4, 2, 6, 4), 0.0), ((4, 6, 4, 4), -0.3)])
 def test_coloured_sweeps_equal_the_cpus_and_can_be_undone(shim, shape, c1):
-    gpu = SU3Lattice(NumpyOps(), shape, "float64", cuda=True)
-    cpu = SU3Lattice(NumpyOps(), shape, "float64", most_lanes=16)
+    gpu = lattice_for(shape, "float64", engine="cuda")
+    cpu = lattice_for(shape, "float64", most_lanes=16)
     cpu.compiled.parallel_rows = True
-    action, x = plaquette_action(gpu, c1), gpu.links_from_numpy(su3_point(2, shape)[0])
-    on_gpu, on_cpu = (sweeps.SU3Sweeps(lattice, action.loops) for lattice in (gpu, cpu))
-    for weights in (None, np.random.default_rng(0).random(x[:, :, :1].shape))[: 1 if c1 else 2]:
-        arguments = (x, 3.0, [True, False], KEYS, weights)
-        first, second = in_two_orders(shim, lambda a=arguments: on_gpu.run(*a))
+    action, x = plaquette_action(gpu, c1), fields_of(gpu)[0]
+    arguments = (x, 3.0, [True, False], gpu.key_field(1, np.arange(2)))
+    pairs = [[action, plaquette_action(cpu, c1)]]
+    if not c1:
+        pairs.insert(
+            0, [a.weighted(np.random.default_rng(0).random((2, 4, *shape))) for a in pairs[0]]
+        )
+    for on_gpu, on_cpu in (map(sweeps.Sweeps, pair) for pair in pairs):
+        first, second = in_two_orders(shim, lambda a=on_gpu: a.run(*arguments))
         assert_array_equal(first, second)
         assert_allclose(first, on_cpu.run(*arguments), atol=1e-8)
 
     links, seen = gpu.compiled.array(x.shape, x), []
     for backwards in (False, True):
         calls = on_gpu.shuffled_overrelaxation(links, np.random.default_rng(5), backwards)
-        gpu.compiled.run(calls, 2)
+        gpu.compiled.run(calls)
         seen.append(links.to_numpy())
     assert np.abs(seen[0] - x).max(2).min() > 1e-3  # every link has moved
     assert_allclose(action.value(seen[0]), action.value(x))
@@ -73,7 +75,7 @@ def test_coloured_sweeps_equal_the_cpus_and_can_be_undone(shim, shape, c1):
 
 
 def test_a_trajectory_is_one_graph_that_copies_nothing_between_its_kernels(shim, monkeypatch):
-    lattice = SU3Lattice(NumpyOps(), (4, 4, 4, 4), "float64", cuda=True)
+    lattice = lattice_for((4, 4, 4, 4), "float64", engine="cuda")
     work, counters = trajectory(lattice, 20), ("graph_launches", "kernel_launches", "copied_bytes")
     x = work()
     monkeypatch.setattr(driver.Gpu, "record", None)  # the graph is reused
@@ -86,8 +88,8 @@ def test_a_trajectory_is_one_graph_that_copies_nothing_between_its_kernels(shim,
 
 def test_old_graphs_are_forgotten_and_odd_lattices_work(shim, monkeypatch):
     monkeypatch.setattr(engine, "_MOST_GRAPHS", 1)
-    lattice = SU3Lattice(NumpyOps(), (3, 3, 3, 3), "float64", cuda=True)
-    expected = trajectory(SU3Lattice(NumpyOps(), (3, 3, 3, 3), "float64"))()
+    lattice = lattice_for((3, 3, 3, 3), "float64", engine="cuda")
+    expected = trajectory(lattice_for((3, 3, 3, 3), "float64"))()
     for steps in (2, 3, 2):
         found = trajectory(lattice, steps)()
     assert len(lattice.compiled._graphs) == 1
@@ -106,26 +108,34 @@ def test_each_term_is_gathered_once_by_its_own_entry(entries):
 
 @pytest.mark.slow
 class TestFirstUse:
-    @pytest.mark.parametrize("dtype", ["float32", "float64"])
-    def test_right_kernels_pass(self, shim, dtype):
+    @pytest.mark.parametrize(
+        ("group", "dtype"),
+        [
+            (SU3_GROUP, "float32"),
+            (SU3_GROUP, "float64"),
+            (U1_GROUP, "float32"),
+            (SUN(4), "float64"),
+        ],
+    )
+    def test_right_kernels_pass(self, shim, group, dtype):
         before = shim.count("kernel_launches")
-        check_gpu(NumpyOps(), dtype)
+        check_gpu(NumpyOps(), group, dtype)
         assert shim.count("kernel_launches") > before
 
     def test_a_planted_index_error_stops_the_run(self, shim):
-        shim.edit = lambda source: source.replace("own ^ (cell[5] & 15)", "own")
+        shim.edit = lambda source: source.replace("own ^ (cell[1] & 15)", "own")
         with pytest.raises(DeviceError, match=r"differ by .* trajectory.*device=cpu"):
-            check_gpu(NumpyOps(), "float64")
+            check_gpu(NumpyOps(), SU3_GROUP, "float64")
 
     def test_a_planted_race_in_the_sweep_stops_the_run(self, shim, monkeypatch):
-        monkeypatch.setattr(sweeps, "_colours", lambda *given: (sweeps._pattern(*given),))
+        monkeypatch.setattr(sweeps, "_colours", lambda whole, _: (whole,))
         with pytest.raises(DeviceError, match="heat bath"):
-            check_gpu(NumpyOps(), "float64")
+            check_gpu(NumpyOps(), SU3_GROUP, "float64")
 
 
 def test_a_planted_race_in_a_sum_shows_in_the_last_bits(shim, monkeypatch):
     monkeypatch.setattr(plan, "gathering_lists", lambda entries: None)
-    lattice = SU3Lattice(NumpyOps(), (4, 4, 4, 4), "float64", cuda=True)
+    lattice = lattice_for((4, 4, 4, 4), "float64", engine="cuda")
     assert not np.array_equal(*in_two_orders(shim, trajectory(lattice)))
 
 
@@ -138,7 +148,7 @@ def test_a_failed_compilation_names_its_cause():
 @pytest.mark.gpu
 @pytest.mark.skipif(not torch.cuda.is_available(), reason="there is no GPU")
 def test_on_a_real_gpu():
-    first, second = (results(TorchOps("cuda:0"), (4, 2, 6, 4), 2, cuda=True) for _ in range(2))
+    first, second = (results(TorchOps("cuda:0"), (4, 2, 6, 4), 2, engine="cuda") for _ in range(2))
     assert_close(first, results(TorchOps(), (4, 2, 6, 4), 2), 1e-10)
     assert_close(first, second, 0)
-    check_gpu(TorchOps("cuda:0"), "float32")
+    check_gpu(TorchOps("cuda:0"), SU3_GROUP, "float32")

@@ -7,8 +7,8 @@ from pathlib import Path
 import numpy as np
 import pytest
 
+from l2hmc.build.framework import Device
 from l2hmc.kernels.cuda.engine import CudaEngine
-from l2hmc.build.devices import Device
 from support import BIAS, SU3, histories
 
 pytestmark = pytest.mark.slow
@@ -23,7 +23,7 @@ def with_cuda_kernels(shim, make, monkeypatch):
             device = Device("cpu:0" if twin._framework == "tensorflow" else "cpu", "a test", True)
             patch.setattr(twin, "_claim_device", staticmethod(lambda *_: device))
             experiment = make(*overrides)
-        assert isinstance(experiment._simulation.lattice.engine, CudaEngine)
+        assert isinstance(experiment.simulation.lattice.engine, CudaEngine)
         return experiment
 
     return build

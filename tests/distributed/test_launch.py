@@ -8,13 +8,13 @@ import torch
 from hypothesis import given
 from hypothesis import strategies as st
 
-from l2hmc import configs
+from l2hmc import configs, launch
 from l2hmc.configs import get_config
-from l2hmc.distributed import connect, ddp, launch
-from l2hmc.launch import Launch, detect
+from l2hmc.distributed import connect, ddp
 from l2hmc.distributed.ranks import Ranks
 from l2hmc.errors import ConfigError
 from l2hmc.experiment.pytorch.deepspeed import _local_rank, engine_settings
+from l2hmc.launch import Launch, detect
 from l2hmc.storage import limits
 from support import SMALL, needs, run_command
 

@@ -145,7 +145,7 @@ def test_bad_arguments_are_named(make):
 def test_load_brings_the_weights_and_their_architecture(make):
     trained = make(DENSE, "network.units=[5]", "network.use_batch_norm=true", "outdir=first")
     trained.train()
-    assert np.any(trained._simulation.trained.arrays()["buffers/vnet.norm.mean"])
+    assert np.any(trained.simulation.trained.arrays()["buffers/vnet.norm.mean"])
     x, v = phase_point()
     for source in ("first", "first/checkpoint.h5"):
         loaded = make(f"load={source}", "seed=9", "steps.nera=0", "dynamics.nleapfrog=7")

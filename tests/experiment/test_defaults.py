@@ -45,7 +45,7 @@ def test_tempering_thermalises_until_its_replicas_have_forgotten(make):
     def thermalised(*more):
         experiment = make(*settings, "nchains=2", "dynamics.latvolume=[8,8]", *more)
         frozen = experiment.run()["samplers"]["tempering"]["frozen"]
-        notes = experiment._progress.stages["tempering"].notes
+        notes = experiment.progress.stages["tempering"].notes
         return notes["more_thermalising"], notes["forgot_start"], frozen
 
     more, forgot, frozen = thermalised("beta=1.5", "steps.test=60")

@@ -9,7 +9,7 @@ import pytest
 from l2hmc.analysis.gains import clock_error
 from l2hmc.configs.schema.validate import replace
 from l2hmc.errors import Interrupted
-from l2hmc.runs.stages import Sampling
+from l2hmc.runs.sampling import Sampling
 from support import after_calls, assert_same_histories, quick_config
 
 BOTH = ["steps.nera=0", "samplers=[hmc,winding]", "dynamics.latvolume=[8,8]"]

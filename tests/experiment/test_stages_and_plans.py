@@ -14,7 +14,7 @@ from l2hmc.configs.compose.words import read_overrides
 from l2hmc.errors import ConfigError
 from l2hmc.observables.measurer import Measurer
 from l2hmc.preflight.plan import budget_lines, prediction_lines
-from l2hmc.runs.stages import Sampling
+from l2hmc.runs.sampling import Sampling
 from l2hmc.storage.checkpoint import read_checkpoint
 from support import DENSE, SMALL, SU3, code_blocks, run_command
 
@@ -111,16 +111,16 @@ def test_plan_adds_up_each_part_of_a_run_on_a_counting_clock(make, monkeypatch):
     settings = [*SU3, "nchains=1", "samplers=[hmc,heatbath]", "steps.therm=200", "steps.test=100"]
     settings += ["heatbath.overrelax=0", "heatbath.updates=1", "flow.every=2"]
     make(*settings).run()
-    real, lines = clock[0], prediction_lines(make(*settings)._samplers, 1, 0.01, 0.0)
+    real, lines = clock[0], prediction_lines(make(*settings).samplers, 1, 0.01, 0.0)
     assert int(re.search(r"predicted: (\d+)", " ".join(lines))[1]) == pytest.approx(real, rel=0.06)
 
 
 def test_plan_says_when_it_is_rough(make, monkeypatch):
     monkeypatch.setattr("l2hmc.preflight.plan._TRIAL_SECONDS", 0.01)
-    *_, last = prediction_lines(make("steps.adaptive=true")._samplers, 1, 0.01, 0.0)
+    *_, last = prediction_lines(make("steps.adaptive=true").samplers, 1, 0.01, 0.0)
     assert "rough" in last and "steps.test" in last
     sweeping = make("samplers=[heatbath]", "heatbath.overrelax=1")
-    *_, last = prediction_lines(sweeping._samplers, 1, 0.01, 0.0)
+    *_, last = prediction_lines(sweeping.samplers, 1, 0.01, 0.0)
     assert "off by 50%" in last and "heatbath.updates" in last
 
 

@@ -5,7 +5,7 @@ import xarray as xr
 from l2hmc.analysis.flow import flow_figures
 from l2hmc.configs import get_config
 from l2hmc.errors import ConfigError
-from l2hmc.kernels.cpu.engine import FusedEngine
+from l2hmc.kernels.cpu.engine import CpuEngine
 from l2hmc.kernels.portable import PortableEngine
 from support import SU3, assert_same_histories, histories
 
@@ -67,5 +67,5 @@ def test_the_group_sets_its_defaults_and_refuses_what_it_lacks():
 
 
 def test_kernels_chooses_the_engine(make):
-    engines = [type(make(*SU3, f"kernels={on}")._simulation.lattice.engine) for on in (True, False)]
-    assert engines == [FusedEngine, PortableEngine]
+    engines = [type(make(*SU3, f"kernels={on}").simulation.lattice.engine) for on in (True, False)]
+    assert engines == [CpuEngine, PortableEngine]

@@ -11,25 +11,24 @@ from numpy.testing import assert_allclose
 
 from l2hmc.errors import ConfigError
 from l2hmc.gauge import read_gauge
-from l2hmc.lattice.paths import PLAQUETTES, RECTANGLES, corners, orientations, parse_path
 from l2hmc.lattice.loop_action import path_action, plaquette_action
-from l2hmc.lattice.fields import SU3Lattice
-from l2hmc.ops.numpy import NumpyOps
-from support import SU3, assert_same_histories, documented, su3_point, walk
+from l2hmc.lattice.paths import corners, orientations, parse_path, plaquettes, rectangles
+from support import SU3, assert_same_histories, documented, lattice_for, su3_point, walk
 
 PARALLELOGRAM, CHAIR = "x y z -x -y -z", "x y -x z -y -z"
 
 
 def test_paths_have_their_known_numbers_of_orientations():
     counts = [
-        len(orientations(parse_path(p))) for p in ("x y -x -y", "xxy-x-x-y", PARALLELOGRAM, CHAIR)
+        len(orientations(parse_path(p), 4))
+        for p in ("x y -x -y", "xxy-x-x-y", PARALLELOGRAM, CHAIR)
     ]
-    assert counts == [len(PLAQUETTES), len(RECTANGLES), 16, 48]
+    assert counts == [len(plaquettes(4)), len(rectangles(4)), 16, 48]
 
 
 def test_the_parallelogram_term_follows_its_definition():
     shape = (3, 4, 2, 5)
-    lattice, x = SU3Lattice(NumpyOps(), shape, "float64"), su3_point(2, shape)[0]
+    lattice, x = lattice_for(shape), su3_point(2, shape)[0]
     loops = [
         walk(x, [(a, 1), (b, s), (c, t), (a, -1), (b, -s), (c, -t)])
         for a, b, c in combinations(range(4), 3)
@@ -37,20 +36,20 @@ def test_the_parallelogram_term_follows_its_definition():
         for t in (1, -1)
     ]
     expected = (1 - np.einsum("pc...ii->pc...", loops).real / 3).sum((0, 2, 3, 4, 5))
-    term = path_action(lattice, orientations(parse_path(PARALLELOGRAM)), 0.3)
+    term = path_action(lattice, orientations(parse_path(PARALLELOGRAM), 4), 0.3)
     assert_allclose(term.value(lattice.links_from_numpy(x)), 0.3 * expected)
 
 
 @pytest.mark.parametrize(
     "paths",
-    [orientations(parse_path(CHAIR)), (parse_path("-t -t x t t -x"), parse_path("t -z -t z"))],
+    [orientations(parse_path(CHAIR), 4), (parse_path("-t -t x t t -x"), parse_path("t -z -t z"))],
     ids=["chairs", "single loops"],
 )
 def test_the_force_of_any_path_is_its_gradient_on_any_threads(paths, monkeypatch):
-    monkeypatch.setattr("l2hmc.kernels.cpu.runner._ROWS_WORTH_A_THREAD", 1)
+    monkeypatch.setattr("l2hmc.kernels.cpu.program._WORK_WORTH_A_THREAD", 1)
     forces, shape = [], (7, 2, 3, 4)
     for threads in (1, 2):
-        lattice, (x, v) = SU3Lattice(NumpyOps(), shape, "float64", threads), su3_point(1, shape)
+        lattice, (x, v) = lattice_for(shape, threads=threads), su3_point(1, shape)
         term, x, v = (
             path_action(lattice, paths, 1),
             lattice.links_from_numpy(x),
@@ -63,14 +62,14 @@ def test_the_force_of_any_path_is_its_gradient_on_any_threads(paths, monkeypatch
 
 
 def test_the_documented_terms_keep_the_normalisation_and_the_fused_trajectory(make):
-    simulation = make(*SU3, "dynamics.latvolume=[12,12,2,2]", *documented("x y z"))._simulation
+    simulation = make(*SU3, "dynamics.latvolume=[12,12,2,2]", *documented("x y z")).simulation
     (t, x), flux = np.indices((12, 12, 2, 2))[:2], 2 * np.pi / 144
     angles = np.stack([-12 * flux * x * (t == 11), flux * t, 0 * t, 0 * t])
     links = np.exp(1j * angles[None, ..., None] * [1, -1, 0])[..., None] * np.eye(3)
     field = simulation.lattice.links_from_numpy(links)
     wilson = plaquette_action(simulation.lattice).value(field)
     assert_allclose(simulation.action.value(field), wilson, rtol=1e-9)
-    assert simulation.action.trajectory
+    assert simulation.action.kicks(simulation.lattice.ops.asarray([0.1], "float64"))
 
 
 @pytest.mark.parametrize("term", ["x y z", "mine.DoubleCharge"])
@@ -94,7 +93,7 @@ def test_a_run_with_a_term_trains_and_resumes(make, examples, framework, term):
 def test_paths_as_people_type_them(make, typed):
     path = typed if "[" in typed else f"'{typed}'"
     (term,) = make(*SU3, f"action_terms=[{{path:{path},coefficient:1e-2}}]").config.action_terms
-    assert parse_path(term["path"]) == PLAQUETTES[3] and term["coefficient"] == 0.01
+    assert parse_path(term["path"]) == plaquettes(4)[3] and term["coefficient"] == 0.01
 
 
 @pytest.mark.parametrize(
@@ -119,4 +118,4 @@ def test_any_text_is_a_closed_path_or_is_refused(text):
     with suppress(ConfigError):
         path = parse_path(text)
         assert len(path) >= 4 and not any(corners(path)[-1])
-        assert orientations(path) == orientations(path[1:] + path[:1])
+        assert orientations(path, 4) == orientations(path[1:] + path[:1], 4)

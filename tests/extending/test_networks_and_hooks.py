@@ -59,7 +59,7 @@ def test_a_native_module_is_trained_checkpointed_and_resumed(make, framework):
     settings += [*BRIEF, "annealing_schedule.beta_init=2", "learning_rate.schedule=constant"]
     settings += ["steps.nepoch=1", "dynamics.use_split_xnets=false"]
     whole = make(*settings, "outdir=whole")
-    before = whole._simulation.trained.snapshot()
+    before = whole.simulation.trained.snapshot()
     history, after = whole.train(), read_checkpoint(Path("whole/checkpoint.h5")).arrays
     weights = [name for name in before if re.match("params/.net", name)]
     assert len(weights) == 2 * 4 and all((before[n] != after[n]).any() for n in weights)
@@ -77,7 +77,7 @@ def test_dropout_and_batch_norm_in_a_module_keep_the_map_invertible(make):
     experiment, (x, v) = make("network.custom={_target_:mine.Regularised}"), phase_point()
     back = experiment.propose(*experiment.propose(x, v, 2)[:2], 2, forward=False)
     np.testing.assert_allclose(back[:2], (x, v), atol=1e-10)
-    assert "buffers/vnet.heads.0.running_var" in experiment._simulation.trained.snapshot()
+    assert "buffers/vnet.heads.0.running_var" in experiment.simulation.trained.snapshot()
 
 
 def test_weights_that_cannot_be_trained_draw_a_warning(make, caplog):

@@ -5,14 +5,18 @@ import pytest
 from numpy.testing import assert_allclose
 
 from l2hmc.errors import ConfigError
-from l2hmc.lattice.paths import orientations, parse_path
-from l2hmc.lattice.su3 import sweeps
+from l2hmc.lattice import staples, sweeps
 from l2hmc.lattice.loop_action import path_action, plaquette_action
-from l2hmc.lattice.fields import SU3Lattice
-from l2hmc.ops.numpy import NumpyOps
-from support import dagger, su3_point
+from l2hmc.lattice.paths import orientations, parse_path
+from l2hmc.lattice.sweeps import Sweeps
+from support import dagger, lattice_for, su3_point
 
-KEYS = np.array([[0xA4093822, 0x299F31D0], [1, 2], [3, 4]])
+KEY = (0xA4093822, 0x299F31D0)
+
+
+def swept(sweeper, x, beta, kinds):
+    key = sweeper.lattice.key_field(KEY[0] + (KEY[1] << 32), np.arange(len(x)))
+    return sweeper.run(x, beta, kinds, key)
 
 
 def philox(counter, key):
@@ -26,7 +30,7 @@ def philox(counter, key):
 
 def test_the_oracle_is_philox():
     """The known answer that comes with Random123."""
-    found = philox([0x243F6A88, 0x85A308D3, 0x13198A2E, 0x03707344], KEYS[0])
+    found = philox([0x243F6A88, 0x85A308D3, 0x13198A2E, 0x03707344], KEY)
     assert found == [0xD16CFE09, 0x94FDCCEB, 0x5001E420, 0x24126EA1]
 
 
@@ -53,7 +57,7 @@ def su2(a, b):
     return np.array([[a, b], [-np.conj(b), np.conj(a)]])
 
 
-def drawn(alpha, first, second, angle, test, height, azimuth):
+def drawn(alpha, first, second, test, height, angle, azimuth):
     """A matrix with the weight exp(alpha h0), or None if the try fails."""
     angle = np.pi * (angle - 0.5)
     if alpha < 0.85:
@@ -71,10 +75,11 @@ def drawn(alpha, first, second, angle, test, height, azimuth):
 
 def plain_sweep(x, order, beta, c1, call, key):
     """Updates x in place: by the heat bath with a key, and else by overrelaxation."""
-    for site, mu, entry, lane in order:
+    for site, mu in order:
         staples, link = staple_sum(x, site, mu, c1), x[(mu, *site)]
         if key is not None:
-            words = np.array([philox([entry, lane, n, call], key) for n in range(5)], np.uint32)
+            number = np.ravel_multi_index((mu, *site), x.shape[:5])
+            words = np.array([philox([number, 0, n, call], key) for n in range(5)], np.uint32)
             uniforms = iter(((words.view(np.int32).ravel() + 0.5) / 2**32 + 0.5)[:18].reshape(3, 6))
         for rows in ([0, 1], [1, 2], [0, 2]):
             m = (link @ staples)[np.ix_(rows, rows)]
@@ -87,36 +92,27 @@ def plain_sweep(x, order, beta, c1, call, key):
 
 def order_of(lattice, sweeper):
     """The links in the order of the kernel, but one lane at a time."""
-    entries = lattice.pattern(sweeps._pattern, sweeper._staples).table[:, 0] >> 4
+    entries = lattice.geometry.pattern(sweeper.terms, numbered=True).table[:, 0] >> 4
     return [
-        (
-            np.unravel_index(lattice.geometry.sites[entry // 4, lane], lattice.shape),
-            entry % 4,
-            entry,
-            lane,
-        )
-        for flags in sweeper._groups
+        (np.unravel_index(lattice.geometry.sites[entry // 4, lane], lattice.shape), entry % 4)
+        for flags in sweeps._lane_groups(lattice.geometry, sweeper.terms)
         for entry in entries
         for lane in np.flatnonzero(flags)
     ]
 
 
 def misses(shape, beta, c1, lanes=None):
-    lattice = SU3Lattice(NumpyOps(), shape, "float64", most_lanes=lanes)
-    sweeper, x = (
-        sweeps.SU3Sweeps(lattice, plaquette_action(lattice, c1).loops),
-        su3_point(1, shape)[0],
-    )
-    differences = []
+    lattice, x = lattice_for(shape, most_lanes=lanes), su3_point(1, shape)[0]
+    sweeper, differences = Sweeps(plaquette_action(lattice, c1)), []
     for kinds in ([False], [False, True]):
         # Rounding errors grow along a sweep, so the plain version makes only the last one.
         before, after = (
-            lattice.links_to_numpy(sweeper.run(lattice.links_from_numpy(x), beta, k, KEYS[:1]))
+            lattice.links_to_numpy(swept(sweeper, lattice.links_from_numpy(x), beta, k))
             if k
             else x.copy()
             for k in (kinds[:-1], kinds)
         )
-        key = KEYS[0] if kinds[-1] else None
+        key = KEY if kinds[-1] else None
         plain_sweep(before[0], order_of(lattice, sweeper), beta, c1, len(kinds) - 1, key)
         differences.append(abs(after - before))
     return np.array(differences)
@@ -133,25 +129,22 @@ def test_sweeps_equal_the_plain_version(shape, beta, c1, lanes):
 
 
 def test_an_error_in_one_rectangle_staple_is_caught(monkeypatch):
-    total = sweeps._staple_sum
-
-    def planted(staples, *given):
-        (loop, coefficient), *rest = staples[::-1]
+    def planted(loops, dimensions):
+        *rest, (loop, coefficient) = staples.staples_of(loops, dimensions)
         assert len(loop) == 6
-        return total((*rest[::-1], (loop, 0.9 * coefficient)), *given)
+        return (*rest, (loop, 0.9 * coefficient))
 
-    monkeypatch.setattr(sweeps, "_staple_sum", planted)
-    monkeypatch.setattr(sweeps, "_stencil", sweeps._stencil.__wrapped__)
+    monkeypatch.setattr(sweeps, "staples_of", planted)
     assert action_change((3, 3, 3, 4), "float64", -0.331) > 1e-6
 
 
 def action_change(shape, dtype, c1, path=None):
-    lattice = SU3Lattice(NumpyOps(), shape, dtype)
+    lattice = lattice_for(shape, dtype)
     action = plaquette_action(lattice, c1)
     if path:
-        action += path_action(lattice, orientations(parse_path(path)), 0.1)
+        action += path_action(lattice, orientations(parse_path(path), 4), 0.1)
     x = lattice.links_from_numpy(su3_point(2, shape)[0])
-    moved = sweeps.SU3Sweeps(lattice, action.loops).run(x, 1.0, [False] * 3, KEYS[:2])
+    moved = swept(Sweeps(action), x, 1.0, [False] * 3)
     assert abs(moved - x).mean() > 0.3
     return abs(action.value(moved) / action.value(x) - 1).max()
 
@@ -171,26 +164,26 @@ def test_overrelaxation_keeps_the_action(shape, dtype, c1, path):
 
 
 def test_threads_and_prefetching_change_no_bit(monkeypatch):
-    monkeypatch.setattr("l2hmc.kernels.cpu.runner._ROWS_WORTH_A_THREAD", 1)
+    monkeypatch.setattr("l2hmc.kernels.cpu.program._WORK_WORTH_A_THREAD", 1)
     results, shape = [], (7, 3, 2, 4)
     for threads in (1, 2, 4):
-        lattice = SU3Lattice(NumpyOps(), shape, "float64", threads)
+        lattice = lattice_for(shape, threads=threads)
         x = lattice.links_from_numpy(su3_point(3, shape)[0])
-        sweeper = sweeps.SU3Sweeps(lattice, plaquette_action(lattice).loops)
-        results.append(sweeper.run(x, 5.0, [True, False, True], KEYS).tobytes())
+        sweeper = Sweeps(plaquette_action(lattice))
+        results.append(swept(sweeper, x, 5.0, [True, False, True]).tobytes())
         monkeypatch.setattr("l2hmc.kernels.cpu.engine._MOST_CACHED_BYTES", 0)
     assert len(set(results)) == 1
 
 
 def test_staples_of_zero_leave_the_link_in_the_group():
-    lattice = SU3Lattice(NumpyOps(), (2, 2, 2, 2), "float32")
-    nothing = path_action(lattice, orientations(parse_path("x y -x -y")), 1e-30)
+    lattice = lattice_for((2, 2, 2, 2), "float32")
+    nothing = path_action(lattice, lattice.plaquettes, 1e-30)
     x = lattice.links_from_numpy(su3_point(1, lattice.shape)[0])
-    moved = sweeps.SU3Sweeps(lattice, nothing.loops).run(x, 6.0, [False, True], KEYS[:1])
+    moved = swept(Sweeps(nothing), x, 6.0, [False, True])
     assert_allclose(np.linalg.det(lattice.links_to_numpy(moved)), 1, atol=1e-5)
 
 
 def test_an_action_that_is_not_linear_in_a_link_is_refused():
-    lattice = SU3Lattice(NumpyOps(), (4, 4, 2, 4), "float64")
+    lattice = lattice_for((4, 4, 2, 4))
     with pytest.raises(ConfigError, match="passes through one link twice"):
-        sweeps.SU3Sweeps(lattice, plaquette_action(lattice, -0.1).loops)
+        Sweeps(plaquette_action(lattice, -0.1))

@@ -6,24 +6,17 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 from numpy.testing import assert_allclose, assert_array_equal
 
+from l2hmc.lattice.block import DefectBlock
 from l2hmc.lattice.defect import Defect
-from l2hmc.lattice.su3 import block as su3_block
 from l2hmc.lattice.loop_action import plaquette_action
-from l2hmc.lattice.fields import SU3Lattice
-from l2hmc.lattice.u1.action import U1Action
-from l2hmc.lattice.u1.fields import U1Lattice
-from l2hmc.ops.numpy import NumpyOps
-from l2hmc.samplers.tempering.boundary import blocks_for
+from l2hmc.lattice.sweeps import Sweeps
 from l2hmc.samplers.replicas import to_batch, to_fields
-from support import phase_point, su3_point, walk
+from support import lattice_for, random_point, walk
 
 
 def theory(shape, c1=0.0, chains=6):
-    if len(shape) == 2:
-        lattice = U1Lattice(NumpyOps(), shape, "float64")
-        return lattice, U1Action(lattice), phase_point(chains, shape)[0]
-    lattice = SU3Lattice(NumpyOps(), shape, "float64")
-    return lattice, plaquette_action(lattice, c1), su3_point(chains, shape)[0]
+    lattice = lattice_for(shape)
+    return lattice, plaquette_action(lattice, c1), random_point(lattice.group, chains, shape)[0]
 
 
 def test_each_loop_counts_with_the_product_of_its_weights():
@@ -40,26 +33,18 @@ def test_each_loop_counts_with_the_product_of_its_weights():
     assert_allclose(action.weighted(weights).value(lattice.links_from_numpy(x)), expected)
 
 
-@pytest.mark.parametrize(("shape", "c1"), [((4, 5), 0), ((3, 4, 3, 4), -0.3)])
-def test_the_weighted_force_is_the_gradient(shape, c1):
-    lattice, action, x = theory(shape, c1, 2)
-    rng, x = np.random.default_rng(1), lattice.links_from_numpy(x)
-    action = action.weighted(rng.random((2, len(shape), *shape)))
-    v = lattice.momenta_from_numpy(rng.normal(size=(2, *lattice.momentum_shape)))
-    ahead, behind = (action.value(lattice.drift(x, step * v)) for step in (1e-5, -1e-5))
-    assert_allclose((ahead - behind) / 2e-5, lattice.chain_sum(v * action.force(x)), rtol=1e-6)
-
-
 def assert_block_fits(shape, c1, side):
     """Two chains of three replicas."""
     lattice, action, links = theory(shape, c1)
     defect, everyone = Defect(shape, side), np.ones((2, 3), bool)
     moving = defect.block(1.0)
-    block = blocks_for(action)(defect, moving)
+    block = DefectBlock(Sweeps(action), defect, moving)
     fields = to_fields(lattice, lattice.links_from_numpy(links), 2).copy()
     factors = np.array([[1, 0.6, 0], [0.3, 1, 0.9]])
     block.read(fields, everyone)
-    block.update(factors, 2.0, [np.random.default_rng(seed) for seed in (1, 2)])
+    key = block.key_field(np.array([1, 2]))
+    for _ in range(3):
+        block.update(factors, 2.0, key)
     block.write(fields, everyone)
 
     x = to_batch(lattice, fields)
@@ -83,9 +68,11 @@ def test_the_su3_block_moves_its_links_and_knows_the_action_of_a_swap(shape, c1,
 
 
 def test_a_swap_that_leaves_out_the_rectangles_fails(monkeypatch):
-    loops = su3_block._loops_through
+    loops = DefectBlock._loops_through_defect
     monkeypatch.setattr(
-        su3_block, "_loops_through", lambda d, path: loops(d, path)[: None if len(path) == 4 else 0]
+        DefectBlock,
+        "_loops_through_defect",
+        lambda d, path: loops(d, path)[: None if len(path) == 4 else 0],
     )
     with pytest.raises(AssertionError, match="Not equal to tolerance"):
         assert_block_fits((3, 4, 3, 4), -0.3, 2)

@@ -9,7 +9,9 @@ from scipy.linalg import expm, polar
 
 from l2hmc import lattice
 from l2hmc.errors import ConfigError
-from l2hmc.lattice.functions import lattice_of, measurer_for
+from l2hmc.lattice.functions import lattice_of
+from l2hmc.lattice.wilson_flow import flow_times
+from l2hmc.observables.standard import built_in
 from support import SU3, dagger, gauge_shift, gauge_transform, phase_point, su3_point, walk
 
 X = lattice.flow(su3_point(2, (4, 3, 4, 6))[0], 0.1)
@@ -84,7 +86,7 @@ def test_path_products_and_u1_loops():
 
 def along_the_flow(x, time):
     own = lattice_of(x)
-    measurer = measurer_for(own, (time, 0.1), ["plaquette_energy", "improved_charge"])
+    measurer = built_in(own, flow_times(time, 0.1), ["plaquette_energy", "improved_charge"])
     return measurer.measure(own.links_from_numpy(x))
 
 
@@ -138,7 +140,7 @@ def test_both_engines_and_frameworks_record_the_same(make, framework):
 def test_bad_arguments_are_named():
     x = phase_point()[0]
     for call, said in [
-        (lambda: lattice.flow(x, 1), "only SU"),
+        (lambda: lattice.smear(x, "ape", spatial=True), "no spatial smearing"),
         (lambda: lattice.smear(X, "hyp"), "use one of ape, stout"),
         (lambda: lattice.smear(X, "stout", weight=0.15), "roughens the field: use 1/8"),
         (lambda: lattice.wilson_loops(X, smearing="stout", weight=0.25), "use 1/6 or less"),

@@ -7,17 +7,15 @@ import numpy as np
 import pytest
 from scipy.linalg import expm
 
-from l2hmc.lattice.fields import SU3Lattice
 from l2hmc.lattice.lumps import Lumps, Smearing, stout_steps
-from l2hmc.observables.topology import energy_and_charge
-from l2hmc.ops.numpy import NumpyOps
-from support import dagger, su3_point, walk
+from l2hmc.lattice.topology import energy_and_charge
+from support import dagger, lattice_for, su3_point, walk
 
 SMEARING = Smearing((0.08, 0.2), 0.3)
 
 
 def measuring(x, threads=1):
-    lattice = SU3Lattice(NumpyOps(), x.shape[2:6], "float64", threads)
+    lattice = lattice_for(x.shape[2:6], threads=threads)
     lumps = Lumps(lattice, SMEARING, len(x))
     lumps.links[...] = lattice.links_from_numpy(x)
     return lattice, lumps

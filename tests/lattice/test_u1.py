@@ -5,12 +5,10 @@ from hypothesis import strategies as st
 from numpy.testing import assert_allclose
 
 from l2hmc.errors import ConfigError
-from l2hmc.group import u1
 from l2hmc.lattice import measure
-from l2hmc.lattice.u1.action import U1Action
-from l2hmc.lattice.u1.fields import U1Lattice
+from l2hmc.lattice.loop_action import plaquette_action
 from l2hmc.ops.numpy import NumpyOps
-from support import gauge_shift, phase_point
+from support import U1_GROUP, gauge_shift, lattice_for, phase_point
 
 shapes = st.tuples(st.integers(2, 9), st.integers(2, 9))
 
@@ -50,21 +48,25 @@ def test_force_is_the_gradient_of_the_action():
 
     from l2hmc.ops.pytorch import TorchOps
 
-    lattice = U1Lattice(TorchOps(), (4, 6), "float64")
+    lattice = lattice_for((4, 6), engine="portable", ops=TorchOps())
     x = lattice.links_from_numpy(phase_point()[0]).requires_grad_()
-    (gradient,) = torch.autograd.grad(2.5 * U1Action(lattice).value(x).sum(), x)
-    assert_allclose(U1Action(lattice).impulse(x.detach(), 2.5), gradient, atol=1e-12)
+    (gradient,) = torch.autograd.grad(2.5 * plaquette_action(lattice).value(x).sum(), x)
+    assert_allclose(2.5 * plaquette_action(lattice).force(x.detach()), gradient, atol=1e-12)
 
 
 def test_float32_actions_are_summed_in_float64():
     x = phase_point(2, (256, 256))[0].astype(np.float32)
-    lattices = [U1Lattice(NumpyOps(), (256, 256), dtype) for dtype in ("float32", "float64")]
-    single, double = (U1Action(lattice).value(lattice.links_from_numpy(x)) for lattice in lattices)
+    lattices = [lattice_for((256, 256), dtype) for dtype in ("float32", "float64")]
+    single, double = (
+        plaquette_action(lattice).value(lattice.links_from_numpy(x)) for lattice in lattices
+    )
     assert_allclose(single, double, rtol=0, atol=1e-3)
 
 
 @given(st.floats(-3.14, 3.14), st.floats(-3, 3))
 def test_scaling_is_the_non_compact_projection(angle, exponent):
-    scaled, log_slope = u1.scale(NumpyOps(), angle, exponent)
+    scaled, log_slope = U1_GROUP.scale(NumpyOps(), angle, exponent)
     assert scaled == pytest.approx(2 * np.arctan(np.exp(exponent) * np.tan(angle / 2)), abs=1e-9)
-    assert u1.scale(NumpyOps(), scaled, -exponent) == pytest.approx((angle, -log_slope), abs=1e-9)
+    assert U1_GROUP.scale(NumpyOps(), scaled, -exponent) == pytest.approx(
+        (angle, -log_slope), abs=1e-9
+    )

@@ -1,8 +1,8 @@
 import numpy as np
 import pytest
 
+from l2hmc.lattice import exact as u1_exact
 from l2hmc.lattice import measure
-from l2hmc.lattice.u1 import exact as u1_exact
 
 
 @pytest.mark.parametrize(

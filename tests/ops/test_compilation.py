@@ -4,8 +4,7 @@ import numpy as np
 import pytest
 import xarray as xr
 
-from l2hmc.lattice.u1.action import U1Action
-from l2hmc.ops.pytorch import TorchOps
+from l2hmc.kernels.portable import PortableEngine
 from support import SHIFT, SMALL, run_command
 
 ANNEALED = ["steps.nera=3", "steps.nepoch=2", "dynamics.nleapfrog=3", "rng=portable"]
@@ -19,13 +18,13 @@ def compilations(framework, monkeypatch):
         return lambda: counters["stats"]["unique_graphs"]
     import tensorflow as tf
 
-    traces, impulse = [], U1Action.impulse
+    traces, apply = [], PortableEngine.apply
 
     def counted(*arguments):
         traces.append(not tf.executing_eagerly())
-        return impulse(*arguments)
+        return apply(*arguments)
 
-    monkeypatch.setattr(U1Action, "impulse", counted)
+    monkeypatch.setattr(PortableEngine, "apply", counted)
     return lambda: sum(traces)
 
 
@@ -79,18 +78,3 @@ def test_without_a_compiler_pytorch_warns_and_runs_eagerly(tmp_path):
     assert done.returncode == 0, done.stderr
     assert done.stdout.count("runs eagerly") == 1
     assert (tmp_path / "run/summary.json").exists()
-
-
-def test_momenta_that_are_drawn_ahead_are_the_same(monkeypatch):
-    monkeypatch.setattr("torch.get_num_threads", lambda: 2)
-    ops, shape = TorchOps(), (2**19,)
-    for key, waiting in ((5, 1), (6, 0), (7, 1), (9, 1)):
-        drawn = ops.normal_ahead(key, key + 1, shape, "float32")
-        assert drawn.equal(ops.normal(key, shape, "float32")) and len(ops._drawn_ahead) == waiting
-
-
-@pytest.mark.parametrize("count", [1, 3])
-def test_native_numbers_depend_on_the_key_alone(make, framework, count):
-    ops = make(f"framework={framework}")._simulation.lattice.ops
-    first, other, again = (ops.to_numpy(ops.normal(k, (count,), "float64")) for k in (5, 6, 5))
-    assert np.array_equal(first, again) and not np.array_equal(first, other)

@@ -92,7 +92,7 @@ class StopInEval(Callback):
 @pytest.mark.slow
 def test_a_sweep_of_unfinished_hmc_only_and_su3_runs(make, monkeypatch):
     with monkeypatch.context() as patch:
-        patch.setattr("l2hmc.figures.charge.run_figures", lambda *_: {})
+        patch.setattr("l2hmc.report.figure_list.run_figures", lambda *_: {})
         patch.setattr("l2hmc.callbacks.Stop", StopInEval, raising=False)
         stop = "callbacks=[{_target_:l2hmc.callbacks.Stop}]"
         with pytest.raises(Interrupted):

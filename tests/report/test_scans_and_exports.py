@@ -7,11 +7,11 @@ import pandas as pd
 import pytest
 import xarray as xr
 
-from l2hmc.report.export import save_table
-from l2hmc.figures.health import training_curves
 from l2hmc.errors import ConfigError
+from l2hmc.figures.health import training_curves
 from l2hmc.report import compare_runs, plot_comparison, read_run, read_runs, susceptibility_peak
 from l2hmc.report.comparison import varied
+from l2hmc.report.export import save_table
 from l2hmc.storage.results import renewed_results
 from support import SMALL, SU3
 

@@ -15,8 +15,7 @@ from l2hmc.configs.compose.words import read_overrides
 from l2hmc.errors import ConfigError, StorageError
 from l2hmc.gauge import read_gauge
 from l2hmc.report import read_run
-from l2hmc.preflight.check import bias as checks
-from l2hmc.samplers.bias import moves
+from l2hmc.samplers.bias import checks, moves
 from l2hmc.samplers.bias.paired import Paired
 from l2hmc.samplers.bias.potential import LEVELS, Potential
 from l2hmc.storage.checkpoint import read_checkpoint, write_checkpoint
@@ -38,29 +37,30 @@ def potential_of(run):
 @pytest.mark.parametrize("move", [[], HMC], ids=["or", "hmc"])
 @pytest.mark.slow
 def test_the_plain_replica_is_exact_unless_a_swap_or_a_move_is_wrong(make, monkeypatch, move):
-    simulation, swap = make(*BIAS, *move, "beta=5")._simulation, Paired._swap
-    assert checks.check_swaps(simulation).passed
+    simulation, swap = make(*BIAS, *move, "beta=5").simulation, Paired._swap
+    assert checks.check_swaps(simulation, simulation.learned.pairing).passed
     with monkeypatch.context() as patch:
         patch.setattr(Paired, "_swap", staticmethod(lambda r, v, rngs: swap(r, -v, rngs)))
-        assert not checks.check_swaps(simulation).passed
+        assert not checks.check_swaps(simulation, simulation.learned.pairing).passed
     if not move:
         monkeypatch.setattr(moves, "accepting", np.ones_like)
-        assert not checks.check_swaps(simulation).passed
+        assert not checks.check_swaps(simulation, simulation.learned.pairing).passed
 
 
 @each_move
 def test_the_force_is_right_and_the_move_has_an_inverse(make, move):
-    findings = list(checks.check_moves(make(*BIAS, *move, "beta=5")._simulation))
+    simulation = make(*BIAS, *move, "beta=5").simulation
+    findings = list(checks.check_moves(simulation, simulation.learned.pairing))
     assert len(findings) == 3 and not failures(findings)
 
 
 def test_the_checks_catch_a_wrong_force_and_a_sweep_that_has_no_inverse(make, monkeypatch):
-    simulation, slope = make(*BIAS, "beta=5")._simulation, Potential.slope
-    sweeps = simulation.pairing.sweep.sweeps
+    simulation, slope = make(*BIAS, "beta=5").simulation, Potential.slope
+    sweeps = simulation.learned.pairing.sweep.sweeps
     sweep = sweeps.shuffled_overrelaxation
     monkeypatch.setattr(Potential, "slope", lambda *arguments: 1.01 * slope(*arguments))
     monkeypatch.setattr(sweeps, "shuffled_overrelaxation", lambda x, rng, _: sweep(x, rng, False))
-    assert failures(checks.check_moves(simulation)) == [
+    assert failures(checks.check_moves(simulation, simulation.learned.pairing)) == [
         "bias: force against finite differences",
         "bias: reversibility of the sweep",
     ]
@@ -70,10 +70,11 @@ def test_a_shuffled_sweep_keeps_the_action_whatever_the_threads(make):
     found = []
     for threads in (1, 2):
         settings = ["action=dbw2", "dynamics.latvolume=6x4x4x6", "precision=float32"]
-        simulation = make(*BIAS, *settings, f"threads={threads}")._simulation
+        simulation = make(*BIAS, *settings, f"threads={threads}").simulation
         x = simulation.noise.links("hot", 1.0, 1)
-        lumps, _ = checks._measured(simulation, simulation.learned.bias.smearing, x)
-        sweep, rng = simulation.pairing.sweep.sweeps, np.random.default_rng(0)
+        lumps = simulation.learned.pairing.lumps(simulation.learned.bias.smearing, 1)
+        lumps.put(x)
+        sweep, rng = simulation.learned.pairing.sweep.sweeps, np.random.default_rng(0)
         lumps.levels(sweep.shuffled_overrelaxation(lumps.links, rng, backwards=True))
         before, after = (float(simulation.action.value(y)[0]) for y in (x, lumps.links))
         assert (
@@ -98,7 +99,7 @@ def test_dbw2_agrees_with_the_heat_bath_with_trained_and_random_weights(make):
         return by_replica(experiment.evaluate(job, nchains=1, eval_steps=draws))
 
     reference, trained = measured("heatbath", 600), measured("eval", 600)
-    learned, rng = experiment._simulation.learned, np.random.default_rng(0)
+    learned, rng = experiment.simulation.learned, np.random.default_rng(0)
     learned.bias = learned.bias._replace(potential=Potential(rng.normal(size=len(LEVELS))))
     for history in (trained, measured("eval", 600)):
         for name, most in (("plaqs", 3e-4), ("E", 0.012)):
@@ -123,7 +124,7 @@ def test_the_shipped_weights_lift_the_lumps_to_the_barrier_and_zeroed_ones_do_no
 
     # The shares are about 0.18 and 0.02, and the chain depends on the processor's vector width.
     assert share_on_the_barrier() > 0.08
-    learned = experiment._simulation.learned
+    learned = experiment.simulation.learned
     learned.bias = learned.bias._replace(potential=Potential(0 * LEVELS))
     assert share_on_the_barrier() < 0.07
 
@@ -166,20 +167,20 @@ def test_training_stops_once_it_has_converged_and_goes_on_if_asked_for_more(make
 def test_a_new_beta_finds_its_own_smearing_and_starts_from_loaded_weights(make):
     first = ["outdir=first", "steps.nera=1", "steps.nepoch=1", "bias.proposals=1"]
     loaded = make(*SU3, SHIPPED, *first, "beta=6", "bias.smearing=2")
-    shipped = loaded._simulation.learned.bias
+    shipped = loaded.simulation.learned.bias
     loaded.train()
-    bias = loaded._simulation.learned.bias
+    bias = loaded.simulation.learned.bias
     assert shipped.potential.values.min() < -3 and len(shipped.smearing.steps) == 4
     assert len(bias.smearing.steps) == 2 and bias.smearing.floor != shipped.smearing.floor
     np.testing.assert_array_equal(
-        loaded._simulation.learned.first_potential, shipped.potential.values
+        loaded.simulation.learned.first_potential, shipped.potential.values
     )
 
     annealed, counts = (
         make(*BIAS, "steps.nepoch=1", "annealing_schedule.beta_init=3", "beta=20"),
         [],
     )
-    learned = annealed._simulation.learned
+    learned = annealed.simulation.learned
     start_over = learned.start_over
     learned.start_over = lambda smearing: counts.append(len(smearing.steps)) or start_over(smearing)
     assert list(annealed.train()["beta"]) == [3, 20] and counts[0] > counts[1]

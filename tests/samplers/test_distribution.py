@@ -3,6 +3,8 @@
 import numpy as np
 import pytest
 
+from l2hmc.build.leapfrog import LeapfrogSampler
+from l2hmc.build.theory import exact_values
 from l2hmc.samplers import State, metropolis
 from l2hmc.samplers.learned.dense_layers import DenseLayers
 from support import SWITCHES, fastest, needs_tensorflow, phase_point, pull
@@ -12,7 +14,7 @@ LONG = ["start=hot", "steps.therm=60", "annealing_schedule.beta_final=1.5"]
 
 def pulls(experiment, job):
     history = experiment.evaluate(job, nchains=256, eval_steps=100)
-    exact = experiment._simulation.theory.exact(1.5)
+    exact = exact_values(experiment.config, 1.5)
     assert 0.2 < history["acc"].mean() < 0.995, "the Metropolis step must have work to do"
     found = [
         pull(history["plaqs"], exact["plaqs"]),
@@ -39,7 +41,10 @@ def test_learned_sampler_is_exact(make, framework, switch):
     assert max(pulls(experiment, "eval")) < 4
 
 
-@pytest.mark.parametrize(("integrator", "eps"), [("leapfrog", 0.35), ("omf2", 0.6), ("omf4", 0.9)])
+@pytest.mark.parametrize(
+    ("integrator", "eps"),
+    [("leapfrog", 0.35), ("omf2", 0.6), ("force_gradient", 0.8), ("omf4", 0.9)],
+)
 def test_hmc_is_exact(make, framework, integrator, eps):
     settings = [f"hmc.integrator={integrator}", f"dynamics.eps_hmc={eps}"]
     experiment = make(*fastest(framework), *LONG, "dynamics.latvolume=[5,5]", *settings)
@@ -65,9 +70,9 @@ def test_these_checks_catch_a_lenient_metropolis_step(make, monkeypatch):
 @pytest.mark.parametrize("poison", [np.nan, np.inf])
 @pytest.mark.parametrize("kernels", [True, False])
 def test_a_proposal_that_is_not_finite_is_rejected(make, framework, poison, kernels):
-    simulation = make(f"framework={framework}", f"kernels={kernels}", spread=0.1)._simulation
+    simulation = make(f"framework={framework}", f"kernels={kernels}", spread=0.1).simulation
     lattice, x = simulation.lattice, phase_point()[0]
-    move = simulation.learned_moves()
+    move = LeapfrogSampler(simulation).learned_moves()
     leapfrog = move.inner if kernels else move
     learned = leapfrog.propose
     stain = np.zeros_like(x)

@@ -11,6 +11,7 @@ import xarray as xr
 
 from l2hmc.analysis.gamma import gamma_method
 from l2hmc.analysis.warnings import correlated_files
+from l2hmc.build.theory import exact_values
 from l2hmc.errors import ConfigError
 from l2hmc.gauge import read_gauge
 from l2hmc.samplers.pilot import Pilot
@@ -95,7 +96,7 @@ def test_u1_has_its_exact_values(make, framework, beta, volume, precision):
     experiment = make(*fastest(framework), *HOT, *settings)
     history, exact = (
         experiment.evaluate("heatbath", nchains=512, eval_steps=100),
-        experiment._simulation.theory.exact(beta),
+        exact_values(experiment.config, beta),
     )
     for (distance, error), most in (
         (pull(history["plaqs"], exact["plaqs"]), 0.0015),
@@ -106,7 +107,7 @@ def test_u1_has_its_exact_values(make, framework, beta, volume, precision):
 
 def test_u1_in_float32_at_the_largest_beta(make):
     experiment = make(*FIXED, "beta=1e4", "precision=float32", "dynamics.latvolume=6x6")
-    exact = experiment._simulation.theory.exact(1e4)["plaqs"]
+    exact = exact_values(experiment.config, 1e4)["plaqs"]
     assert_agree(plaquette(experiment, "heatbath", 256, 40), (exact, 0), 3e-7)
 
 
@@ -117,7 +118,7 @@ def test_frameworks_and_resuming_change_no_link(make, framework, group):
     make(*settings, "outdir=parts", "steps.test=3").run()
     # A load makes the run use its framework.
     assert not isinstance(
-        make(*settings, "load=whole")._simulation.noise.links("hot", 1, 1), np.ndarray
+        make(*settings, "load=whole").simulation.noise.links("hot", 1, 1), np.ndarray
     )
     other = make(*settings, f"framework={framework}", "load=whole").evaluate("heatbath")
     xr.testing.assert_allclose(other, histories("whole")["heatbath"], rtol=1e-9)
@@ -203,7 +204,7 @@ def tuned(make, monkeypatch):
         pilot = "l2hmc.samplers.heatbath.sampler.Pilot"
         monkeypatch.setattr(pilot, lambda tuning, *_: Model(best, sweeps, tuning))
         experiment, notes = make(*SU3, "samplers=[heatbath]", "hmc.tune_seconds=0.1", *more), {}
-        experiment._samplers.prepare("heatbath", 6.0, 1, notes)
+        experiment.samplers.prepare("heatbath", 6.0, 1, notes)
         return notes["settings"]
 
     return settings

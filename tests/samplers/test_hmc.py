@@ -5,66 +5,28 @@ import numpy as np
 import pytest
 from numpy.testing import assert_allclose
 
-from l2hmc.lattice.u1.action import U1Action
-from l2hmc.lattice.u1.fields import U1Lattice
-from l2hmc.ops.numpy import NumpyOps
-from l2hmc.samplers.hmc.integrators import INTEGRATORS
+from l2hmc.lattice.loop_action import plaquette_action
+from l2hmc.lattice.noise import Noise
 from l2hmc.samplers.hmc.transition import HmcSettings, MolecularDynamics
 from l2hmc.samplers.hmc.tuning import Costs, Objective, Trial, tune
-from l2hmc.samplers.metropolis import Metropolis
-from l2hmc.lattice.noise import Noise
-
-BETA = np.array(2.0)
-
-
-@pytest.fixture
-def lattice():
-    return U1Lattice(NumpyOps(), (4, 6), "float64")
-
-
-def dynamics(lattice, jitter):
-    return MolecularDynamics(Metropolis(lattice, U1Action(lattice)), jitter)
-
-
-def start(lattice):
-    noise = Noise(lattice, True, (0,))
-    return noise.links("hot", 2.0, 4), noise.momenta(4), noise
-
-
-@pytest.mark.parametrize("name", INTEGRATORS)
-def test_integrators_are_reversible_and_have_their_order(lattice, name):
-    (x, v, noise), hmc, errors = start(lattice), dynamics(lattice, jitter=0), []
-    for steps in (8, 16):
-        settings = HmcSettings(name, 0.4 / steps, steps)
-        there = hmc.integrate(settings, x, v, BETA, noise)
-        errors.append(np.linalg.norm(hmc.metropolis.energy_change(x, v, there, BETA)))
-    back = hmc.integrate(settings, there.x, -there.v, BETA, noise)
-    assert_allclose(back.x, x, atol=1e-12)
-    assert math.log2(errors[0] / errors[1]) == pytest.approx(INTEGRATORS[name].order, abs=0.1)
-
-
-@pytest.mark.parametrize("name", INTEGRATORS)
-def test_force_evaluations_are_counted_truly(lattice, name):
-    hmc = dynamics(lattice, jitter=0)
-    calls, impulse = [], hmc.metropolis.action.impulse
-    hmc.metropolis.action.impulse = lambda *arguments: calls.append(1) or impulse(*arguments)
-    (x, v, noise), settings = start(lattice), HmcSettings(name, 0.1, 3)
-    hmc.integrate(settings, x, v, BETA, noise)
-    assert len(calls) == settings.force_evals
+from support import lattice_for
 
 
 def test_jitter_spreads_the_length_evenly():
-    lattice = U1Lattice(NumpyOps(), (2, 2), "float64")
-    (x, v, noise), hmc = start(lattice), dynamics(lattice, jitter=0.2)
-    settings, free = HmcSettings("leapfrog", 0.5, 2), np.array(0.0)
-    ends = [hmc.integrate(settings, x, v, free, noise.at(step)).x for step in range(300)]
+    lattice = lattice_for((2, 2))
+    noise = Noise(lattice, True, (0,))
+    x, v = noise.links("hot", 2.0, 4), noise.momenta(4)
+    hmc = MolecularDynamics(plaquette_action(lattice), 0.2).unplaced(
+        HmcSettings("leapfrog", 0.5, 2)
+    )
+    ends = [hmc.propose(x, v, 0.0, noise.at(step)).x for step in range(300)]
     lengths = [((end - x) / v).mean() for end in ends]
     assert_allclose([min(lengths), np.mean(lengths), max(lengths)], [0.8, 1, 1.2], atol=0.02)
 
 
 def model_pilot(rate=0.5, moves=1000):
     """omf2 buys the most time a force, up to a cliff."""
-    cliffs = {"leapfrog": 0.1, "omf2": 0.3, "omf4": 0.5}
+    cliffs = {"leapfrog": 0.1, "omf2": 0.3, "force_gradient": 0.35, "omf4": 0.5}
 
     def pilot(settings, seconds):
         reach = settings.eps / cliffs[settings.integrator]

@@ -30,7 +30,7 @@ def test_inverse_and_log_jacobian(make, switch):
 def test_dropout_holds_for_a_whole_trajectory(make, framework):
     simulation = make(
         f"framework={framework}", *SWITCHES["dense regularised"], spread=0.3
-    )._simulation
+    ).simulation
     lattice, sampler = simulation.lattice, simulation.trained.map
     x, v = map(lattice.links_from_numpy, phase_point())
     plans, beta = sampler.plans(simulation.trained.weights()), lattice.ops.asarray(BETA, "float64")
@@ -65,14 +65,14 @@ def test_zero_net_weights_give_plain_leapfrog(make, network, merged):
     ]
     switches += [SHIFT] * (network == "equivariant")
     experiment = make(*switches, "dynamics.eps_fixed=true", *zeros, spread=0.3)
-    lattice, start = experiment._simulation.lattice, phase_point()
-    action, (x, v) = experiment._simulation.action, map(lattice.links_from_numpy, start)
+    lattice, start = experiment.simulation.lattice, phase_point()
+    action, (x, v) = experiment.simulation.action, map(lattice.links_from_numpy, start)
     energies = [BETA * action.value(x) + lattice.chain_sum(v * v) / 2]
-    plan = experiment._simulation.trained.map.layers.plan(
-        experiment._simulation.trained.weights(), True
+    plan = experiment.simulation.trained.map.layers.plan(
+        experiment.simulation.trained.weights(), True
     )
     beta = lattice.ops.asarray(BETA, "float64")
-    trace = experiment._simulation.trained.map.layers.run(plan, x, v, beta, True, {}).trace
+    trace = experiment.simulation.trained.map.layers.run(plan, x, v, beta, True, {}).trace
     for _ in range(4 if merged else 2):
         v = v - 0.1 * BETA * action.force(x)
         x = x + 0.2 * v
@@ -98,12 +98,12 @@ def test_untrained_layers_have_the_order_of_their_integrator(
             f"dynamics.nleapfrog={steps}",
             f"dynamics.eps={0.4 / steps}",
         )
-        assert experiment._simulation.trained.map.force_evals == 2 * layers * steps + (
+        assert experiment.simulation.trained.map.force_evals == 2 * layers * steps + (
             2 if merged else 4
         )
-        lattice, start = experiment._simulation.lattice, phase_point()
+        lattice, start = experiment.simulation.lattice, phase_point()
         before, after = (
-            BETA * np.asarray(experiment._simulation.action.value(lattice.links_from_numpy(x)))
+            BETA * np.asarray(experiment.simulation.action.value(lattice.links_from_numpy(x)))
             + (v**2).sum((1, 2, 3)) / 2
             for x, v in (start, experiment.propose(*start, BETA)[:2])
         )

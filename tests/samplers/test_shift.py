@@ -4,6 +4,7 @@ import numpy as np
 import pytest
 from numpy.testing import assert_allclose
 
+from l2hmc.build.theory import exact_values
 from l2hmc.configs import get_experiment
 from l2hmc.configs.schema.defaults import shipped
 from l2hmc.errors import ConfigError
@@ -18,7 +19,7 @@ def test_training_finds_a_jump_of_one_unit_from_zero_weights(make):
     settings += ["annealing_schedule.beta_init=4", "annealing_schedule.beta_final=6"]
     settings += ["network.sweeps=0"]
     experiment = make(*settings, "steps.nepoch=250", "precision=float32", "outdir=small")
-    assert not experiment._simulation.trained.arrays()["params/shift"].any()
+    assert not experiment.simulation.trained.arrays()["params/shift"].any()
     assert experiment.train()["collapses"][-1] == 0
     # The weights serve a lattice that is larger than the one they were trained on.
     larger = make(*settings, "dynamics.latvolume=[20,20]", "load=small")
@@ -73,7 +74,7 @@ def test_shipped_u1_samplers_are_exact_and_unfrozen(framework, beta):
     settings = [f"load=u1-16x16-beta{beta}", f"annealing_schedule.beta_final={beta}", "start=cold"]
     experiment = get_experiment([*PLAIN, *fastest(framework), *settings, "steps.nera=0"])
     history = experiment.evaluate(nchains=128, eval_steps=200)
-    exact = experiment._simulation.theory.exact(beta)
+    exact = exact_values(experiment.config, beta)
     for (distance, error), most in (
         (pull(history["intQ"], exact["Q2"], np.square), 0.03),
         (pull(history["plaqs"], exact["plaqs"]), 0.00015),

@@ -2,8 +2,16 @@ import numpy as np
 import pytest
 from numpy.testing import assert_allclose
 
-from l2hmc.group.su3 import algebra_part
-from support import DENSE, SU3, dagger, gauge_transform, needs_tensorflow, pull, su3_point
+from support import (
+    DENSE,
+    SU3,
+    algebra_components,
+    dagger,
+    gauge_transform,
+    needs_tensorflow,
+    pull,
+    su3_point,
+)
 
 BETA = 5.0
 TERMS = ["loss.plaq_weight=0.5", "loss.rmse_weight=2", "loss.aux_weight=0.3"]
@@ -37,7 +45,7 @@ def test_the_map_is_invertible_and_stays_in_the_group(make, framework, network):
 def test_log_jacobian_against_a_numerical_one(make, network):
     """In the coordinates exp(w) U, in which the Haar measure is flat at w = 0."""
     experiment = make(*SU3, "dynamics.latvolume=[2,2,2,2]", *NETWORKS[network], spread=0.3)
-    lattice, (x, v), h = experiment._simulation.lattice, su3_point(1, (2, 2, 2, 2)), 1e-6
+    lattice, (x, v), h = experiment.simulation.lattice, su3_point(1, (2, 2, 2, 2)), 1e-6
     size = v.size
     steps = (h * np.eye(2 * size)).reshape(-1, 2, *v.shape[1:])
     x2, _, logdet = experiment.propose(x, v, BETA)
@@ -48,8 +56,7 @@ def test_log_jacobian_against_a_numerical_one(make, network):
             lattice.drift(start, lattice.momenta_from_numpy(steps[:, 0]))
         )
         y, w, _ = experiment.propose(moved, v + steps[:, 1], BETA)
-        parts = np.moveaxis((y @ dagger(x2)).view(float).reshape(*w.shape[:-1], 18), -1, 0)
-        return np.stack([np.stack(algebra_part(parts), -1), w], 1).reshape(len(steps), -1)
+        return np.stack([algebra_components(y @ dagger(x2)), w], 1).reshape(len(steps), -1)
 
     jacobian = (image(steps) - image(-steps)) / (2 * h)
     assert np.linalg.slogdet(jacobian)[1] == pytest.approx(logdet[0], abs=1e-5)
@@ -68,7 +75,7 @@ def test_the_default_network_is_gauge_equivariant(make, framework):
 
 @pytest.mark.parametrize("kernels", [True, False])
 def test_forces_and_gradients_are_finite_on_the_unit_field(make, kernels):
-    simulation = make(*SU3, f"kernels={kernels}", "dynamics.nleapfrog=1", *TERMS[:2])._simulation
+    simulation = make(*SU3, f"kernels={kernels}", "dynamics.nleapfrog=1", *TERMS[:2]).simulation
     unit = simulation.noise.links("cold", BETA, 1)
     assert not simulation.action.force(unit).any()
     gradients = simulation.trained.gradients(unit, BETA, simulation.noise)[0]
@@ -93,7 +100,7 @@ def test_the_frameworks_agree(make, network, other):
             x, metrics = trainer.train_step((x, BETA))
         results.append(
             metrics
-            | trainer._simulation.trained.arrays()
+            | trainer.simulation.trained.arrays()
             | {"x": trainer.hmc_step((x, BETA), 0.1, 2)[0]}
         )
     for name, value in results[0].items():
@@ -135,7 +142,7 @@ def test_rounding_does_not_bias_a_long_float32_trajectory(make):
     """Links that are weighed before they are reunitarised miss by over 0.1."""
     volume = [*FOUR, "dynamics.latvolume=[8,8,8,8]", "rng=portable", "hmc.integrator=omf4"]
     double, single = (make(*volume, f"precision={p}").trainer for p in ("float64", "float32"))
-    simulation = double._simulation
+    simulation = double.simulation
     x = simulation.starts.settled(6.0, 2, simulation.noise)
     state = (simulation.lattice.links_to_numpy(x), 6.0)
     exact, rounded = (t.hmc_step(state, 0.38, 40)[1]["dH"] for t in (double, single))

@@ -12,15 +12,16 @@ from scipy.special import erfc
 
 from l2hmc.analysis.gamma import gamma_method
 from l2hmc.analysis.replicas import by_replica
+from l2hmc.build.theory import exact_values
 from l2hmc.errors import ConfigError
 from l2hmc.gauge import read_gauge
 from l2hmc.lattice.defect import Defect
 from l2hmc.lattice.exact import charge_distribution
-from l2hmc.runs import memory
+from l2hmc.lattice.sweeps import Sweeps
+from l2hmc.preflight import memory
 from l2hmc.samplers import State
-from l2hmc.samplers.heatbath.transitions import HeatBath, updates_for
-from l2hmc.samplers.hmc.transition import Hmc, HmcSettings, MolecularDynamics
-from l2hmc.samplers.metropolis import Metropolis
+from l2hmc.samplers.heatbath.transitions import HeatBath
+from l2hmc.samplers.hmc.transition import HmcSettings, MolecularDynamics
 from l2hmc.samplers.tempering import tuning
 from l2hmc.samplers.tempering.ladder import Ladder
 from l2hmc.samplers.tempering.tempered import Tempered
@@ -51,7 +52,7 @@ def test_u1_has_the_exact_distribution_of_the_charge_from_a_cold_start(make, sha
         if abs(charge) <= 2:
             sigmas, error = pull(history["intQ"] == charge, chance)
             assert sigmas < 3.5 and error < 0.015
-    sigmas, error = pull(history["plaqs"], experiment._simulation.theory.exact(7)["plaqs"])
+    sigmas, error = pull(history["plaqs"], exact_values(experiment.config, 7)["plaqs"])
     assert sigmas < 3.5 and error < 1e-4
 
 
@@ -84,21 +85,21 @@ def test_dbw2_agrees_with_the_heat_bath(make):
 
 @pytest.mark.parametrize("kind", ["heat bath", "HMC"])
 def test_any_family_of_actions_can_be_tempered_with_any_transition(make, kind):
-    simulation, chains, beta = make("dynamics.latvolume=6x6")._simulation, 128, 8.0
+    simulation, chains, beta = make("dynamics.latvolume=6x6").simulation, 128, 8.0
     lattice, defect = simulation.lattice, Defect((6, 6), 2)
     factors = (1, 0.55, 0.25, 0)
     actions = [simulation.action.weighted(defect.weights(np.full(chains, c))) for c in factors]
     if kind == "HMC":
-        dynamics = [MolecularDynamics(Metropolis(lattice, action), 0.1) for action in actions]
-        transitions = [Hmc(each, HmcSettings("leapfrog", 0.1, 5)) for each in dynamics]
+        dynamics = [MolecularDynamics(action, 0.1) for action in actions]
+        transitions = [each.hmc(HmcSettings("leapfrog", 0.1, 5)) for each in dynamics]
     else:
-        transitions = [HeatBath(updates_for(action), 1, 1) for action in actions]
+        transitions = [HeatBath(Sweeps(action), 1, 1) for action in actions]
     tempered, noise, rows = Tempered.of(lattice, actions, transitions), simulation.noise, []
     state = tempered.start(State(noise.links("cold", beta, chains), {}), beta, noise)
     for index in range(220):
         state, _ = tempered.step(state, beta, noise.at(index))
         rows.append(simulation.measurer.measure(state.x))
-    exact = simulation.theory.exact(beta)
+    exact = exact_values(simulation.config, beta)
     for name, values, most in (("plaqs", "plaqs", 5e-4), ("Q2", "intQ", 0.006)):
         chain_means = np.mean([row[values] ** (1 + (name == "Q2")) for row in rows[60:]], 0)
         error = chain_means.std() / np.sqrt(chains)
@@ -151,7 +152,7 @@ def test_the_tuner_takes_the_side_and_share_that_change_the_charge_most(make, mo
         tuning.Tuner, "_balanced", lambda _, side, __: tuning.Settings(side, [1, 0], 6, 1)
     )
     experiment, notes = make("samplers=[tempering]", "tempering.cycles=1"), {}
-    experiment._samplers.prepare("tempering", 2.0, 1, notes)
+    experiment.samplers.prepare("tempering", 2.0, 1, notes)
     assert (notes["settings"]["defect"], notes["settings"]["local"]) == (best or (2, 6))
 
 
@@ -163,9 +164,7 @@ def test_tune_seconds_is_the_budget_of_the_tempering_tuner(make, monkeypatch):
     settings = [*fixed("null"), "tempering.replicas=3"]
     counts = []
     for seconds in (1, 32):
-        make(*settings, f"tempering.tune_seconds={seconds}")._samplers.prepare(
-            "tempering", 2, 1, {}
-        )
+        make(*settings, f"tempering.tune_seconds={seconds}").samplers.prepare("tempering", 2, 1, {})
         counts.append(len(steps) - sum(counts))
     assert counts[1] > counts[0]
 
@@ -174,7 +173,7 @@ def test_the_su3_defect_grows_with_the_scale(make):
     def side(beta):
         settings = [*SU3, "dynamics.latvolume=4x12x12x12", "precision=float32", f"beta={beta}"]
         settings += [*fixed([1, 0], "null"), "tempering.tune_seconds=0.01", "heatbath.thermalise=5"]
-        make(*settings)._samplers.prepare("tempering", beta, 1, notes := {})
+        make(*settings).samplers.prepare("tempering", beta, 1, notes := {})
         return notes["settings"]["defect"]
 
     assert [side(5.0), side(8.0)] == [2, 4]

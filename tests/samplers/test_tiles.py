@@ -6,14 +6,13 @@ from hypothesis import given
 from hypothesis import strategies as st
 from numpy.testing import assert_allclose
 
+from l2hmc.build.theory import exact_values
 from l2hmc.configs import get_experiment
-from l2hmc.lattice.u1.action import U1Action
-from l2hmc.lattice.u1.fields import U1Lattice
+from l2hmc.lattice.loop_action import plaquette_action
 from l2hmc.network.shift import PatchShift
-from l2hmc.ops.numpy import NumpyOps
 from l2hmc.samplers import Noise, State
 from l2hmc.samplers.learned import tiles
-from support import pull, quick_config
+from support import lattice_for, pull, quick_config
 
 SHIPPED = ["seed=1", "threads=1", "compile=false", "steps.nera=0", "load=u1-tiled-beta6"]
 
@@ -21,10 +20,10 @@ SHIPPED = ["seed=1", "threads=1", "compile=false", "steps.nera=0", "load=u1-tile
 @given(st.tuples(st.integers(2, 14), st.integers(2, 14)), st.integers(2, 6), st.integers(0, 99))
 def test_the_patches_changes_add_up_to_that_of_the_action(shape, side, seed):
     """With any patches accepted, which holds only if they share no plaquette."""
-    rng, lattice = np.random.default_rng(seed), U1Lattice(NumpyOps(), shape, "float64")
-    action, network = U1Action(lattice), PatchShift(lattice.ops, "float64", 2, side, shape)
+    rng, lattice = np.random.default_rng(seed), lattice_for(shape)
+    action, network = plaquette_action(lattice), PatchShift(lattice.ops, "float64", 2, side, shape)
     shift = network.apply({"shift": rng.normal(size=(2, side - 1, side - 1))}, 1.0)
-    x, decided = rng.normal(size=(2, *shape, 5)), []
+    x, decided = lattice.links_from_numpy(rng.normal(size=(5, 2, *shape))), []
 
     def at_random(ops, change, uniforms):
         decided.extend([change, uniforms < 0.5])
@@ -32,7 +31,7 @@ def test_the_patches_changes_add_up_to_that_of_the_action(shape, side, seed):
 
     with pytest.MonkeyPatch.context() as patch:
         patch.setattr(tiles, "decide", at_random)
-        move = tiles.TiledShift(action, shift.reshape(2, *shape), side)
+        move = tiles.TiledShift(lattice, shift.reshape(2, *shape), side)
         state, _ = move.step(State(x, {}), 2.0, Noise(lattice, True, (seed,)))
     change, accepted = decided
     assert len(change) == max(shape[0] // side, 1) * max(shape[1] // side, 1) and change.all()
@@ -45,7 +44,7 @@ def pulls(volume, beta, most_error=0.025):
     settings = [*SHIPPED, f"dynamics.latvolume={volume}", f"beta={beta}", "start=cold"]
     experiment = get_experiment([*settings, "steps.therm=60"])
     history = experiment.evaluate(nchains=128, eval_steps=150)
-    exact = experiment._simulation.theory.exact(beta)
+    exact = exact_values(experiment.config, beta)
     charge, plaquette = (
         pull(history["intQ"], exact["Q2"], np.square),
         pull(history["plaqs"], exact["plaqs"]),
@@ -72,9 +71,7 @@ def test_tau_does_not_grow_with_the_volume():
         experiment = get_experiment([*SHIPPED, f"dynamics.latvolume={volume}", "steps.therm=0"])
         history = experiment.evaluate(nchains=chains, eval_steps=60)
         assert history["acc"].mean() > 0.2
-        return (
-            2 * experiment._simulation.theory.exact(6)["Q2"] / (history["dQint"] ** 2).mean() - 0.5
-        )
+        return 2 * exact_values(experiment.config, 6)["Q2"] / (history["dQint"] ** 2).mean() - 0.5
 
     assert tau("64x64", 32) < 1.2 * tau("16x16", 64) < 0.9
 

@@ -3,14 +3,13 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
+from l2hmc.build.theory import exact_values
 from l2hmc.errors import ConfigError
 from l2hmc.lattice import measure
-from l2hmc.lattice.u1.action import U1Action
-from l2hmc.lattice.u1.fields import U1Lattice
-from l2hmc.ops.numpy import NumpyOps
+from l2hmc.lattice.loop_action import plaquette_action
 from l2hmc.samplers import Noise, State
 from l2hmc.samplers.winding import WilsonHops, winding_field
-from support import SU3, fastest, histories, pull
+from support import SU3, fastest, histories, lattice_for, pull
 
 # Where the trajectories alone would hardly ever change the charge.
 FROZEN = ["annealing_schedule.beta_final=8", "dynamics.latvolume=[9,14]", "start=cold"]
@@ -28,8 +27,8 @@ def test_the_field_is_one_quantum_of_uniform_flux(shape):
 
 @given(st.tuples(st.integers(3, 9), st.integers(2, 9)), st.integers(1, 12), st.integers(0, 99))
 def test_the_closed_form_decides_as_the_action_does(shape, count, seed):
-    lattice, beta = U1Lattice(NumpyOps(), shape, "float64"), 1.7
-    action, noise = U1Action(lattice), Noise(lattice, True, (seed,))
+    lattice, beta = lattice_for(shape), 1.7
+    action, noise = plaquette_action(lattice), Noise(lattice, True, (seed,))
     x, field = noise.links("exact", beta, 5), lattice.links_from_numpy(winding_field(shape))
     found, statistics = WilsonHops(lattice, count).step(State(x, {}), beta, noise)
     chances = []
@@ -45,7 +44,7 @@ def test_the_closed_form_decides_as_the_action_does(shape, count, seed):
 def test_hops_unfreeze_either_sampler_exactly(make, framework, job, hops):
     experiment = make(*fastest(framework), *FROZEN, f"winding={hops}", spread=0.01)
     history = experiment.evaluate(job, nchains=128, eval_steps=120)
-    exact = experiment._simulation.theory.exact(8)
+    exact = exact_values(experiment.config, 8)
     for (distance, error), most in (
         (pull(history["intQ"], exact["Q2"], np.square), 0.012),
         (pull(history["plaqs"], exact["plaqs"]), 0.0004),

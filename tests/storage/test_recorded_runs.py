@@ -13,9 +13,9 @@ import yaml
 
 from l2hmc.cli import analyse
 from l2hmc.configs import get_config, get_experiment
+from l2hmc.configs.compose.words import read_overrides
 from l2hmc.configs.schema.defaults import defaults
 from l2hmc.configs.schema.keys import flatten
-from l2hmc.configs.compose.words import read_overrides
 from l2hmc.errors import ConfigError
 from l2hmc.report import read_run, read_runs
 from l2hmc.storage import migrate

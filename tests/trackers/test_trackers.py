@@ -14,7 +14,7 @@ import pytest
 from l2hmc.configs import get_config
 from l2hmc.configs.schema.validate import flat_values
 from l2hmc.errors import ConfigError
-from l2hmc.runs import tracking
+from l2hmc.trackers import callback as tracking
 from l2hmc.trackers.link import Link
 from support import histories, needs
 

@@ -6,9 +6,9 @@ from hypothesis import given
 from hypothesis import strategies as st
 from hypothesis.extra.numpy import arrays
 
+from l2hmc.samplers.bias.free_energy import ProposalCounts
 from l2hmc.samplers.bias.moves import Attempt
 from l2hmc.samplers.bias.potential import LEVELS, Potential, nearest_level
-from l2hmc.samplers.bias.free_energy import Evidence
 
 CENTRE, WIDTH, FLAT = -4.0, 0.5, np.zeros(len(LEVELS))
 FREE_ENERGY = (LEVELS - CENTRE) ** 2 / (2 * WIDTH**2)
@@ -17,17 +17,17 @@ FREE_ENERGY = (LEVELS - CENTRE) ** 2 / (2 * WIDTH**2)
 def trained(steps, first=FLAT):
     """The plain levels are Gaussian. A charge leaves its sector above -3.4, and is a quarter of the
     way to the next, which lies 0.76 away, at -2.65."""
-    rng, evidence, potential = np.random.default_rng(1), Evidence(), Potential(first)
+    rng, counts, potential = np.random.default_rng(1), ProposalCounts(), Potential(first)
     levels = rng.normal(CENTRE, WIDTH, 200)
     for step in range(steps):
         proposed = CENTRE + 0.9 * (levels - CENTRE) + rng.normal(0, WIDTH * 0.19**0.5, 200)
         chance = np.exp(potential(levels) - potential(proposed))
         accepted = rng.random(200) < chance
         charges = 0.76 * (rng.integers(-1, 2, 200) + np.clip((proposed + 3.4) / 3, 0, 0.5))
-        evidence.record(Attempt(levels, proposed, chance, np.ones(200)), accepted, charges)
+        counts.record(Attempt(levels, proposed, chance, np.ones(200)), accepted, charges)
         levels = np.where(accepted, proposed, levels)
         if step % 10 == 9:
-            fit = evidence.fit(first)
+            fit = counts.fit(first)
             potential = Potential(fit.potential)
     return fit
 
@@ -42,10 +42,10 @@ def test_it_finds_the_barrier_its_top_and_the_spacing():
 
 def test_levels_not_yet_seen_keep_the_shape_of_the_first_guess():
     first = -FREE_ENERGY * (LEVELS > CENTRE) * 0.5
-    evidence = Evidence()
+    counts = ProposalCounts()
     start = np.full(1, CENTRE)
-    evidence.record(Attempt(start, start, np.ones(1), np.ones(1)), np.ones(1, bool), np.zeros(1))
-    fit = evidence.fit(first)
+    counts.record(Attempt(start, start, np.ones(1), np.ones(1)), np.ones(1, bool), np.zeros(1))
+    fit = counts.fit(first)
     assert fit.top is None
     np.testing.assert_allclose(fit.potential, first, atol=1e-6)
 

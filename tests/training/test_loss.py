@@ -3,12 +3,10 @@ import pytest
 
 from l2hmc.configs import get_config
 from l2hmc.lattice import measure
-from l2hmc.lattice.u1.action import U1Action
-from l2hmc.lattice.u1.fields import U1Lattice
-from l2hmc.observables.differentiable import U1Differentiable
-from l2hmc.ops.numpy import NumpyOps
+from l2hmc.lattice.loop_action import plaquette_action
+from l2hmc.observables.differentiable import Differentiable
 from l2hmc.training.loss import loss_terms, whole_losses
-from support import phase_point
+from support import lattice_for, phase_point
 
 X, Y = phase_point(3, seed=1)[0], phase_point(3, seed=2)[0]
 DH = np.array([-1.0, 0.5, np.inf])
@@ -27,9 +25,9 @@ def test_forms_of_the_loss(overrides, expected):
     config = get_config(
         ["loss.charge=sin", "loss.charge_weight=2", "loss.plaq_weight=0", *overrides]
     ).loss
-    lattice = U1Lattice(NumpyOps(), (4, 6), "float64")
+    lattice = lattice_for((4, 6))
     x, y = map(lattice.links_from_numpy, (X, Y))
-    terms = loss_terms(U1Differentiable(lattice, U1Action(lattice)), config, x, y, DH)
+    terms = loss_terms(Differentiable(plaquette_action(lattice)), config, x, y, DH)
     assert whole_losses(lattice.ops, config, terms)["loss"] == pytest.approx(expected)
 
 
@@ -46,10 +44,10 @@ def test_a_learned_force_alone_makes_the_charge_move(make):
 
 def test_a_gradient_that_is_not_finite_skips_the_step(make, framework):
     experiment = make(f"framework={framework}", "dynamics.eps=1e300")
-    before = experiment._simulation.trained.arrays()
+    before = experiment.simulation.trained.arrays()
     summary = experiment.run()
     assert any("skipped 6 of 6 steps" in warning for warning in summary["warnings"])
     assert all(
-        np.array_equal(a, before[k]) for k, a in experiment._simulation.trained.arrays().items()
+        np.array_equal(a, before[k]) for k, a in experiment.simulation.trained.arrays().items()
     )
     assert summary["samplers"]["eval"]["acceptance"] == 0

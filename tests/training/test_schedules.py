@@ -6,7 +6,7 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from l2hmc.configs import get_config
-from l2hmc.configs.schema.annealing import Ladder
+from l2hmc.configs.schema.annealing import DynamicBeta
 from l2hmc.errors import ConfigError
 from l2hmc.training.schedules import learning_rate
 from l2hmc.training.steering import Plateau
@@ -48,7 +48,7 @@ def test_plateau_waits_cools_down_and_stops_at_its_floor(caplog):
 
 
 def test_the_ladder_advances_holds_and_retreats():
-    ladder, rungs = Ladder(3, 1, {}), []
+    ladder, rungs = DynamicBeta(3, 1, {}), []
     for second_half in (0, 0, 0, 2, 2, 2, 0):
         ladder.record(1, second_half)
         rungs.append(ladder.rung)
@@ -57,7 +57,7 @@ def test_the_ladder_advances_holds_and_retreats():
 
 @given(st.integers(1, 5), st.integers(0, 2), st.lists(st.floats()))
 def test_the_ladder_stays_in_its_range(rungs, patience, losses):
-    ladder = Ladder(rungs, patience, {})
+    ladder = DynamicBeta(rungs, patience, {})
     for loss in losses:
         ladder.record(0.0, loss)
         assert 0 <= ladder.rung < rungs

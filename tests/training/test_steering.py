@@ -7,6 +7,7 @@ import pytest
 import xarray as xr
 from numpy.testing import assert_allclose
 
+from l2hmc.build.theory import exact_values
 from l2hmc.errors import ConfigError, Interrupted
 from l2hmc.storage.checkpoint import Checkpoint
 from l2hmc.training import loop
@@ -16,8 +17,8 @@ GROUPS = "optimizer.groups=[{match:log_*eps,lr_scale:0.1},{match:vnet.*,weight_d
 
 
 def assert_same_weights(first, second):
-    found = second._simulation.trained.snapshot()
-    for name, value in first._simulation.trained.snapshot().items():
+    found = second.simulation.trained.snapshot()
+    for name, value in first.simulation.trained.snapshot().items():
         assert_allclose(found[name], value, rtol=1e-8, atol=1e-8, err_msg=name)
 
 
@@ -70,7 +71,7 @@ def test_groups_decay_and_batch_scaling_set_each_update(make, framework):
     ]
     model = make(
         f"framework={framework}", DENSE, *settings, "learning_rate.clip_norm=0", spread=0.1
-    )._simulation.trained
+    ).simulation.trained
     before = model.snapshot()
     names = [name.removeprefix("params/") for name in before if name.startswith("params/")]
     model.update({name: 0 * model.weights()[name] + 1 for name in names}, {}, 0.01)
@@ -106,18 +107,18 @@ def test_half_precision_trains_and_stays_exact(make, framework, precision):
     assert norms[0] == pytest.approx(norms[1], rel=0.1)
     history = half.evaluate(nchains=1024, eval_steps=12)
     assert history["plaqs"].dtype == np.float32 and history["dH"].dtype == np.float64
-    assert pull(history["plaqs"], half._simulation.theory.exact(2.0)["plaqs"])[0] < 4
+    assert pull(history["plaqs"], exact_values(half.config, 2.0)["plaqs"])[0] < 4
     assert pull(history["acc"] - 2.0 * (history["dH"] < 0), 0)[0] < 4
 
 
 def test_an_overflow_skips_the_step_and_halves_the_loss_scale(make, framework):
     trainer = make(f"framework={framework}", "precision=half").trainer
-    trainer._simulation.trained.loss_scale = 2.0**40
+    trainer.simulation.trained.loss_scale = 2.0**40
     metrics = trainer.train_step((phase_point(6)[0], 2.0))[1]
     assert (
         metrics["skipped"],
-        trainer._simulation.trained.updates,
-        trainer._simulation.trained.loss_scale,
+        trainer.simulation.trained.updates,
+        trainer.simulation.trained.loss_scale,
     ) == (1, 0, 2.0**39)
 
 
@@ -145,12 +146,12 @@ def test_training_returns_to_its_best_weights_after_a_collapse(make, monkeypatch
 def test_each_optimizer_goes_on_from_its_checkpoint(make, framework, rule):
     settings = [f"framework={framework}", *rule, "precision=fp16", "dynamics.nleapfrog=1"]
     first, second = (make(*settings) for _ in range(2))
-    state, trained = (phase_point(6)[0], 2.0), first._simulation.trained
+    state, trained = (phase_point(6)[0], 2.0), first.simulation.trained
     first.trainer.train_step(state)
-    second._simulation.resume(Checkpoint({}, trained.counters() | {"calls": 1}, trained.arrays()))
+    second.simulation.resume(Checkpoint({}, trained.counters() | {"calls": 1}, trained.arrays()))
     for experiment in (first, second):
         experiment.trainer.train_step(state)
-    np.testing.assert_equal(second._simulation.trained.snapshot(), trained.snapshot())
+    np.testing.assert_equal(second.simulation.trained.snapshot(), trained.snapshot())
 
 
 def test_every_rule_survives_a_resume(make, monkeypatch):

@@ -9,7 +9,7 @@ from l2hmc.configs.schema.config import Config
 from l2hmc.lattice.action import Action
 from l2hmc.lattice.exact import known_loops, known_values
 from l2hmc.lattice.fields import EngineName, Lattice
-from l2hmc.lattice.flow import flow_times
+from l2hmc.lattice.wilson_flow import flow_times
 from l2hmc.lattice.gpu_check import check_gpu
 from l2hmc.lattice.loop_action import path_action, plaquette_action
 from l2hmc.lattice.loops import LoopSettings

@@ -13,8 +13,8 @@ from rich.text import Text
 
 from l2hmc.cli.arguments import file_parser, read_with_notices
 from l2hmc.errors import L2hmcError, StorageError
-from l2hmc.lattice.flow import flow_times
 from l2hmc.lattice.functions import BYTES_A_NUMBER, checked_flow, lattice_of
+from l2hmc.lattice.wilson_flow import flow_times
 from l2hmc.observables.standard import built_in
 from l2hmc.storage.gauge.field import Refusal, check_memory, check_periodic
 from l2hmc.storage.memory import keep_freed_memory

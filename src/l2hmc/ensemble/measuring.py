@@ -16,9 +16,9 @@ from l2hmc.errors import StorageError
 from l2hmc.gauge import GaugeField, read_gauge
 from l2hmc.groups import GROUPS, Group
 from l2hmc.lattice.fields import Lattice
-from l2hmc.lattice.flow import flow_times
 from l2hmc.lattice.functions import BYTES_A_NUMBER, lattice_of
 from l2hmc.lattice.loops import LoopSettings
+from l2hmc.lattice.wilson_flow import flow_times
 from l2hmc.observables.flow_scales import time_of_both_scales
 from l2hmc.observables.measurer import Measurer
 from l2hmc.observables.standard import built_in
@@ -98,7 +98,10 @@ class Workers:
             chosen = [n for n in keys["observables"] if len(lattice.shape) >= NAMED_OBSERVABLES[n]]
             flow = (0.0 if keys["flow.time"] == "scales" else keys["flow.time"], keys["flow.step"])
             loops = LoopSettings(**loop_keys(keys).to_dict())
-            self._own.tools = lattice, Measurer([built_in(lattice, flow_times(*flow), chosen, loops)])
+            self._own.tools = (
+                lattice,
+                Measurer([built_in(lattice, flow_times(*flow), chosen, loops)]),
+            )
             self._own.shape = links.shape
         return self._own.tools
 

@@ -60,4 +60,4 @@ def samplers_alone(config: Config) -> Samplers:
         ("outdir", "backend", "ranks", "port", "ds_config_path", "compression")
     )
     config = replace(config, unjoined | {"nchains": config.rank_eval_chains, "stages": []})
-    return _twin(config)(unannounced(config), ranks=Ranks())._samplers
+    return _twin(config)(unannounced(config), ranks=Ranks()).samplers

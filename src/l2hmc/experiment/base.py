@@ -94,25 +94,25 @@ class BaseExperiment(ABC):
         self._placed = f"Computing on {ops.device_name}{kernels}: {self._device.reason}"
         with self._placement():
             learned = LEARNED[self.config.network.kind]
-            simulation = self._simulation = Simulation(
+            simulation = self.simulation = Simulation(
                 self.config, framework, ranks, memory, learned
             )
-            self._progress = RunProgress(simulation, self._folder)
-            self._progress.refresh()
+            self.progress = RunProgress(simulation, self._folder)
+            self.progress.refresh()
             # Everything that may fail is built or read now, before any work is done.
             if loaded:
                 simulation.load(loaded)
             if self.config.trains and build_networks:
                 _ = simulation.learned
-            if not self._progress.chains:
+            if not self.progress.chains:
                 simulation.noise.links(self.config.start, 0.0, 1)
-            self._samplers = Samplers(simulation, build_networks)
+            self.samplers = Samplers(simulation, build_networks)
         self.trainer = Trainer(simulation, self._placement)
         self._display.announce(list(disk_warnings(self.config, self._folder.path)))
         self._display.announce(notices(config, self.config, ranks.backend))
         self._display.announce(list(unknown_columns(config, simulation.measurer.columns)))
         self._measured: set[str] = set()
-        self._train_calls = TrainCalls(self.config, self._progress)
+        self._train_calls = TrainCalls(self.config, self.progress)
         self._callbacks = {
             f"{index} {block['_target_']}": Extension("callbacks", block, *_HOOKS)
             for index, block in enumerate(self.config.callbacks)
@@ -133,7 +133,7 @@ class BaseExperiment(ABC):
         return changed
 
     def __repr__(self) -> str:
-        return f"<Experiment {title(self._progress.record())}, in {self.outdir}>"
+        return f"<Experiment {title(self.progress.record())}, in {self.outdir}>"
 
     @staticmethod
     @abstractmethod
@@ -158,7 +158,7 @@ class BaseExperiment(ABC):
 
     def run(self) -> dict[str, Any]:
         """Trains, measures every sampler, and returns what summary.json holds."""
-        config, heading = self.config, title(self._progress.record())
+        config, heading = self.config, title(self.progress.record())
         with self._working() as loop:
             _log.info("%s, seed %d, in %s", heading, config.seed, self.outdir)
             _log.info("%s", self._placed)
@@ -166,11 +166,11 @@ class BaseExperiment(ABC):
                 _log.info("%d ranks, joined by %s", self._ranks.size, self._ranks.backend)
             if config.print_config:
                 _log.info("%s", self._folder.config.read_text(encoding="utf-8"))
-            if not self._progress.chains and (config.trains or "eval" in config.measured()):
-                self._samplers.advise(loop.check_signals)
+            if not self.progress.chains and (config.trains or "eval" in config.measured()):
+                self.samplers.advise(loop.check_signals)
             if call := self._train_calls.current(config.trains):
                 self._train(loop, call)
-            for name in config.measured(bool(self._simulation.updates)):
+            for name in config.measured(bool(self.simulation.updates)):
                 self._measure(loop, name)
             self._time_interleaved(loop)
             summary = self._write_results()
@@ -190,7 +190,7 @@ class BaseExperiment(ABC):
         for each era, from the links `x`. It then returns only those rows.
         """
         steered = any(argument is not None for argument in (nera, nepoch, beta, x))
-        links = None if x is None else checked_links(self._simulation, x)
+        links = None if x is None else checked_links(self.simulation, x)
         with self._working() as loop:
             rows = slice(None)
             if steered:
@@ -219,17 +219,17 @@ class BaseExperiment(ABC):
         fresh measurement that is only returned. Links `x` are continued without thermalisation.
         `eps` and `nleapfrog` are those of HMC, whose integrator is then leapfrog unless it is set.
         """
-        if job_type not in self._samplers.names:
+        if job_type not in self.samplers.names:
             raise ConfigError(
-                f"evaluate({job_type!r}): use {' or '.join(map(repr, self._samplers.names))}"
+                f"evaluate({job_type!r}): use {' or '.join(map(repr, self.samplers.names))}"
             )
-        samplers, of_hmc = self._samplers, hmc_changes(eps, nleapfrog)
+        samplers, of_hmc = self.samplers, hmc_changes(eps, nleapfrog)
         if of_hmc and job_type in ("hmc", "winding"):
             integrator = self.config.hmc.integrator or "leapfrog"
             samplers = samplers.with_keys(of_hmc | {"hmc.integrator": integrator})
         elif of_hmc:
             self._display.announce([f"eps and nleapfrog have no effect on evaluate({job_type!r})"])
-        if all(a is None for a in (beta, nchains, eval_steps, x)) and samplers is self._samplers:
+        if all(a is None for a in (beta, nchains, eval_steps, x)) and samplers is self.samplers:
             with self._working() as loop:
                 self._measure(loop, job_type)
                 self._time_interleaved(loop)
@@ -237,7 +237,7 @@ class BaseExperiment(ABC):
                 return self._history(job_type)
 
         if x is not None:
-            x = checked_links(self._simulation, x)[:nchains]
+            x = checked_links(self.simulation, x)[:nchains]
             if nchains not in (None, len(x)):
                 raise ConfigError(f"nchains={nchains}, but x holds only {len(x)} chains")
             nchains = len(x)
@@ -250,7 +250,7 @@ class BaseExperiment(ABC):
         config = replace(self.config, changes | {"steps.nera": 0, "annealing_schedule.betas": None})
         MemoryEstimate(config, self._ranks.launch.local_size, self._device).check()
         with self._working(recorded=False) as loop:
-            noise = self._simulation.fresh_noise()
+            noise = self.simulation.fresh_noise()
             stage = Sampling(samplers, job_type, config, {}, loop.check_signals, noise, x)
             return self._chosen(as_dataset(stage.columns, loop.in_memory(stage), stage.attrs))
 
@@ -258,12 +258,12 @@ class BaseExperiment(ABC):
         self, x: ArrayLike, v: ArrayLike, beta: float, forward: bool = True
     ) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
         """The learned map, or its inverse: `(x, v, logdet)`, with no Metropolis step."""
-        v = checked_array("v", v, self._simulation.lattice.momentum_shape)
-        x = checked_links(self._simulation, x)
+        v = checked_array("v", v, self.simulation.lattice.momentum_shape)
+        x = checked_links(self.simulation, x)
         if len(x) != len(v):
             raise ConfigError(f"x has {len(x)} chains, and v {len(v)}")
         with self._placement():
-            return self._simulation.trained.transform(x, v, checked_beta(beta), forward)
+            return self.simulation.trained.transform(x, v, checked_beta(beta), forward)
 
     @contextmanager
     def _working(self, recorded: bool = True) -> Iterator[Loop]:
@@ -275,48 +275,48 @@ class BaseExperiment(ABC):
             if writing:
                 stack.enter_context(self._folder.locked())
             if recorded:
-                self._progress.verify()
+                self.progress.verify()
             stack.enter_context(self._display.logging_to(self._folder.log if writing else None))
             if recorded:
-                self._progress.open()
+                self.progress.open()
                 self._record_start()
             self._tracking = stack.enter_context(tracking(self.config, self._folder, writing))
             profiler = partial(profile, self._trace, self.outdir, self._ranks.rank)
             yield Loop(
-                self._simulation, self._progress, self._display.progress, check_signals, profiler
+                self.simulation, self.progress, self._display.progress, check_signals, profiler
             )
 
     def _record_start(self) -> None:
-        ranks, device = self._ranks, self._simulation.lattice.ops.device_name
+        ranks, device = self._ranks, self.simulation.lattice.ops.device_name
         if ranks.is_root:
             facts = {"framework": self.config.framework, "device": device}
             record_start(self._folder, **facts, ranks=ranks.size, backend=ranks.backend)
         ranks.wait()
 
     def _train(self, loop: Loop, call: TrainCall) -> None:
-        stage = TrainingStage(self._simulation, call)
+        stage = TrainingStage(self.simulation, call)
         loop.recorded(stage, self._callbacks, self._tracking)
-        self._simulation.learned.finish()
+        self.simulation.learned.finish()
 
     def _measure(self, loop: Loop, name: str) -> None:
-        self._progress.retire_stale_stages()
-        self._progress.take_up_observables(name)
-        notes = self._progress.stages[name].notes
-        stage = Sampling(self._samplers, name, self.config, notes, loop.check_signals)
+        self.progress.retire_stale_stages()
+        self.progress.take_up_observables(name)
+        notes = self.progress.stages[name].notes
+        stage = Sampling(self.samplers, name, self.config, notes, loop.check_signals)
         loop.recorded(stage, self._callbacks, self._tracking)
         self._measured.add(name)
 
     def _time_interleaved(self, loop: Loop) -> None:
-        self._progress.retire_stale_stages()
-        names = {*self._measured, *self.config.measured(bool(self._simulation.updates))}
-        time_interleaved(self._samplers, self._progress, names, loop.check_signals)
+        self.progress.retire_stale_stages()
+        names = {*self._measured, *self.config.measured(bool(self.simulation.updates))}
+        time_interleaved(self.samplers, self.progress, names, loop.check_signals)
 
     def _write_results(self) -> dict[str, Any]:
-        self._progress.retire_stale_stages()
-        self._progress.save()
+        self.progress.retire_stale_stages()
+        self.progress.save()
         summary = None
         if self._ranks.is_root:
-            with Run(self.outdir, self._progress.record()) as run:
+            with Run(self.outdir, self.progress.record()) as run:
                 run.save_results(self.config.figures)
                 summary = run.summary
         summary = self._ranks.broadcast(summary)
@@ -324,7 +324,7 @@ class BaseExperiment(ABC):
         return summary
 
     def _history(self, name: str, rows: slice = slice(None)) -> xr.Dataset:
-        if not self._progress.stages[name].rows:
+        if not self.progress.stages[name].rows:
             return as_dataset({}, [], {})
         with open_history(self._folder.history(name)) as history:
             return self._chosen(history.isel(draw=rows)).load()

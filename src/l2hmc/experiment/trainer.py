@@ -58,14 +58,14 @@ class Trainer:
     def __init__(
         self, simulation: Simulation, placement: Callable[[], AbstractContextManager]
     ) -> None:
-        self._simulation, self._placement = simulation, placement
+        self.simulation, self._placement = simulation, placement
 
     def __repr__(self) -> str:
-        return f"<Trainer after {self._simulation.updates} optimizer steps>"
+        return f"<Trainer after {self.simulation.updates} optimizer steps>"
 
     def train_step(self, state: LinksAndBeta) -> tuple[np.ndarray, Metrics]:
         """One trajectory from `(x, beta)`, and one optimizer step on its loss."""
-        simulation = self._simulation
+        simulation = self.simulation
         lr = learning_rate(simulation.config.learning_rate, simulation.updates, math.inf)
         with self._placement():
             chains, row = learn(simulation.trained, simulation.measurer, *self._start(state), lr)
@@ -74,30 +74,30 @@ class Trainer:
     def eval_step(self, state: LinksAndBeta) -> tuple[np.ndarray, Metrics]:
         """One draw of the learned sampler."""
         with self._placement():
-            return self._sample(LeapfrogSampler(self._simulation).learned_moves(), state)
+            return self._sample(LeapfrogSampler(self.simulation).learned_moves(), state)
 
     def hmc_step(
         self, state: LinksAndBeta, eps: float | None = None, nleapfrog: int | None = None
     ) -> tuple[np.ndarray, Metrics]:
         """One HMC trajectory with `hmc.integrator`, or leapfrog if that is not set."""
-        config = replace(self._simulation.config, hmc_changes(eps, nleapfrog))
+        config = replace(self.simulation.config, hmc_changes(eps, nleapfrog))
         settings = HmcSettings(
             config.hmc.integrator or "leapfrog",
             config.dynamics.eps_hmc or config.eps,
             config.hmc.nleapfrog or config.dynamics.nleapfrog,
         )
         with self._placement():
-            return self._sample(self._simulation.dynamics.hmc(settings), state)
+            return self._sample(self.simulation.dynamics.hmc(settings), state)
 
     def _start(self, state: LinksAndBeta) -> tuple[Chains, float, Noise]:
-        simulation = self._simulation
+        simulation = self.simulation
         x, beta = (state.x, state.beta) if isinstance(state, PhasePoint) else state
         x, beta = checked_links(simulation, x), checked_beta(beta)
         chains = Chains.at(State(simulation.lattice.links_from_numpy(x), {}), simulation.measurer)
         return chains, beta, simulation.fresh_noise().from_chain(simulation.ranks.rank * len(x))
 
     def _sample(self, trajectory: Transition, state: LinksAndBeta) -> tuple[np.ndarray, Metrics]:
-        simulation, (chains, beta, noise) = self._simulation, self._start(state)
+        simulation, (chains, beta, noise) = self.simulation, self._start(state)
         transition = Sequence(trajectory, simulation.moves(beta))
         moved, statistics = transition.step(chains.state, beta, noise)
         _, row = chains.moved_to(moved, simulation.measurer, flow=True)

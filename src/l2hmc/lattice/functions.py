@@ -12,11 +12,11 @@ from l2hmc.configs.scripts.records import Charges, LatticeMetrics
 from l2hmc.errors import ConfigError
 from l2hmc.groups import GROUPS, Group, group_of
 from l2hmc.lattice.fields import Lattice
-from l2hmc.lattice.flow import flow_step, flow_times
 from l2hmc.lattice.loops import LoopSettings, mean_4x4_loop, mean_loop, planar_loops
 from l2hmc.lattice.paths import DIRECTIONS, parse_steps
 from l2hmc.lattice.smearing import smeared
 from l2hmc.lattice.topology import energy_and_charge, plaquette_sums
+from l2hmc.lattice.wilson_flow import flow_step, flow_times
 from l2hmc.ops import Array
 from l2hmc.ops.numpy import NumpyOps
 from l2hmc.storage.limits import available_cores

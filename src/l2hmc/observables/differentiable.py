@@ -4,7 +4,7 @@ import math
 
 from l2hmc.lattice import stencils, topology
 from l2hmc.lattice.action import Action
-from l2hmc.lattice.flow import flow_step
+from l2hmc.lattice.wilson_flow import flow_step
 from l2hmc.ops import Array
 
 # The smooth clover charge is taken after this much flow.

@@ -7,8 +7,8 @@ import numpy as np
 
 from l2hmc.analysis.flow import T0_LEVEL
 from l2hmc.lattice.fields import Lattice
-from l2hmc.lattice.flow import flow_step
 from l2hmc.lattice.topology import energy_and_charge
+from l2hmc.lattice.wilson_flow import flow_step
 from l2hmc.ops import Array
 
 PILOT_FIELDS = 6

@@ -5,9 +5,9 @@ import math
 import numpy as np
 
 from l2hmc.lattice.fields import Lattice
-from l2hmc.lattice.flow import flow_step
 from l2hmc.lattice.loops import mean_loop
 from l2hmc.lattice.topology import energy_and_charge, improved_charge, plaquette_sums
+from l2hmc.lattice.wilson_flow import flow_step
 from l2hmc.observables.protocol import Observable
 from l2hmc.ops import Array, Arrays
 from l2hmc.storage.columns import Column

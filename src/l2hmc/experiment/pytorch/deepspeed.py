@@ -7,9 +7,9 @@ from typing import Any
 
 import torch
 
+from l2hmc.configs.schema.config import Config
 from l2hmc.configs.schema.deepspeed import TRANSLATED_BLOCKS
 from l2hmc.configs.schema.keys import show
-from l2hmc.configs.schema.config import Config
 from l2hmc.configs.scripts.from_objects import as_config
 from l2hmc.distributed.ranks import Ranks
 from l2hmc.errors import ConfigError

@@ -7,8 +7,8 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from l2hmc.analysis.flow import T0_LEVEL
-from l2hmc.lattice.flow import flow_step
 from l2hmc.lattice.topology import energy_and_charge
+from l2hmc.lattice.wilson_flow import flow_step
 from l2hmc.samplers.pilot import Pilot, Tuning
 from l2hmc.samplers.protocol import Context, Transition
 from l2hmc.samplers.tempering.boundary import BoundaryTempering, Settings
