@@ -6,8 +6,8 @@ Words on the command line choose the cases whose names hold one of them.
 import sys
 
 from l2hmc.configs import get_config
-from l2hmc.experiment import create_alone
-from l2hmc.preflight.memory import needed_bytes
+from l2hmc.experiment import samplers_alone
+from l2hmc.preflight.memory import MemoryEstimate
 from runs import run
 
 BRIEF = "seed=1 steps.nera=1 steps.nepoch=1 steps.extend_last_era=1 steps.therm=0 steps.test=2"
@@ -61,7 +61,7 @@ for name, parts in CASES.items():
         peak, config = run(*words)["peak_gb"], get_config([*words])
         parameters = 0
         if config.network.tied_to_volume:
-            layers = create_alone(config).simulation.trained.map.layers
+            layers = samplers_alone(config).simulation.trained.map.layers
             parameters = layers.parameter_count()
-        estimate = needed_bytes(config, parameters) / 1e9
+        estimate = MemoryEstimate(config).needed_bytes(parameters) / 1e9
         print(f"| {name} | {estimate:.2f} | {peak:.2f} | {estimate / peak:.2f} |", flush=True)

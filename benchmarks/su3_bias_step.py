@@ -23,7 +23,7 @@ def timed(work: Callable[[], object]) -> float:
 
 def measure(move: str) -> str:
     simulation = get_experiment([*SETTINGS, f"bias.move={move}"]).simulation
-    pairing, bias, noise = simulation.pairing, simulation.learned.bias, simulation.noise
+    pairing, bias, noise = simulation.learned.pairing, simulation.learned.bias, simulation.noise
     proposals = pairing.usual_proposals
     cycle = pairing.transition(bias, Settings(proposals, 1, STEP_SIZE))
     state = cycle.start(State(simulation.starts.links(BETA, 1, noise), {}), BETA, noise)

@@ -20,7 +20,8 @@ from l2hmc.analysis.gains import break_even
 from l2hmc.analysis.replicas import by_replica, without_swaps
 from l2hmc.configs import get_experiment
 from l2hmc.report import read_run
-from l2hmc.runs.stages import Sampling, training_stage
+from l2hmc.runs.sampling import Sampling
+from l2hmc.runs.training import TrainingStage
 from l2hmc.samplers.chains import Chains
 from l2hmc.storage.memory import keep_freed_memory
 from runs import write_weights
@@ -144,7 +145,7 @@ def seconds_a_draw(beta: float, samplers: list[str]) -> dict[str, tuple[float, f
         notes[name] = {}
         simulation = experiment.simulation
         if name == "train":
-            stages[name] = training_stage(simulation)
+            stages[name] = TrainingStage(simulation)
         else:
             stages[name] = Sampling(experiment.samplers, job(name), experiment.config, notes[name])
         chains[name] = Chains.at(stages[name].start(), simulation.measurer)

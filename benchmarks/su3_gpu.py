@@ -9,16 +9,18 @@ import time
 
 import numpy as np
 
-from l2hmc.lattice.loop_action import plaquette_action
-from l2hmc.lattice.fields import SU3Lattice
-from l2hmc.lattice.wilson_flow import flow_step
+from l2hmc.groups import GROUPS
+from l2hmc.lattice.fields import Lattice
 from l2hmc.lattice.gpu_check import check_gpu
+from l2hmc.lattice.loop_action import plaquette_action
 from l2hmc.lattice.lumps import Lumps, Smearing, stout_steps
-from l2hmc.lattice.sweeps import SU3Sweeps
+from l2hmc.lattice.sweeps import Sweeps
+from l2hmc.lattice.wilson_flow import flow_step
 from l2hmc.ops.pytorch import TorchOps
 
 STEPS, REPEATS = 50, 7
-LINK, MOMENTUM = 18, 8
+GROUP = GROUPS["SU3"]
+LINK, MOMENTUM = GROUP.link_width, GROUP.algebra_width
 # A force reads the link and adds to the momentum. A drift reads both, and writes the link.
 STEP_NUMBERS = (LINK + 2 * MOMENTUM) + (2 * LINK + MOMENTUM)
 
@@ -34,15 +36,19 @@ def seconds(work):
 
 def cases(lattice):
     """The name of each, its work, the steps or sweeps in that, and the numbers a link in one."""
-    ops, wilson, keys = lattice.ops, plaquette_action(lattice), np.array([[1, 2]])
-    sweeps, rows = SU3Sweeps(lattice, wilson.loops), ops.asarray([0.02] * STEPS, lattice.dtype)
-    v = lattice.draw_momenta(1, 2, 1)
+    ops, wilson, keys = lattice.ops, plaquette_action(lattice), lattice.key_field(1, np.arange(1))
+    sweeps, rows = Sweeps(wilson), ops.asarray([0.02] * STEPS, lattice.dtype)
+    v = lattice.draw_momenta(2, np.arange(1))
     x = lattice.links_from_numpy(lattice.starts["cold"](None, 0)[None])
     x = sweeps.run(x, 6.0, [True] * 10, keys)
     dbw2, lumps = plaquette_action(lattice, -1.4088), Lumps(lattice, Smearing(stout_steps(3), 0), 1)
     lumps.put(x)
-    yield "HMC step", lambda: wilson.trajectory(x, v, rows, 6 * rows), STEPS, STEP_NUMBERS
-    yield "HMC step, DBW2", lambda: dbw2.trajectory(x, v, rows, rows), STEPS, STEP_NUMBERS
+
+    def trajectory(action, beta):
+        return lattice.engine.trajectory(x, v, lattice.drifts(rows), action.kicks(-beta * rows))
+
+    yield "HMC step", lambda: trajectory(wilson, 6), STEPS, STEP_NUMBERS
+    yield "HMC step, DBW2", lambda: trajectory(dbw2, 1), STEPS, STEP_NUMBERS
     yield "stage of the flow", lambda: flow_step(lattice, x, 0.02), 3, STEP_NUMBERS
     yield "heat bath", lambda: sweeps.run(x, 6.0, [True] * STEPS, keys), STEPS, 2 * LINK
     yield "overrelaxation", lambda: sweeps.run(x, 6.0, [False] * STEPS, keys), STEPS, 2 * LINK
@@ -59,8 +65,8 @@ def main(arguments=None):
     print(f"{ops.device_name}, {options.side}^4\n")
     print("| work | precision | ns per link | of the bandwidth |\n| --- | --- | --- | --- |")
     for dtype in options.precision:
-        checking = seconds(lambda dtype=dtype: check_gpu(ops, dtype)).mean()
-        lattice = SU3Lattice(ops, (options.side,) * 4, dtype, cuda=True)
+        checking = seconds(lambda dtype=dtype: check_gpu(ops, GROUP, dtype)).mean()
+        lattice = Lattice(ops, GROUP, (options.side,) * 4, dtype, "cuda")
         for name, work, count, numbers in cases(lattice):
             times = seconds(work) / (count * links)
             mean, error = 1e9 * times.mean(), 1e9 * times.std(ddof=1) / np.sqrt(REPEATS)

@@ -21,6 +21,7 @@ import yaml
 from hydra import compose
 from hydra.core.override_parser.overrides_parser import OverridesParser
 
+from l2hmc.configs import as_config
 from l2hmc.configs.compose.presets import own_hydra, preset_sources, request_of, word_sources
 from l2hmc.configs.compose.request import Request
 from l2hmc.configs.compose.words import clean_override, dict_to_list_of_overrides
@@ -140,7 +141,7 @@ def quick_config(*overrides, file=()):
     request = _presets(tuple(given.pop(key) for key in list(given) if key in presets()))
     values = request.values | {key: _parsed(word) for key, word in given.items()}
     sources = [*request.sources, *word_sources(file), *word_sources(overrides)]
-    return Request(values, sources, request.interpolate).config()
+    return as_config(Request(values, sources, request.interpolate).config())
 
 
 def randomise(experiment, spread):

@@ -109,7 +109,7 @@ def exact_loops(longest, c1):
     potential = 0.6 + 0.05 * r - 0.27 * np.array([[lattice_coulomb(n, c1)] for n in r[:, 0]])
     series = np.exp(-potential * t) * (1 + 1e-4 * noise(0, (1, 200, longest, 6)))
     columns = {"wilson_loops": (("chain", "draw", "R", "T"), series)}
-    return xr.Dataset(columns, attrs={"group": "SU3"})
+    return xr.Dataset(columns, attrs={"latvolume": [16] * 4})
 
 
 def test_the_potential_is_fitted_with_its_own_action_and_a_degree_of_freedom():
@@ -129,7 +129,7 @@ def test_the_potential_is_found_behind_excited_states():
         series = loops * (1 + 0.02 * noise(seed, shape[:2])[..., None, None] * r * t / 10)
         series += 2e-4 * noise(seed + 99, shape, memory=0.2)
         history = xr.Dataset(
-            {"wilson_loops": (("chain", "draw", "R", "T"), series)}, attrs={"group": "SU3"}
+            {"wilson_loops": (("chain", "draw", "R", "T"), series)}, attrs={"latvolume": [16] * 4}
         )
         found.append(loop_figures(history))
     assert all(figures["potential"][3]["plateau"][0] > 2 for figures in found)

@@ -9,9 +9,8 @@ import pytest
 import yaml
 
 from l2hmc.cli import COMMANDS, help
-from l2hmc.configs import get_config
+from l2hmc.configs import as_config, get_config
 from l2hmc.configs.schema.defaults import defaults
-from l2hmc.configs.schema.validate import validate
 from l2hmc.errors import ConfigError
 from support import DOCS, SMALL, histories, run_command
 
@@ -82,7 +81,7 @@ def test_a_saved_config_runs_again_without_a_warning(command, capsys):
 def test_cfg_shows_what_would_run(command, capsys):
     command("dynamics.group=SU3", "beta=5.7", "--cfg", "job")
     shown = yaml.safe_load(capsys.readouterr().out)
-    assert validate(shown) == get_config(["experiment=su3", "beta=5.7"])
+    assert as_config(shown) == get_config(["experiment=su3", "beta=5.7"])
 
 
 def test_help_fits_a_screen_and_explains_each_key(command, capsys):

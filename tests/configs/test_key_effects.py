@@ -340,7 +340,8 @@ def test_debug_mode_and_ignore_warnings(make, monkeypatch, capsys, on):
 
 def test_threads_and_device(make, framework):
     for count in (2, 1):
-        make(f"threads={count}")
+        assert make(f"threads={count}").simulation.lattice.threads == count
+        make(f"threads={count}", DENSE)
         assert torch.get_num_threads() == count
     x = np.zeros((1, 2, 4, 6))
     assert make(f"framework={framework}", "device=CPU").propose(x, x, 1)[0].shape == x.shape

@@ -7,7 +7,7 @@ import pytest
 import xarray as xr
 import yaml
 
-from l2hmc.configs.schema.validate import validate
+from l2hmc.configs import as_config
 from l2hmc.errors import ConfigError
 from l2hmc.lattice import measure
 from l2hmc.report import read_run
@@ -47,7 +47,7 @@ def test_run_folder(make, framework):
     assert dict(hmc.sizes) == {"chain": 6, "draw": 8}
     assert np.array_equal(hmc["dQint"][:, 1:], abs(np.diff(hmc["intQ"])))
 
-    assert validate(yaml.safe_load(Path("run/config.yaml").read_text())) == experiment.config
+    assert as_config(yaml.safe_load(Path("run/config.yaml").read_text())) == experiment.config
     assert isinstance(experiment.config.seed, int)
     summary = json.loads(Path("run/summary.json").read_text(), parse_constant=pytest.fail)
     assert summary["format"] == 2 and summary["train_seconds"] > 0

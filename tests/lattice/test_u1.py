@@ -60,7 +60,9 @@ def test_float32_actions_are_summed_in_float64():
     single, double = (
         plaquette_action(lattice).value(lattice.links_from_numpy(x)) for lattice in lattices
     )
-    assert_allclose(single, double, rtol=0, atol=1e-3)
+    # One rounding of the sum to float32 would cost up to 4e-3. The cosines have an error too.
+    assert_allclose(single, double, rtol=0, atol=2e-3)
+    assert single.dtype == np.float64 and (single != single.astype(np.float32)).all()
 
 
 @given(st.floats(-3.14, 3.14), st.floats(-3, 3))

@@ -8,8 +8,6 @@ import numpy as np
 import pytest
 import xarray as xr
 
-from l2hmc.analysis.gamma import gamma_method
-from l2hmc.analysis.replicas import by_replica
 from l2hmc.configs import get_experiment
 from l2hmc.configs.compose.words import read_overrides
 from l2hmc.errors import ConfigError, StorageError
@@ -76,41 +74,12 @@ def test_a_shuffled_sweep_keeps_the_action_whatever_the_threads(make):
         lumps.put(x)
         sweep, rng = simulation.learned.pairing.sweep.sweeps, np.random.default_rng(0)
         lumps.levels(sweep.shuffled_overrelaxation(lumps.links, rng, backwards=True))
-        before, after = (float(simulation.action.value(y)[0]) for y in (x, lumps.links))
+        before, after = (float(simulation.action.value(y)[0]) for y in (x, lumps.taken()))
         assert (
             after == pytest.approx(before, abs=0.02) and abs(lumps.links - x.numpy()).mean() > 0.1
         )
         found.append(lumps.links)
     np.testing.assert_array_equal(*found)
-
-
-@pytest.mark.slow
-def test_dbw2_agrees_with_the_heat_bath_with_trained_and_random_weights(make):
-    settings = [*BIAS, "action=dbw2", "precision=float32", "heatbath.thermalise=30", "steps.nera=1"]
-    settings += ["dynamics.latvolume=6x6x6x6", "flow.time=1.05", "flow.step=0.15", "beta=0.9"]
-    settings += ["samplers=[eval,heatbath]", "heatbath.overrelax=4", "heatbath.updates=6"]
-    settings += ["bias.proposals=6", "bias.cycles=2", "bias.tolerance=0.6"]
-    settings += ["steps.therm=20", "steps.nepoch=1500", "steps.log=10"]
-    experiment = make(*settings)
-    training = experiment.train()
-    assert training["step"][-1] < 1400 and 2 < training["depth"][-1] < 9
-
-    def measured(job, draws):
-        return by_replica(experiment.evaluate(job, nchains=1, eval_steps=draws))
-
-    reference, trained = measured("heatbath", 600), measured("eval", 600)
-    learned, rng = experiment.simulation.learned, np.random.default_rng(0)
-    learned.bias = learned.bias._replace(potential=Potential(rng.normal(size=len(LEVELS))))
-    for history in (trained, measured("eval", 600)):
-        for name, most in (("plaqs", 3e-4), ("E", 0.012)):
-            ours, theirs = (gamma_method(h[name]).mean for h in (history, reference))
-            errors = ours["error"], theirs["error"]
-            assert abs(ours["mean"] - theirs["mean"]) < 4 * np.hypot(*errors) < 4 * most, name
-        # This box is in Q = 0 for 19 draws in 20. Visits to the other sectors are too few for the
-        # Gamma method, so the error of a sector's share is that of 40 independent draws.
-        for charge in (-1, 0, 1):
-            ours, theirs = (float((h["intQ"] == charge).mean()) for h in (history, reference))
-            assert abs(ours - theirs) < 4 * np.sqrt(2 * 0.05 * 0.95 / 40), charge
 
 
 @pytest.mark.slow

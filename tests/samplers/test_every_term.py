@@ -130,7 +130,7 @@ def distance_from_exact(auxiliary):
         inner = Level([GaugeTerm(plaquette_action(lattice), beta)], INTEGRATORS["omf2"], 1)
         return Level([auxiliary(lattice)], INTEGRATORS["force_gradient"], 2, inner)
 
-    hmc, noise, plaquettes = Hmc(lattice, levels, 0.3, 0.2), Noise(lattice, False, (0,)), []
+    hmc, noise, plaquettes = Hmc(lattice, levels, 0.45, 0.2), Noise(lattice, False, (0,)), []
     state = State(noise.links("hot", 1.5, 512), {})
     for index in range(150):
         state, row = hmc.step(state, 1.5, noise.at(index))

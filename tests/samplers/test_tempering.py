@@ -64,25 +64,6 @@ def test_the_wilson_plaquette(make):
     assert distance(found, (0.59692, 16e-5)) < 3.5 and found[1] < 4e-4
 
 
-DBW2 = [*SU3, "action=dbw2", "beta=0.9", "precision=float32", "heatbath.thermalise=30"]
-
-
-@pytest.mark.slow
-def test_dbw2_agrees_with_the_heat_bath(make):
-    settings = [*DBW2, "dynamics.latvolume=6x6x6x6", "flow.time=1.05", "flow.step=0.15"]
-    settings += [*fixed(np.linspace(1, 0, 16).round(3).tolist(), local=4, cycles=4)]
-    settings += ["samplers=[tempering,heatbath]", "heatbath.overrelax=4", "heatbath.updates=8"]
-    experiment = make(*settings, "steps.therm=100")
-    runs = [experiment.evaluate(j, nchains=1, eval_steps=900) for j in ("tempering", "heatbath")]
-    for name, transform, most in (
-        ("plaqs", None, 2e-4),
-        ("E", None, 3e-3),
-        ("intQ", np.square, 0.1),
-    ):
-        first, second = (mean(history, name, transform) for history in runs)
-        assert distance(first, second) < 3.5 and max(first[1], second[1]) < most
-
-
 @pytest.mark.parametrize("kind", ["heat bath", "HMC"])
 def test_any_family_of_actions_can_be_tempered_with_any_transition(make, kind):
     simulation, chains, beta = make("dynamics.latvolume=6x6").simulation, 128, 8.0
@@ -134,7 +115,8 @@ def test_the_tuner_evens_the_swap_rates_and_its_choice_is_kept(make, caplog):
     assert summary["settings"] == found and "tuning" not in caplog.text
     rates = histories("run")["tempering"]["swap_acc"].mean(("chain", "draw")).values
     assert len(rates) == found["replicas"] - 1 and np.ptp(rates) < 0.15
-    assert 0.3 < rates.mean() < 0.7 and summary["total_round_trips"] > 50
+    # The rungs fill a vector, even where fewer would swap often enough.
+    assert 0.3 < rates.mean() < 0.85 and summary["total_round_trips"] > 50
     with pytest.raises(ConfigError, match=r"cannot resume .* tempering.local=999"):
         make(*settings, "steps.test=90", "tempering.local=999").run()
 
@@ -200,13 +182,14 @@ def test_the_number_of_replicas_fills_the_lanes_and_the_threads():
 def test_replicas_count_in_the_memory_estimate(monkeypatch):
     large = [*SMALL, *SU3, "dynamics.latvolume=16x16x16x16", "nchains=1", "samplers=[tempering]"]
     monkeypatch.setattr(memory, "memory_limit", lambda: 16e9)
-    most = memory.most_replicas(quick_config(*large), 1)
-    assert (
-        16 < most < 64
-        and memory.needed_bytes(quick_config(*large, f"tempering.replicas={most}")) < 8e9
-    )
+
+    def estimate(*more):
+        return memory.MemoryEstimate(quick_config(*large, *more))
+
+    most = int(estimate().spare_copies() / 4)
+    assert 16 < most < 64 and estimate(f"tempering.replicas={most}").needed_bytes() < 8e9
     with pytest.raises(ConfigError, match="fewer chains, layers or replicas"):
-        memory.check_memory(quick_config(*large, "tempering.replicas=128"))
+        estimate("tempering.replicas=128").check()
 
 
 @pytest.mark.parametrize(

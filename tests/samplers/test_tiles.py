@@ -92,3 +92,16 @@ def test_tau_does_not_grow_with_the_volume():
 def test_the_shift_tiles_unless_its_keys_or_its_weights_say_otherwise(settings, expected):
     network = get_experiment(quick_config(*settings)).config.network
     assert (network.patch, network.sweeps) == expected
+
+
+def test_the_layout_of_the_lanes_changes_no_link():
+    rng, found = np.random.default_rng(0), []
+    x, shift = (
+        rng.normal(size=(3, 2, 6, 8)),
+        np.pad(rng.normal(size=(2, 2, 2)), [(0, 0), (0, 4), (0, 6)]),
+    )
+    for in_lanes in (True, False):
+        lattice = lattice_for((6, 8), chains_in_lanes=in_lanes)
+        move, state = tiles.TiledShift(lattice, shift, 3, 2), State(lattice.links_from_numpy(x), {})
+        found.append(lattice.links_to_numpy(move.step(state, 1.0, Noise(lattice, True, (0,)))[0].x))
+    assert np.array_equal(*found) and 0.1 < np.mean(abs(found[0] - x) > 1e-9) < 0.9

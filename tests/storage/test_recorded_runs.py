@@ -1,7 +1,6 @@
 """Runs and analyses of each release open whole, and go on with the physics that they had."""
 
 import json
-import runpy
 import shutil
 import tarfile
 from pathlib import Path
@@ -21,9 +20,12 @@ from l2hmc.report import read_run, read_runs
 from l2hmc.storage import migrate
 from support import FIXTURES, histories, needs_tensorflow
 
-CASES = [
-    pytest.param(name, marks=[needs_tensorflow, pytest.mark.slow] * ("tensorflow" in name))
-    for name in runpy.run_path(str(FIXTURES / "recorded-runs/record.py"))["CASES"]
+CASES = ["hmc-only", "stages"] + [
+    pytest.param(
+        f"{name}-{twin}", marks=[needs_tensorflow, pytest.mark.slow] * (twin == "tensorflow")
+    )
+    for name in ("u1", "u1-dense", "su3", "su3-dense", "moves")
+    for twin in ("pytorch", "tensorflow")
 ]
 
 

@@ -104,7 +104,7 @@ class StagedExperiment:
                 if writing and not number:
                     write_signed_config(self._folder, stored)
                 summary["stages"][name] = experiment.run()
-                if tuned := experiment._progress.tuned_keys():
+                if tuned := experiment.progress.tuned_keys():
                     stored["stages"][number] = unflatten(flatten(stored["stages"][number]) | tuned)
                 if writing:
                     write_signed_config(self._folder, stored)

@@ -28,6 +28,7 @@ class Kernels(ABC):
     """Its own fields can be changed in place, unlike the arrays of a framework."""
 
     parallel_rows = False  # whether the rows of a call run in no fixed order
+    fuses_drifts = False  # whether its trajectories use `kernels.fusion`
 
     def __init__(self, ops: Ops, dtype: str) -> None:
         self.ops, self.dtype = ops, dtype
@@ -150,25 +151,30 @@ class Kernels(ABC):
         routine = routine._replace(shifted=pattern.shifted, **sizes)
         return Call(self._kernel(routine, pattern, fields), pattern, fields)
 
-    def _output(self, pattern: Pattern, operand: Operand, like: Field, stored: bool) -> Field:
-        batch, lanes = like.shape[0], like.shape[-1]
-        if operand.columns[0] in (SLICE, WHOLE):
-            return self.sums((batch, pattern.slices, operand.width, lanes))
-        shape = (batch, pattern.size(operand), operand.width, lanes)
-        return self.array(shape, None if stored else 0.0)
+    def _output(self, entries: int, operand: Operand, like: Field, stored: bool) -> Field:
+        shape = (like.shape[0], entries, operand.width, like.shape[-1])
+        return (
+            self.sums(shape)
+            if operand.columns[0] < 0
+            else self.array(shape, None if stored else 0.0)
+        )
 
     def _outputs(
         self, stencil: Stencil, pattern: Pattern, reads: Fields, params: Any, key: Any = None
     ) -> Fields:
-        like, count = reads[0] if reads else key, len(reads)
-        stores = tuple(n for n, out in enumerate(stencil.writes) if pattern.covers_once(out))
-        outputs = [
-            self._output(pattern, a, like, n in stores) for n, a in enumerate(stencil.writes)
-        ]
+        like, count, writes = (
+            reads[0] if reads else key,
+            len(reads),
+            pattern.outputs(stencil.writes),
+        )
+        outputs = [self._output(entries, operand, like, once) for operand, entries, once in writes]
 
         def listing(*fields: Field) -> list[Call]:
-            writes, key = fields[count + 1 :][: len(outputs)], fields[-1]
-            return [self.call(stencil, pattern, fields[:count], writes, fields[count], stores, key)]
+            stores = tuple(n for n, (*_, once) in enumerate(writes) if once)
+            written, key = fields[count + 1 :][: len(outputs)], fields[-1]
+            return [
+                self.call(stencil, pattern, fields[:count], written, fields[count], stores, key)
+            ]
 
         fields = [*reads, self.params(params, like), *outputs, *[key] * stencil.random]
         self.run_rows((stencil, pattern), listing, fields)
@@ -199,7 +205,12 @@ class Kernels(ABC):
         def backward(inputs: Fields, _outputs: Fields, cotangents: Fields) -> Fields:
             reads, values = prepared(inputs)
             operands = [*stencil.reads, Operand(len(values), (WHOLE,))][: len(inputs)]
-            gradients = [self._output(pattern, a, reads[0], False) for a in operands]
+            gradients = [
+                self._output(
+                    pattern.slices if a.columns[0] < 0 else pattern.size(a), a, reads[0], False
+                )
+                for a in operands
+            ]
             seeds = [self.readable(a, cotangent=True) for a in cotangents]
 
             def listing(*given: Field) -> list[Call]:
@@ -216,11 +227,8 @@ class Kernels(ABC):
             return found
 
         specs = [
-            Spec(
-                (batch, pattern.size(a), a.width, lanes),
-                "float64" if SLICE in a.columns else self.dtype,
-            )
-            for a in stencil.writes
+            Spec((batch, entries, a.width, lanes), "float64" if SLICE in a.columns else self.dtype)
+            for a, entries, _ in pattern.outputs(stencil.writes)
         ]
         return self.differentiable(
             forward, backward, [*fields, *[params] * (params is not None)], specs

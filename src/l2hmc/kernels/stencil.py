@@ -75,7 +75,7 @@ class Pattern:
     phases: tuple[int, ...]  # the number of slices in each
     entries: tuple[int, ...]  # for each column, the size of the fields that it indexes
     shifted: tuple[bool, ...]  # for each column, whether any mask is not zero
-    _covers: dict[tuple[int, ...], bool] = field(default_factory=dict, init=False)
+    _outputs: dict[tuple, list] = field(default_factory=dict, init=False)
 
     @property
     def slices(self) -> int:
@@ -86,15 +86,17 @@ class Pattern:
         column = operand.columns[0]
         return {SLICE: self.slices, WHOLE: 1}.get(column) or self.entries[column]
 
-    def covers_once(self, operand: Operand) -> bool:
-        """Whether the rows name each entry of that field exactly once."""
-        if (found := self._covers.get(operand.columns)) is None:
-            size = self.size(operand)
-            found = SLICE not in operand.columns and len(self.table) * len(operand.columns) == size
-            if found:
-                named = self.table[:, operand.columns].ravel() >> MASK_BITS
-                found = bool(np.bincount(named).max() == 1)
-            self._covers[operand.columns] = found
+    def _covers_once(self, operand: Operand) -> bool:
+        if SLICE in operand.columns or len(self.table) * len(operand.columns) != self.size(operand):
+            return False
+        return bool(np.bincount(self.table[:, operand.columns].ravel() >> MASK_BITS).max() == 1)
+
+    def outputs(self, writes: tuple[Operand, ...]) -> list[tuple[Operand, int, bool]]:
+        """Each of them with its `size`, and whether the rows name each entry exactly once."""
+        if (found := self._outputs.get(writes)) is None:
+            found = self._outputs[writes] = [
+                (a, self.size(a), self._covers_once(a)) for a in writes
+            ]
         return found
 
 

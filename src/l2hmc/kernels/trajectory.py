@@ -5,6 +5,7 @@ from collections.abc import Callable, Sequence
 import numpy as np
 
 from l2hmc.kernels.compiled import Call, Field, Fields, Kernels
+from l2hmc.kernels.fusion import fused
 from l2hmc.kernels.stencil import Engine, Update, zeros
 from l2hmc.kernels.tape import flat, split
 from l2hmc.ops import Array
@@ -40,6 +41,8 @@ class _Trajectory:
         self._engine, self._displacements = engine, displacements
         self._drift, self._kicks = drift[:2], [kick[:2] for kick in kicks]
         self._constants = [kick.constants for kick in kicks]
+        fuses = engine.fuses_drifts and not kicks[0].constants
+        self._fusion = fused(drift.stencil, *self._kicks[0]) if fuses else None
 
     def _run(
         self, listing: Callable[..., list[Call]], groups: list[Fields], active: np.ndarray
@@ -65,8 +68,15 @@ class _Trajectory:
         ]
 
     def _row(self, state: Fields, params: Fields, spare: Fields, *constants: Fields) -> list[Call]:
-        (x, v), (step, *strengths) = state, params
+        (x, v), (step, *strengths, joined) = state, params
         calls = [self._drifting(x, v, step, x), *self._kicking(x, v, strengths, constants)]
+        if self._fusion:
+            (first, stencil, both, last), call = self._fusion, self._engine.call
+            calls[:0] = [
+                call(self._drift[0], first, [x, v], [x], step, (0,)),
+                call(stencil, both, [x, v], [x, v], joined, (0,)),
+                call(self._kicks[0][0], last, [x], [v], strengths[0]),
+            ]
         if not spare:
             return calls
         displaced, impulse, displacement = spare
@@ -82,7 +92,7 @@ class _Trajectory:
         """The final x and v. A drift or a kick whose parameters are all 0 is left out."""
         engine, lanes = self._engine, inputs[0].shape[-1]
         (x, v), values = map(engine.working_copy, inputs[:2]), [*map(engine.to_numpy, inputs[2:])]
-        active, spare = np.stack([a.any(1) for a in values], 1), []
+        active, spare = np.array([a.any(1) for a in values]).T, []
         if (displacements := self._displacements) is not None:
             spare = [engine.array(x.shape), engine.array(v.shape)]
             spare.append(engine.params(displacements[:, None], x))
@@ -91,7 +101,11 @@ class _Trajectory:
             active = np.c_[
                 active[:, :1], active[:, 1:] & ~displaced, displaced, kicks, displaced, kicks
             ]
-        self._run(self._row, [[x, v], [engine.params(a, x) for a in values], spare], active)
+        if self._fusion:
+            both = active[:, :1] & active[:, 1:2]
+            active = np.concatenate([both, both, both, active[:, :2] & ~both, active[:, 2:]], 1)
+        params = [engine.params(a, x) for a in (*values, np.concatenate(values[:2], 1))]
+        self._run(self._row, [[x, v], params, spare], active)
         return engine.restored(x, lanes), engine.restored(v, lanes)
 
     def _row_back(

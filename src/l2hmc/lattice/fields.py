@@ -78,6 +78,7 @@ class Lattice:
             self.host.framework, self.host.host = self.ops, self.host
 
     def _use(self, ops: Ops, engine: EngineName) -> None:
+        self._engine_name = engine
         # A framework's compiler cannot follow the kernels, and takes hours over matrices.
         self.ops = ops if engine == "portable" and self.group.abelian else ops.unfused()
         self.compiled: CompiledEngine = (
@@ -93,6 +94,13 @@ class Lattice:
         twin._use(ops, engine)
         twin.framework = twin.ops
         return twin
+
+    def with_chains_in_lanes(self) -> "Lattice":
+        """The same lattice in the layout that has the sites in their own order."""
+        if self.chains_in_lanes:
+            return self
+        arguments = (self.ops, self.group, self.shape, self.dtype, self._engine_name)
+        return Lattice(*arguments, threads=self.threads, chains_in_lanes=True)
 
     def apply(
         self,
@@ -165,6 +173,12 @@ class Lattice:
     def dot(self, a: Array, b: Array) -> Array:
         """The sum of the products of two fields: [chain] in float64."""
         return self.totals(self.entrywise(stencils.dot(a.shape[2]), a, b))[0]
+
+    def kinetic_change(self, before: Array, after: Array) -> Array:
+        """The rise of v^2 / 2: [chain] in float64."""
+        return self.totals(self.entrywise(stencils.kinetic_change(before.shape[2]), before, after))[
+            0
+        ]
 
     def nchains(self, x: Array) -> int:
         return x.shape[self.chain_axis]

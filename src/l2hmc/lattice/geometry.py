@@ -7,7 +7,7 @@ is the set of sites that share a vector.
 
 import math
 from collections.abc import Sequence
-from functools import cached_property
+from functools import cache, cached_property
 from itertools import count
 from typing import NamedTuple
 
@@ -86,8 +86,7 @@ class Geometry:
 
     def entrywise(self, per_site: int, numbered: bool = False) -> Pattern:
         """A row for each entry of a field."""
-        terms = tuple((Place(self.origin, which, per_site),) for which in range(per_site))
-        return self.pattern(terms, numbered=numbered)
+        return self.pattern(_own_entries(self.origin, per_site), numbered=numbered)
 
     def pattern(
         self,
@@ -152,6 +151,11 @@ class Geometry:
         cuts = [step * (np.array(self._local) < self.shape) for step in self._steps]
         numbers = np.array([self.site_numbers(cut) for cut in cuts], int)
         return (np.arange(self.lanes)[:, None] >> np.arange(len(cuts)) & 1) @ numbers
+
+
+@cache
+def _own_entries(origin: tuple[int, ...], per_site: int) -> Terms:
+    return tuple((Place(origin, which, per_site),) for which in range(per_site))
 
 
 def _phases(extent: int, reach: int) -> list[list[int]]:

@@ -22,9 +22,7 @@ def mean_loop(lattice: Lattice, x: Array, paths: Paths, stride: int = 1) -> Arra
     With a `stride`, x holds straight lines of that many links, and the loops are that much larger.
     """
     stencil = stencils.action(lattice.group, signs(paths[0]), False)
-    (total,) = lattice.ops.unstack(
-        lattice.totals(lattice.apply(stencil, lattice.loops(paths, stride), [x]))
-    )
+    total = lattice.totals(lattice.apply(stencil, lattice.loops(paths, stride), [x]))[0]
     return 1 - total / (len(paths) * lattice.geometry.volume)
 
 

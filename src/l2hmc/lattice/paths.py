@@ -18,6 +18,7 @@ MAX_LINKS = 12
 SQUARE: Signs = (1, 1, -1, -1)
 
 
+@cache
 def rectangle(mu: int, nu: int, length: int, width: int = 1) -> Path:
     """The loop of `length` links along mu and `width` links along nu."""
     return ((mu, 1),) * length + ((nu, 1),) * width + ((mu, -1),) * length + ((nu, -1),) * width
@@ -77,6 +78,7 @@ def links_of(path: Path, dimensions: int) -> list[tuple[Offset, int]]:
     ]
 
 
+@cache
 def signs(path: Path) -> Signs:
     return tuple(sign for _, sign in path)
 

@@ -31,7 +31,7 @@ class Loop:
         steps = zip(walk, inputs, strict=False)
         self._links = [link if sign > 0 else group.inverse(link) for sign, link in steps]
         self.weight = math.prod(weight for (weight,) in inputs[len(walk) :])
-        self._stretch, self._algebra = cache(self._product), cache(self._algebra_part)
+        self._stretch = cache(self._product)
 
     def _product(self, start: int, size: int) -> Scalars:
         if size == 1:
@@ -44,11 +44,12 @@ class Loop:
         """The product that starts at this corner."""
         return self._stretch(corner, self._length)
 
-    def _algebra_part(self, corner: int) -> Scalars:
+    def algebra_part(self, corner: int) -> Scalars:
         return self._group.to_algebra(self._arithmetic, self.whole(corner))
 
-    def algebra_part(self, corner: int) -> Scalars:
-        return self._algebra(1 if self._group.abelian else corner % self._length)
+    def corner(self, number: int) -> int:
+        """One corner for all those whose products are the same."""
+        return 1 if self._group.abelian else number % self._length
 
     def trace(self) -> Scalar:
         """Re tr / N, which needs no last product."""
@@ -101,11 +102,10 @@ def force(group: Group, walk: Signs, weighted: bool = False) -> Stencil:
         for coefficient in reversed(lower):
             factor = factor * distance + coefficient
         factor = factor * (group.force_scale * loop.weight)
-        return [
-            [signed * part for part in loop.algebra_part(index + (sign < 0))]
-            for index, sign in enumerate(walk)
-            for signed in [factor if sign > 0 else -factor]
-        ]
+        scaled = cache(lambda corner: [factor * part for part in loop.algebra_part(corner)])
+        corners = (loop.corner(index + (sign < 0)) for index, sign in enumerate(walk))
+        pairs = zip(walk, map(scaled, corners), strict=True)
+        return [parts if sign > 0 else [-a for a in parts] for sign, parts in pairs]
 
     return loop_stencil(group, walk, outputs, columns(group.algebra_width, len(walk)), weighted)
 
@@ -159,6 +159,16 @@ def overlap(group: Group) -> Stencil:
 def dot(width: int) -> Stencil:
     """The sum of the products of two fields."""
     return Stencil(lambda _, a, __: [[real_dot(*a)]], (Operand(width),) * 2, (slice_sums(1),))
+
+
+@cache
+def kinetic_change(width: int) -> Stencil:
+    """The sum of (b^2 - a^2) / 2 over two fields a and b."""
+
+    def change(_arithmetic: Arithmetic, v: Inputs, _: Scalars) -> list[Scalars]:
+        return [[0.5 * sum((b - a) * (b + a) for a, b in zip(*v, strict=True))]]
+
+    return Stencil(change, (Operand(width),) * 2, (slice_sums(1),))
 
 
 @cache

@@ -1,7 +1,7 @@
 """The topological charge: a winding number in two dimensions, and a clover sum in four."""
 
 import math
-from functools import cache
+from functools import cache, lru_cache
 from itertools import combinations
 
 from l2hmc.groups import Group
@@ -64,6 +64,7 @@ def _leaves(group: Group, path: Path) -> Stencil:
     return loop_stencil(group, signs(path), leaves, columns(group.algebra_width, 4, len(path)))
 
 
+@lru_cache(8)
 def clover(lattice: Lattice, paths: Paths) -> tuple[Stencil, Pattern]:
     """Each rectangle adds a quarter of its algebra part to the clover field at its four corners."""
     terms = [

@@ -22,12 +22,16 @@ def built_in(
 ) -> Observable:
     """Those of every run, and the `chosen` ones. It takes links of the lattice, and returns NumPy."""
     lattice = lattice.host
-    parts: list[Observable] = [Plaquette(lattice)]
+    parts: list[Observable] = []
     if lattice.group.abelian:
         parts.append(WindingNumber(lattice))
     else:
         forms = ("plaquette_energy" in chosen, "improved_charge" in chosen)
-        parts += [CloverCharge(lattice, flow_times, *forms), PolyakovLoop(lattice)]
+        parts += [
+            Plaquette(lattice),
+            CloverCharge(lattice, flow_times, *forms),
+            PolyakovLoop(lattice),
+        ]
     if "wilson_loops" in chosen:
         parts.append(WilsonLoops(lattice, loops or LoopSettings()))
     return Combined(lattice, parts)

@@ -5,27 +5,31 @@ import math
 import numpy as np
 
 from l2hmc.lattice.fields import Lattice
-from l2hmc.lattice.loops import mean_loop
+from l2hmc.lattice.loops import mean_4x4_loop, mean_loop
 from l2hmc.lattice.topology import energy_and_charge, improved_charge, plaquette_sums
 from l2hmc.lattice.wilson_flow import flow_step
+from l2hmc.observables.plaquette import Plaquette
 from l2hmc.observables.protocol import Observable
 from l2hmc.ops import Array, Arrays
 from l2hmc.storage.columns import Column
 
 
-class WindingNumber(Observable):
-    """The charge of an abelian field in two dimensions."""
+class WindingNumber(Plaquette):
+    """The charge of an abelian field in two dimensions. The same sums give its plaquette."""
 
     def __init__(self, lattice: Lattice) -> None:
-        self._lattice = lattice
+        super().__init__(lattice)
         self.columns = {
+            **self.columns,
             "intQ": Column("topological charge", tabled=False),
             "sinQ": Column("charge from the sines of the plaquettes", tabled=False),
         }
 
     def measure(self, x: Array) -> Arrays:
-        turns, sines, _ = self._lattice.ops.unstack(plaquette_sums(self._lattice, x))
-        return {"intQ": turns, "sinQ": sines / math.tau}
+        lattice = self._lattice
+        turns, sines, action = lattice.ops.unstack(plaquette_sums(lattice, x))
+        loops = {"plaqs": 1 - action / lattice.geometry.volume, "p4x4": mean_4x4_loop(lattice, x)}
+        return loops | {"intQ": turns, "sinQ": sines / math.tau}
 
 
 def plaquette_energy(lattice: Lattice, x: Array) -> Array:

@@ -32,7 +32,7 @@ class NumpyOps(Ops):
         return np.maximum(a, bound)
 
     def sum(self, a: Array, axis: Axes = None) -> Array:
-        return np.sum(a, axis)
+        return np.add.reduce(a, axis)
 
     def mean(self, a: Array, axis: Axes = None) -> Array:
         return np.mean(a, axis)
@@ -47,7 +47,7 @@ class NumpyOps(Ops):
         return np.stack(arrays, axis)
 
     def unstack(self, a: Array, axis: int = 0) -> Sequence[Array]:
-        return list(np.moveaxis(a, axis, 0))
+        return list(np.moveaxis(a, axis, 0) if axis else a)
 
     def concat(self, arrays: Sequence[Array], axis: int = 0) -> Array:
         return np.concatenate(arrays, axis)

@@ -79,7 +79,8 @@ class Metropolis:
 
     def energy_change(self, x: Array, v: Array, proposal: Proposal, beta: Array) -> Array:
         """dH = H(proposal) - H(x, v) - logdet, for which the mean of exp(-dH) is 1."""
-        change = self.hamiltonian(proposal.x, proposal.v, beta) - self.hamiltonian(x, v, beta)
+        rise = beta * (self.action.value(proposal.x) - self.action.value(x))
+        change = rise + self.lattice.kinetic_change(v, proposal.v)
         return finite_or_infinite(self._ops, change - proposal.logdet)
 
     def _after_trajectory(

@@ -10,61 +10,63 @@ from collections.abc import Mapping
 from typing import Any
 
 import h5netcdf
+import h5py
 import numpy as np
 
 _GROUP, _VARIABLE = "checksums", "crc32"
 _BLOCK_BYTES = 2**25
 
 
-def _summed(file: h5netcdf.File) -> dict[str, Any]:
-    """The variables of numbers, in the order of their sums."""
+def _draw_axes(file: h5netcdf.File) -> dict[str, int | None]:
+    """The variables of numbers, in the order of their sums, each with its axis of draws."""
     variables = sorted(file.variables.items())
-    return {name: a for name, a in variables if np.dtype(a.dtype).kind in "biufc"}
+    named = {name: a.dimensions for name, a in variables if np.dtype(a.dtype).kind in "biufc"}
+    return {name: dims.index("draw") if "draw" in dims else None for name, dims in named.items()}
 
 
-def _continued(crc: int, variable: Any, values: np.ndarray) -> int:
-    if "draw" in variable.dimensions:
-        values = np.moveaxis(values, variable.dimensions.index("draw"), 0)
-    return zlib.crc32(np.ascontiguousarray(values, variable.dtype).tobytes(), int(crc))
+def _continued(crc: int, values: np.ndarray, axis: int | None) -> int:
+    return zlib.crc32((np.moveaxis(values, axis, 0) if axis else values).tobytes(), int(crc))
 
 
-def _of_stored(variable: Any) -> int:
-    if "draw" not in variable.dimensions:
-        return _continued(0, variable, variable[...])
-    crc, axis, shape = 0, variable.dimensions.index("draw"), variable.shape
+def _of_stored(variable: Any, axis: int | None) -> int:
+    if axis is None:
+        return _continued(0, variable[...], axis)
+    crc, shape = 0, variable.shape
     block = max(1, _BLOCK_BYTES * shape[axis] // max(8 * math.prod(shape), 1))
     for first in range(0, shape[axis], block):
         chosen = (slice(None),) * axis + (slice(first, min(first + block, shape[axis])),)
-        crc = _continued(crc, variable, variable[chosen])
+        crc = _continued(crc, variable[chosen], axis)
     return crc
 
 
-def update(file: h5netcdf.File, appended: Mapping[str, np.ndarray] | None = None) -> None:
-    """Brings the sums up to date. If draws were only `appended`, the earlier ones are not read."""
-    variables = _summed(file)
-    if _GROUP not in file.groups:
-        group, appended = file.create_group(_GROUP), None
-        group.dimensions["variable"] = len(variables)
+def update(file: h5netcdf.File, appended: Mapping[str, np.ndarray] = {}, earlier: int = 0) -> None:
+    """Brings the sums up to date. If draws were `appended` to `earlier` ones, none is read."""
+    axes, is_new = _draw_axes(file), _GROUP not in file.groups
+    if is_new:
+        group = file.create_group(_GROUP)
+        group.dimensions["variable"] = len(axes)
         group.create_variable(_VARIABLE, ("variable",), "uint32")
     stored = file[_GROUP][_VARIABLE]
     sums = stored[...]
-    for n, (name, variable) in enumerate(variables.items()):
-        if appended is None:
-            sums[n] = _of_stored(variable)
-        elif name in appended:
-            sums[n] = _continued(sums[n], variable, appended[name])
+    for n, (name, axis) in enumerate(axes.items()):
+        if name in appended and not (is_new and earlier):
+            values = np.asarray(appended[name], file[name].dtype)
+            sums[n] = _continued(sums[n] if earlier else 0, values, axis)
+        elif is_new or not appended:
+            sums[n] = _of_stored(file[name], axis)
     stored[...] = sums
 
 
-def verify(file: h5netcdf.File) -> None:
+def verify(file: h5py.File) -> None:
     """Raises `ValueError` for a damaged variable. An older history without sums is only read."""
-    variables = _summed(file)
-    sums = file[_GROUP][_VARIABLE][...] if _GROUP in file.groups else [None] * len(variables)
-    if len(sums) != len(variables):
-        raise ValueError(f"it has {len(variables)} variables, and checksums for {len(sums)}")
-    for (name, variable), stored in zip(variables.items(), sums, strict=True):
+    with h5netcdf.File(file) as described:
+        axes = _draw_axes(described)
+    sums = file[_GROUP][_VARIABLE][...] if _GROUP in file else [None] * len(axes)
+    if len(sums) != len(axes):
+        raise ValueError(f"it has {len(axes)} variables, and checksums for {len(sums)}")
+    for (name, axis), stored in zip(axes.items(), sums, strict=True):
         try:
-            whole = _of_stored(variable) == stored or stored is None
+            whole = _of_stored(file[name], axis) == stored or stored is None
         except OSError:
             whole = False
         if not whole:

@@ -11,6 +11,7 @@ from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
 import h5netcdf
+import h5py
 import numpy as np
 
 from l2hmc.errors import DamagedHistoryError, StorageError
@@ -82,7 +83,7 @@ def open_history(path: Path, rows: int = 0) -> "xr.Dataset":
     with ExitStack() as stack:
         try:
             options = {} if can_lock(path) else {"locking": False}
-            with h5netcdf.File(path, **options) as file:
+            with h5py.File(path, **options) as file:
                 checksums.verify(file)
             dataset = xr.open_dataset(path, engine="h5netcdf", cache=False, driver_kwds=options)
             stack.enter_context(dataset)
@@ -183,7 +184,7 @@ class HistoryWriter:
         for name, array in values.items():
             before_draw = (slice(None),) * file[name].dimensions.index("draw")
             file[name][(*before_draw, slice(start, None))] = array
-        checksums.update(file, None if drops_rows else values)
+        checksums.update(file, {} if drops_rows else values, start)
 
     def _define(self, file: h5netcdf.File, values: Mapping[str, np.ndarray]) -> None:
         file.attrs.update({"format": FORMAT, **self._attrs})

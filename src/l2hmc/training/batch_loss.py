@@ -6,7 +6,7 @@ from typing import Any, NamedTuple
 from l2hmc.configs.schema.training import Loss
 from l2hmc.distributed.ranks import Ranks
 from l2hmc.observables.differentiable import Differentiable
-from l2hmc.ops import Array, Arrays
+from l2hmc.ops import Array, Arrays, Ops
 from l2hmc.ops.protocol import Spec
 from l2hmc.samplers.learned.leapfrog import LearnedMap
 from l2hmc.samplers.metropolis import accept, acceptance
@@ -63,9 +63,9 @@ class BatchLoss:
             for name, long_name in (_LONG_NAMES | names).items()
         }
 
-    def losses(self, terms: dict[str, Arrays]) -> Arrays:
+    def losses(self, ops: Ops, terms: dict[str, Arrays]) -> Arrays:
         """`loss` and its parts, from the means over the whole batch."""
-        ops, config = self._lattice.ops, self._config
+        config = self._config
         losses = whole_losses(ops, config, terms["main"])
         if "aux" in terms:
             losses["loss_aux"] = config.aux_weight * whole_losses(ops, config, terms["aux"])["loss"]
@@ -119,4 +119,4 @@ class BatchLoss:
         x, record = accept(lattice, main["x"], proposal, dH, inputs["uniform"])
         fixed = {name: ops.stop_gradient(a) for name, a in weights.items()}
         moments = self._map.layers.moments(fixed, main["x"], main["v"], beta)
-        return inputs["scale"] * self.losses(whole)["loss"], Outcome(x, record, terms, moments)
+        return inputs["scale"] * self.losses(ops, whole)["loss"], Outcome(x, record, terms, moments)

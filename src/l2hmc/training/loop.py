@@ -10,6 +10,7 @@ from l2hmc.configs.schema.training import LearningRate, Steps
 from l2hmc.lattice.noise import Noise
 from l2hmc.observables.measurer import Measurer
 from l2hmc.ops import Array, to_host
+from l2hmc.ops.numpy import NumpyOps
 from l2hmc.samplers import State
 from l2hmc.samplers.built_in import STEP_COLUMNS, Setup, Training
 from l2hmc.samplers.chains import Chains
@@ -49,7 +50,12 @@ def learn(
     """One trajectory of each chain, and one optimizer step on their loss."""
     gradients, outcome = trained.gradients(chains.state.x, beta, noise)
     norm = trained.update(gradients, outcome.moments, lr)
-    record = to_host(trained.map.lattice.ops, outcome.record | trained.loss.losses(outcome.terms))
+    ops = trained.map.lattice.ops
+    with np.errstate(all="ignore"):  # the row shows a loss that is not finite
+        losses = trained.loss.losses(
+            NumpyOps(), {k: to_host(ops, a) for k, a in outcome.terms.items()}
+        )
+    record = to_host(ops, outcome.record) | to_host(NumpyOps(), losses)
     chains, row = chains.moved_to(chains.state._replace(x=outcome.x), measurer, flow)
     return chains, row | record | {
         "beta": beta,

@@ -11,7 +11,7 @@ from l2hmc.distributed.ranks import Ranks
 from l2hmc.errors import ConfigError, StorageError
 from l2hmc.lattice.noise import Noise
 from l2hmc.network.learner import LearnerClass, UpdateRule
-from l2hmc.ops import Array, Arrays
+from l2hmc.ops import Array, Arrays, to_host
 from l2hmc.samplers.built_in import Weights
 from l2hmc.samplers.learned.leapfrog import LearnedMap
 from l2hmc.storage.checkpoint import Checkpoint
@@ -197,9 +197,10 @@ class TrainedWeights(Weights):
 
     def update(self, gradients: Arrays, moments: Arrays, lr: float) -> float:
         """Makes an optimizer step, unless the gradient is not finite, and returns its norm."""
-        ops, limit = self._ops, self._handling.clip_norm
-        squares = [ops.sum(ops.astype(g, "float64") ** 2) for g in gradients.values()]
-        norm = math.sqrt(ops.to_numpy(ops.sum(ops.stack(squares))))
+        # These few small operations are far quicker in NumPy than in an eager framework.
+        on_host, limit = to_host(self._ops, gradients), self._handling.clip_norm
+        with np.errstate(over="ignore"):
+            norm = math.sqrt(sum(np.square(g, dtype=np.float64).sum() for g in on_host.values()))
         if self._learner.exchanges and self._ranks.any(not math.isfinite(norm)):
             norm = math.nan
         if not math.isfinite(norm):
@@ -207,7 +208,7 @@ class TrainedWeights(Weights):
             self.loss_scale = max(self.loss_scale / 2, 1.0)
             return norm
         if limit and norm > limit and not self._learner.exchanges:
-            gradients = {name: g * (limit / norm) for name, g in gradients.items()}
+            gradients = self._native({name: g * (limit / norm) for name, g in on_host.items()})
         norm = self._learner.apply(gradients, lr, self.updates) or norm
         self.updates += 1
         if self._handling.scales_loss and self.updates % _STEPS_BETWEEN_DOUBLINGS == 0:

@@ -9,7 +9,7 @@ FREE_KEYS = ("wandb.setup.settings", "wandb.setup.config", "ds_config")
 
 
 def among(key: str, groups: Iterable[str]) -> bool:
-    return any(key == group or key.startswith(group + ".") for group in groups)
+    return f"{key}.".startswith(tuple(f"{group}." for group in groups))
 
 
 def overlaid(base: Mapping[str, Any], changes: Mapping[str, Any]) -> dict[str, Any]:

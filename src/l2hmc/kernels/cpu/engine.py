@@ -38,6 +38,11 @@ def aligned(shape: tuple[int, ...], dtype: Any) -> np.ndarray:
     return np.ndarray(shape, dtype, raw, -raw.ctypes.data % CACHE_LINE)
 
 
+def _vectors(field: np.ndarray, lanes: int) -> np.ndarray:
+    """A view in which this many lanes are one item. NumPy then moves them much faster."""
+    return field.view(f"V{lanes * field.itemsize}")
+
+
 class CpuEngine(CompiledEngine):
     """Its fields are NumPy arrays.
 
@@ -48,6 +53,8 @@ class CpuEngine(CompiledEngine):
     def __init__(self, ops: Ops, dtype: str, threads: int, chains_in_lanes: bool = False) -> None:
         super().__init__(ops, dtype)
         self._threads, self._chains_in_lanes = threads, chains_in_lanes
+        self.fuses_drifts = chains_in_lanes
+        self._vector = cache(self._vector_lanes)
         self._native = native_lanes(dtype)
         self._programs: dict[Hashable, Program] = {}
 
@@ -80,7 +87,7 @@ class CpuEngine(CompiledEngine):
     ) -> Sequence[Array]:
         return self.ops.on_host(forward, backward, inputs, specs)
 
-    def _vector(self, batch: int, lanes: int) -> int:
+    def _vector_lanes(self, batch: int, lanes: int) -> int:
         """The lanes that a kernel takes at once. Two registers hide the latency of a polynomial."""
         if not self._chains_in_lanes:
             return lanes
@@ -109,7 +116,7 @@ class CpuEngine(CompiledEngine):
         batch, entries, width, lanes = field.shape
         vector = self._vector(batch, lanes)
         copy = aligned((batch, lanes // vector, entries, width, vector), field.dtype)
-        copy[...] = field.reshape(batch, entries, width, -1, vector).transpose(0, 3, 1, 2, 4)
+        _vectors(copy, vector)[...] = _vectors(field, vector).transpose(0, 3, 1, 2)[..., None]
         return copy.reshape(-1, entries, width, vector)
 
     def restored(self, field: np.ndarray, lanes: int) -> np.ndarray:
@@ -118,7 +125,7 @@ class CpuEngine(CompiledEngine):
         batch, entries, width, vector = field.shape
         result = aligned((1, entries, width, lanes), field.dtype)
         if batch * vector == lanes:
-            result.reshape(entries, width, batch, vector)[...] = field.transpose(1, 2, 0, 3)
+            _vectors(result, vector)[...] = _vectors(field, vector).transpose(3, 1, 2, 0)
         else:
             result[0] = field.transpose(1, 2, 0, 3).reshape(entries, width, -1)[..., :lanes]
         return result

@@ -2,10 +2,12 @@
 
 import ctypes
 import os
+import platform
 import threading
 from collections.abc import Callable, Sequence
 from concurrent.futures import ThreadPoolExecutor, wait
 from functools import cache
+from string import Template
 
 import numpy as np
 
@@ -14,9 +16,10 @@ from l2hmc.kernels.cpu.jit import compile_kernel
 BARRIER_WORDS = 4
 _local = threading.local()
 
-_RUN = """
+_RUN = Template("""
 define void @kernel(ptr %calls, i64 %count, i64 %words) {
 entry:
+  $enter
   br label %loop
 loop:
   %i = phi i64 [0, %entry], [%next, %loop]
@@ -28,8 +31,23 @@ loop:
   %more = icmp slt i64 %next, %count
   br i1 %more, label %loop, label %done
 done:
+  $leave
   ret void
-}"""
+}""")
+
+# On x86, numbers that underflow make arithmetic ten times as slow, unless they are flushed to 0.
+# The last terms of an exponential's series do so in float32.
+_FLUSH_TO_ZERO = {
+    "enter": """
+  %before = alloca i32
+  %during = alloca i32
+  call void @llvm.x86.sse.stmxcsr(ptr %before)
+  %mode = load i32, ptr %before
+  %flushing = or i32 %mode, 32832
+  store i32 %flushing, ptr %during
+  call void @llvm.x86.sse.ldmxcsr(ptr %during)""",
+    "leave": "call void @llvm.x86.sse.ldmxcsr(ptr %before)",
+}
 
 # Each thread adds 1 to the counter, and waits until that reaches the next multiple of the threads.
 _BARRIER = """
@@ -59,7 +77,8 @@ done:
 @cache
 def _runner() -> Callable[[int, int, int], None]:
     kind = ctypes.CFUNCTYPE(None, ctypes.c_void_p, ctypes.c_int64, ctypes.c_int64)
-    return kind(compile_kernel(_RUN))
+    parts = _FLUSH_TO_ZERO if platform.machine() == "x86_64" else dict.fromkeys(_FLUSH_TO_ZERO, "")
+    return kind(compile_kernel(_RUN.substitute(parts)))
 
 
 @cache
@@ -76,7 +95,7 @@ def barrier_words(counter: np.ndarray, threads: int) -> list[int]:
 
 def execute(shares: Sequence[np.ndarray]) -> None:
     """Runs each array [call, word] on a thread of its own."""
-    own, *others = ((words.ctypes.data, *words.shape) for words in shares)
+    own, *others = [(words.ctypes.data, *words.shape) for words in shares]
     helpers = [_pool(len(others)).submit(_runner(), *share) for share in others]
     try:
         _runner()(*own)

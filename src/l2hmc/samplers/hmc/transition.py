@@ -78,7 +78,7 @@ class Hmc(TrajectoryTransition):
         known = carried if returned() is x else {}
         before = {t: known[t] if t in known else t.value(x) for t in level.all_terms()}
         after = {term: term.value(end.x) for term in before}
-        kinetic = (lattice.dot(end.v, end.v) - lattice.dot(v, v)) / 2
+        kinetic = lattice.kinetic_change(v, end.v)
         dH = finite_or_infinite(ops, kinetic + sum(after[t] - before[t] for t in level.all_terms()))
         x, record = accept(lattice, x, end, dH, noise.uniform("accept", lattice.nchains(x)))
 
