@@ -15,6 +15,7 @@ from pathlib import Path
 import numpy as np
 
 from l2hmc.analysis.estimate import estimate, ratio, show
+from l2hmc.build.theory import exact_values
 from l2hmc.configs import get_experiment
 from l2hmc.samplers import State
 from l2hmc.samplers.hmc.transition import HmcSettings
@@ -72,7 +73,7 @@ class Case:
         """
         each = settings.eps * settings.nleapfrog
         series = self.series(settings, round(length / each) + 10)[10:]
-        if exact := exact_values(self.config, self._beta):
+        if exact := exact_values(self.simulation.config, self._beta):
             lag = math.ceil((64 if self._beta > 5 else 16) / each)
             jumps = ((series[lag:] - series[:-lag]) ** 2).mean(0) / (2 * exact["Q2"])
             left_out = (jumps.sum() - jumps) / (self._chains - 1)

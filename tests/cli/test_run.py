@@ -8,7 +8,8 @@ from pathlib import Path
 import pytest
 import yaml
 
-from l2hmc.cli import COMMANDS, help
+from l2hmc.cli import help
+from l2hmc.cli.commands import COMMANDS, command_of
 from l2hmc.configs import as_config, get_config
 from l2hmc.configs.schema.defaults import defaults
 from l2hmc.errors import ConfigError
@@ -109,3 +110,12 @@ def test_the_manual_lists_every_key_of_the_schema():
     keys = help.all_keys()
     assert {key.name for key in keys} == set(defaults()) and all(key.meaning for key in keys)
     assert (DOCS / "keys.md").read_text() == help.reference()
+
+
+def test_help_on_a_command_is_that_commands_own():
+    assert (
+        command_of(["--help", "Analyse"])
+        == command_of(["analyze", "--help"])
+        == ("analyse", ["--help"])
+    )
+    assert command_of(["--help", "beta"]) == ("run", ["--help", "beta"])

@@ -74,10 +74,8 @@ def test_real_write_errors_are_reported_cleanly(make):
 @pytest.mark.slow
 def test_real_kills_in_every_stage(make):
     settings = ["steps.nepoch=8", "steps.test=14", "steps.print=1"]
-    log, command = (
-        Path("parts/run.log"),
-        [*SMALL, *settings, "outdir=parts", "checkpoint_seconds=0"],
-    )
+    log = Path("parts/run.log")
+    command = [*SMALL, *settings, "outdir=parts", "checkpoint_seconds=0"]
     for line, number, status in [
         ("train 5/", signal.SIGKILL, -9),
         ("eval 5/", signal.SIGTERM, 143),

@@ -50,11 +50,9 @@ def test_the_force_of_any_path_is_its_gradient_on_any_threads(paths, monkeypatch
     forces, shape = [], (7, 2, 3, 4)
     for threads in (1, 2):
         lattice, (x, v) = lattice_for(shape, threads=threads), su3_point(1, shape)
-        term, x, v = (
-            path_action(lattice, paths, 1),
-            lattice.links_from_numpy(x),
-            lattice.momenta_from_numpy(v),
-        )
+        term = path_action(lattice, paths, 1)
+        x = lattice.links_from_numpy(x)
+        v = lattice.momenta_from_numpy(v)
         forces.append(term.force(x))
     rise = term.value(lattice.drift(x, 1e-5 * v)) - term.value(lattice.drift(x, -1e-5 * v))
     assert_allclose(lattice.chain_sum(forces[0] * v), rise / 2e-5, rtol=1e-6)

@@ -202,11 +202,9 @@ def test_the_heat_bath_finds_the_exact_plaquette_of_planes_that_do_not_interact(
     # Loops through a link along y or z have the weight 0.
     weights = np.zeros((chains, group.dimensions, *lattice.shape))
     weights[:, :2] = 1
-    sweeps, x, means = (
-        Sweeps(plaquette_action(lattice).weighted(weights)),
-        fields_of(lattice, chains)[0],
-        [],
-    )
+    sweeps = Sweeps(plaquette_action(lattice).weighted(weights))
+    x = fields_of(lattice, chains)[0]
+    means = []
     for key in range(50):
         x = sweeps.run(x, beta, [True, False], lattice.key_field(key, np.arange(chains)))
         means.append(mean_loop(lattice, x, lattice.plaquettes[:1]))

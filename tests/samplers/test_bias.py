@@ -145,10 +145,8 @@ def test_a_new_beta_finds_its_own_smearing_and_starts_from_loaded_weights(make):
         loaded.simulation.learned.first_potential, shipped.potential.values
     )
 
-    annealed, counts = (
-        make(*BIAS, "steps.nepoch=1", "annealing_schedule.beta_init=3", "beta=20"),
-        [],
-    )
+    annealed = make(*BIAS, "steps.nepoch=1", "annealing_schedule.beta_init=3", "beta=20")
+    counts = []
     learned = annealed.simulation.learned
     start_over = learned.start_over
     learned.start_over = lambda smearing: counts.append(len(smearing.steps)) or start_over(smearing)

@@ -94,10 +94,8 @@ def test_u1_has_its_exact_values(make, framework, beta, volume, precision):
     pytest.importorskip(framework.removeprefix("py"), reason="the tensorflow extra is missing")
     settings = [f"beta={beta}", f"dynamics.latvolume={volume}", f"precision={precision}"]
     experiment = make(*fastest(framework), *HOT, *settings)
-    history, exact = (
-        experiment.evaluate("heatbath", nchains=512, eval_steps=100),
-        exact_values(experiment.config, beta),
-    )
+    history = experiment.evaluate("heatbath", nchains=512, eval_steps=100)
+    exact = exact_values(experiment.config, beta)
     for (distance, error), most in (
         (pull(history["plaqs"], exact["plaqs"]), 0.0015),
         (pull(history["intQ"], exact["Q2"], np.square), 0.012),

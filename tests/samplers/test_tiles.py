@@ -45,10 +45,8 @@ def pulls(volume, beta, most_error=0.025):
     experiment = get_experiment([*settings, "steps.therm=60"])
     history = experiment.evaluate(nchains=128, eval_steps=150)
     exact = exact_values(experiment.config, beta)
-    charge, plaquette = (
-        pull(history["intQ"], exact["Q2"], np.square),
-        pull(history["plaqs"], exact["plaqs"]),
-    )
+    charge = pull(history["intQ"], exact["Q2"], np.square)
+    plaquette = pull(history["plaqs"], exact["plaqs"])
     assert charge[1] < most_error * exact["Q2"] and plaquette[1] < 0.002
     return charge[0], plaquette[0]
 
@@ -96,10 +94,8 @@ def test_the_shift_tiles_unless_its_keys_or_its_weights_say_otherwise(settings, 
 
 def test_the_layout_of_the_lanes_changes_no_link():
     rng, found = np.random.default_rng(0), []
-    x, shift = (
-        rng.normal(size=(3, 2, 6, 8)),
-        np.pad(rng.normal(size=(2, 2, 2)), [(0, 0), (0, 4), (0, 6)]),
-    )
+    x = rng.normal(size=(3, 2, 6, 8))
+    shift = np.pad(rng.normal(size=(2, 2, 2)), [(0, 0), (0, 4), (0, 6)])
     for in_lanes in (True, False):
         lattice = lattice_for((6, 8), chains_in_lanes=in_lanes)
         move, state = tiles.TiledShift(lattice, shift, 3, 2), State(lattice.links_from_numpy(x), {})

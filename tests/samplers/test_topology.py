@@ -1,4 +1,4 @@
-"""The bias and tempering find the heat bath's distribution of the charge, where that still moves."""
+"""The bias and tempering find the heat bath's distribution of Q, where that still moves."""
 
 import numpy as np
 import pytest

@@ -18,10 +18,8 @@ FROZEN += ["dynamics.eps_hmc=0.1", "dynamics.eps=0.07", "steps.therm=80", "preci
 
 @given(st.tuples(st.integers(2, 12), st.integers(2, 12)).filter(lambda shape: shape != (2, 2)))
 def test_the_field_is_one_quantum_of_uniform_flux(shape):
-    found, flux = (
-        measure(winding_field(shape)),
-        2 * np.pi / np.prod(shape),
-    )
+    found = measure(winding_field(shape))
+    flux = 2 * np.pi / np.prod(shape)
     assert found.charges.intQ == 1 and found.plaqs == pytest.approx(np.cos(flux), abs=1e-12)
 
 

@@ -35,10 +35,8 @@ def test_decays_run_from_the_warm_up_to_the_end_value(schedule, after_warm_up):
 def test_plateau_waits_cools_down_and_stops_at_its_floor(caplog):
     keys = {"patience": 1, "cooldown": 2, "factor": 0.1, "min_delta": 0.5, "min_lr": 0.05}
     for verbose in (False, True):
-        plateau, rates = (
-            Plateau(section(schedule="plateau", lr_init=1, verbose=verbose, **keys), {}),
-            [],
-        )
+        plateau = Plateau(section(schedule="plateau", lr_init=1, verbose=verbose, **keys), {})
+        rates = []
         with caplog.at_level(logging.INFO):
             for loss in (9, 8, 7.9, np.nan, 7.8, 8, 8, 8, 8):
                 plateau.record(loss)

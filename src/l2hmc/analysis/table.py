@@ -61,10 +61,8 @@ def _tau_and_rate(sampler: Mapping[str, Any], name: str) -> list[tuple[str, str]
     if below := sampler.get("tau_int_below", {}).get(name):
         cells = [f"unresolved: < {below:.3g}", f"at least {show(rate)}"]
     elif name == "Q" and not tau and (bounds := sampler.get("bounds")):
-        reason, most = (
-            "frozen" if sampler["frozen"] else "too short",
-            bounds["ess_Q_per_second_below"],
-        )
+        reason = "frozen" if sampler["frozen"] else "too short"
+        most = bounds["ess_Q_per_second_below"]
         cells = [f"{reason}: > {bounds['tau_int_Q_above']:.3g}", f"{reason}: < {most or 0:.3g}"]
     timed = sampler["seconds"] is not None
     return [(f"tau_int({name})", cells[0]), (f"samples of {name} a second", cells[1] * timed)]

@@ -1,13 +1,12 @@
 """Whether a run computes on a GPU, and why."""
 
+import math
+
 from l2hmc.build.framework import Device
 from l2hmc.build.registry import built_in
-from l2hmc.samplers.built_in import BuiltIn
-import math
-from typing import NamedTuple
-
 from l2hmc.configs.schema.config import Config
 from l2hmc.kernels.cuda import driver
+from l2hmc.samplers.built_in import BuiltIn
 
 # With fewer real numbers in all links, each call takes less time than its launch.
 _NUMBERS_WORTH_A_GPU = 2**19
@@ -27,7 +26,10 @@ def why_cpu_is_faster(config: Config) -> str | None:
     if config.kernels and not config.group.abelian:
         return driver.missing_part()
     numbers = config.dynamics.dim * math.prod(config.dynamics.latvolume) * config.group.link_width
-    if numbers * config.rank_eval_chains < _NUMBERS_WORTH_A_GPU and not config.network.tied_to_volume:
+    if (
+        numbers * config.rank_eval_chains < _NUMBERS_WORTH_A_GPU
+        and not config.network.tied_to_volume
+    ):
         return "this run is too small to fill a GPU"
     return None
 

@@ -1,14 +1,15 @@
 """Turns `flow.time=scales` into a number, from a short chain on a lattice just large enough."""
 
-from l2hmc.lattice.sweeps import Sweeps
 import logging
 
+from l2hmc.build.theory import build_action
 from l2hmc.configs.schema.config import Config
 from l2hmc.configs.schema.validate import replace
 from l2hmc.countdown import counted_down
 from l2hmc.distributed.ranks import Ranks
 from l2hmc.errors import ConfigError
 from l2hmc.lattice.fields import Lattice
+from l2hmc.lattice.sweeps import Sweeps
 from l2hmc.observables.flow_scales import (
     PILOT_FIELDS,
     common_flow_time,
@@ -16,11 +17,9 @@ from l2hmc.observables.flow_scales import (
     time_of_both_scales,
 )
 from l2hmc.ops.numpy import NumpyOps
-from l2hmc.build.theory import build_action
 from l2hmc.samplers import Noise, State, Transition
 from l2hmc.samplers.heatbath.transitions import HeatBath
 from l2hmc.samplers.hmc.transition import MolecularDynamics
-from l2hmc.samplers.metropolis import Metropolis
 
 _log = logging.getLogger(__name__)
 

@@ -69,7 +69,9 @@ class Samplers:
         With `workable` settings of HMC, nothing is tuned.
         """
         context = self._context(name, beta, nchains, notes, check_signals, workable)
-        return self._own[name].prepare(context, notes) if name in self._own else context.prepare(name)
+        return (
+            self._own[name].prepare(context, notes) if name in self._own else context.prepare(name)
+        )
 
     def _context(
         self,
@@ -104,7 +106,9 @@ def _settled(
     if not (given := sampler.given()):
         return {}
     if workable:
-        return {name: sampler.untuned(workable)[name] if a is None else a for name, a in given.items()}
+        return {
+            name: sampler.untuned(workable)[name] if a is None else a for name, a in given.items()
+        }
     stored = notes.setdefault("settings", {})
     # A stage goes on with its own settings, whatever another stage has recorded in the config.
     given |= {name: stored[name] for name in sampler.clocked if name in stored}
@@ -115,6 +119,10 @@ def _settled(
         stored |= found | {"tuned": stored.pop("tuned", []) + tuned}
     for name, value in given.items():
         if value not in (None, stored[name]):
-            raise ConfigError(f"cannot resume {context.name} with {name}={value} (it was {stored[name]})")
-    notes.setdefault("keys", {}).update({sampler.keys[name]: stored[name] for name in sampler.clocked})
+            raise ConfigError(
+                f"cannot resume {context.name} with {name}={value} (it was {stored[name]})"
+            )
+    notes.setdefault("keys", {}).update(
+        {sampler.keys[name]: stored[name] for name in sampler.clocked}
+    )
     return {name: stored[name] for name in given}

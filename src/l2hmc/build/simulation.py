@@ -38,7 +38,12 @@ class Simulation(Setup):
     """The weights of the `learned_class` are built only when something asks for them."""
 
     def __init__(
-        self, config: Config, framework: Framework, ranks: Ranks, memory: Memory, learned_class: type[Learned]
+        self,
+        config: Config,
+        framework: Framework,
+        ranks: Ranks,
+        memory: Memory,
+        learned_class: type[Learned],
     ) -> None:
         assert config.seed is not None
         self.config, self.ranks, self.framework, self.memory = config, ranks, framework, memory

@@ -9,11 +9,11 @@ from l2hmc.configs.schema.config import Config
 from l2hmc.lattice.action import Action
 from l2hmc.lattice.exact import known_loops, known_values
 from l2hmc.lattice.fields import EngineName, Lattice
-from l2hmc.lattice.wilson_flow import flow_times
 from l2hmc.lattice.gpu_check import check_gpu
 from l2hmc.lattice.loop_action import path_action, plaquette_action
 from l2hmc.lattice.loops import LoopSettings
 from l2hmc.lattice.paths import Paths, orientations, parse_path, static_c1
+from l2hmc.lattice.wilson_flow import flow_times
 from l2hmc.observables import Observable
 from l2hmc.observables.standard import built_in
 from l2hmc.plugins.actions import UserAction
@@ -77,4 +77,6 @@ def paths_of(term: Mapping[str, Any], dimensions: int) -> Paths:
 def effective_c1(config: Config) -> float:
     """The rectangles' coefficient that gives the propagator of this action, along the axes."""
     terms = [term for term in config.action_terms if "path" in term]
-    return static_c1(config.c1, [(paths_of(t, config.dynamics.dim), t["coefficient"]) for t in terms])
+    return static_c1(
+        config.c1, [(paths_of(t, config.dynamics.dim), t["coefficient"]) for t in terms]
+    )

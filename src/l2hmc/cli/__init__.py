@@ -7,10 +7,9 @@ import signal
 import sys
 from importlib import import_module
 
+from l2hmc.cli.commands import command_of
 from l2hmc.errors import L2hmcError
 
-COMMANDS = ("check", "plan", "report", "analyse", "measure", "convert")
-_OTHER_SPELLINGS = {"analyze": "analyse"}
 _LESS_MEMORY = "Ask for more, or use a smaller lattice or network, or fewer chains or replicas"
 
 
@@ -32,11 +31,9 @@ def main() -> None:
     if isinstance(sys.stdout, io.TextIOWrapper):  # a run's name must print in any locale
         sys.stdout.reconfigure(errors="backslashreplace")
     try:
-        word = "".join(sys.argv[1:2])
-        named = (word := _OTHER_SPELLINGS.get(word, word)) in COMMANDS
+        name, arguments = command_of(sys.argv[1:])
         # Imported only now, so that each command pays for its own libraries alone.
-        command = import_module(f"l2hmc.cli.{word if named else 'run'}")
-        command.main(sys.argv[2 if named else 1 :])
+        import_module(f"l2hmc.cli.{name}").main(arguments)
     except Exception as error:
         if _is_failed_allocation(error):
             cause = " ".join(str(error).split())[:200] or type(error).__name__

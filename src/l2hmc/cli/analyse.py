@@ -42,10 +42,8 @@ def main(arguments: list[str]) -> None:
     from l2hmc.storage.memory import keep_freed_memory
 
     keep_freed_memory()
-    paths, output = (
-        [Path(path).expanduser() for path in options.paths],
-        Path(options.output).expanduser(),
-    )
+    paths = [Path(path).expanduser() for path in options.paths]
+    output = Path(options.output).expanduser()
     cores = options.workers or available_cores()
     run, left_out = analyse(paths, output, _given_keys(vars(options)), cores)
     with run:

@@ -4,14 +4,12 @@ import math
 import shutil
 import textwrap
 from collections.abc import Iterator
-from importlib import import_module
 from typing import NamedTuple
 
 import yaml
 from pydantic import BeforeValidator
 from pydantic.fields import FieldInfo
 
-from l2hmc.cli import COMMANDS
 from l2hmc.configs.schema.config import Config
 from l2hmc.configs.schema.defaults import defaults, group_defaults, presets, unknown_key
 from l2hmc.configs.schema.fields import Choices, Section, ingredients
@@ -165,10 +163,7 @@ def print_help(topics: list[str]) -> None:
     if not topics:
         print(OVERVIEW.format(presets=", ".join(presets())), end="")
     for topic in map(str.lower, topics):
-        if topic in COMMANDS:
-            import_module(f"l2hmc.cli.{topic}").main(["--help"])
-        else:
-            print(*_topic(topic), sep="\n")
+        print(*_topic(topic), sep="\n")
 
 
 def reference() -> str:

@@ -5,7 +5,7 @@ from collections.abc import Iterator
 from contextlib import redirect_stderr, redirect_stdout, suppress
 from io import StringIO
 
-from l2hmc.cli import COMMANDS
+from l2hmc.cli.commands import command_of
 from l2hmc.cli.settings import composed_config
 from l2hmc.configs.schema.config import Config
 from l2hmc.errors import L2hmcError
@@ -36,13 +36,13 @@ def _single_runs(words: list[str]) -> Iterator[list[str]]:
 
 def needs(arguments: list[str]) -> set[str]:
     """The names of extras, and "torch". A mistake in the arguments is left to the command."""
-    command = "".join(arguments[:1]).replace("analyze", "analyse")
-    if command in COMMANDS and command not in ("check", "plan"):
+    command, arguments = command_of(arguments)
+    if command not in ("run", "check", "plan"):
         return {"site"} if command == "report" else set()
     plugins = {"sweep=optuna": "optuna", "launcher=": "submitit"}
     found = {extra for start, extra in plugins.items() for w in arguments if w.startswith(start)}
     dropped = (*plugins, "budget=", "target_error=")
-    words = [word for word in arguments[command in COMMANDS :] if not word.startswith(dropped)]
+    words = [word for word in arguments if not word.startswith(dropped)]
     for run in _single_runs(words):
         with suppress(L2hmcError), redirect_stdout(StringIO()), redirect_stderr(StringIO()):
             if config := composed_config(run):

@@ -22,10 +22,8 @@ def _traces(samplers: list[Shown], slow: str, paces: list[float], span: float, a
     figure, axes = panels(len(samplers), 1, sharex=True, sharey=True)
     for panel, sampler, pace in zip(axes, samplers, paces, strict=True):
         charge = sampler.history[_SERIES[slow]][0, : max(round(span / pace), 1)].values
-        times, style = (
-            pace * np.arange(len(charge)),
-            {"color": colour(sampler.place), "linewidth": 0.7},
-        )
+        times = pace * np.arange(len(charge))
+        style = {"color": colour(sampler.place), "linewidth": 0.7}
         if sampler.history.sizes.get("replica") == 2:  # one line would show swaps as changes
             first = sampler.history["rung"][0, : len(charge), 0].values == 0
             panel.step(times[first], charge[first], label="replica 0", **style)

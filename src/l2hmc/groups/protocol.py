@@ -97,7 +97,7 @@ class Group(Hashable, Protocol):
     def heat_bath(
         self, arithmetic: RandomArithmetic, link: Scalars, staples: Scalars, beta: Scalar
     ) -> Scalars:
-        """A new link U. It keeps the weight exp(beta Re tr(U A) / N), with the matrix A of staples."""
+        """A new link U. It keeps the weight exp(beta Re tr(U A) / N), where A is the `staples`."""
 
     def overrelax(
         self, arithmetic: Arithmetic, link: Scalars, staples: Scalars, backwards: bool

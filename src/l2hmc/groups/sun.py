@@ -85,11 +85,9 @@ class SUN(Group):
 
     def _hermitian(self, v: Scalars, factor: Scalar) -> Hermitian:
         """factor v_a lambda_a."""
-        rest, upper, weights = (
-            (factor * part for part in v),
-            dict[tuple[int, int], Complex](),
-            [0.0],
-        )
+        rest = (factor * part for part in v)
+        upper = dict[tuple[int, int], Complex]()
+        weights = [0.0]
         for j in range(1, self.colours):
             upper |= {(i, j): Complex(next(rest), -next(rest)) for i in range(j)}
             weights.append(_diagonal_norm(j) * next(rest))
@@ -141,7 +139,7 @@ class SUN(Group):
         return done
 
     def _determinant(self, arithmetic: Arithmetic, given: Sequence[Scalars]) -> Complex:
-        """Givens rotations, which keep the determinant, make the matrix of these rows triangular."""
+        """Givens rotations, which keep the determinant, make these rows triangular."""
         upper, *others = given
         if not others:
             return Complex(*upper)
@@ -173,10 +171,8 @@ class SUN(Group):
         staples: Scalars,
         *more: Scalars,
     ) -> Scalars:
-        held, columns = (
-            rows(link),
-            [parts(column) for column in zip(*entries(staples), strict=True)],
-        )
+        held = rows(link)
+        columns = [parts(column) for column in zip(*entries(staples), strict=True)]
         for i, j in order:
             held[i], held[j] = update(held[i], held[j], columns[i], columns[j], *more)
         return [scalar for row in held for scalar in row]
@@ -235,7 +231,7 @@ def _without(_arithmetic: Arithmetic, row: Scalars, unit: Scalars) -> list[Scala
 
 
 def _rotated(arithmetic: Arithmetic, upper: Scalars, lower: Scalars) -> list[Scalars]:
-    """Mixes two rows so that the upper starts with a real number and the lower with 0, which is cut."""
+    """Mixes two rows. The upper then starts with a real number, and the lower loses a 0."""
     turn, square = subgroups.with_norm(
         arithmetic, *(Complex(*r[:2]).conj() for r in (upper, lower))
     )

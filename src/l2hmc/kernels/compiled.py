@@ -162,11 +162,9 @@ class Kernels(ABC):
     def _outputs(
         self, stencil: Stencil, pattern: Pattern, reads: Fields, params: Any, key: Any = None
     ) -> Fields:
-        like, count, writes = (
-            reads[0] if reads else key,
-            len(reads),
-            pattern.outputs(stencil.writes),
-        )
+        like = reads[0] if reads else key
+        count = len(reads)
+        writes = pattern.outputs(stencil.writes)
         outputs = [self._output(entries, operand, like, once) for operand, entries, once in writes]
 
         def listing(*fields: Field) -> list[Call]:

@@ -14,7 +14,7 @@ from l2hmc.ops.scalars import Arithmetic, Scalars
 
 
 class Fusion(NamedTuple):
-    """The stencil reads x and v, and overwrites x and adds to v. Its first parameter is the step."""
+    """The stencil overwrites x and adds to v. Its first parameter is the drift's step."""
 
     first_drifts: Pattern
     stencil: Stencil

@@ -25,10 +25,8 @@ def key_field(keys: np.ndarray, chains: np.ndarray, offsets: np.ndarray, dtype: 
     `keys` has 64 bits. The three arrays are broadcast to [batch, lane].
     """
     keys = np.asarray(keys, np.uint64)
-    (batch, lanes), words = (
-        np.broadcast(keys, chains, offsets).shape,
-        (keys & 0xFFFFFFFF, keys >> 32, 0, chains, offsets),
-    )
+    (batch, lanes) = np.broadcast(keys, chains, offsets).shape
+    words = (keys & 0xFFFFFFFF, keys >> 32, 0, chains, offsets)
     field = np.empty((batch, 1, KEY_WIDTH, lanes), f"u{np.dtype(dtype).itemsize}")
     for component, word in enumerate(words):
         field[:, 0, component] = word

@@ -70,7 +70,7 @@ class DefectBlock:
         return self._link_numbers(np.unique(wrapped, axis=0), places)
 
     def _indices(self, chosen: np.ndarray, entries: np.ndarray) -> tuple[tuple, tuple]:
-        """Index [chosen replica, entry, component], in the whole fields and in the block's links."""
+        """Index [chosen replica, entry, component], in the whole fields and in the block."""
         sites, directions = np.divmod(self._numbers[entries], self._directions)
         blocks, lanes = np.divmod(self._geometry.positions[sites], self._geometry.lanes)
         chains, replicas = (a[:, None] for a in np.nonzero(chosen))

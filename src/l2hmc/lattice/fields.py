@@ -132,7 +132,7 @@ class Lattice:
         return {}
 
     def loops(self, paths: Paths, stride: int = 1, with_output: bool = False) -> Pattern:
-        """The links of each path at each site, and perhaps an entry of the loop's own after them."""
+        """The links of each path at each site, and perhaps an entry of its own after them."""
         if (found := self._loop_patterns.get(key := (paths, stride, with_output))) is None:
             own = [
                 [Place(self.geometry.origin, n, len(paths))] * with_output
@@ -221,7 +221,7 @@ class Lattice:
         return key_field(keys, chains, self.geometry.lane_offsets, self.dtype)
 
     def draw_momenta(self, key: int, chains: np.ndarray) -> Array:
-        """Standard normal momenta. They depend on the key and on the numbers of the chains alone."""
+        """Standard normal momenta. They depend on the key and on each chain's number alone."""
         directions, width = len(self.shape), self.group.algebra_width
         drawn = math.gcd(directions * width, _MOST_NORMALS_A_ROW)
         pattern = self.geometry.entrywise(directions * width // drawn, numbered=True)

@@ -27,7 +27,7 @@ def mean_loop(lattice: Lattice, x: Array, paths: Paths, stride: int = 1) -> Arra
 
 
 def _lengthened(lattice: Lattice, lines: Array, length: int, more: Array, first: int = 0) -> Array:
-    """Appends to each line of `length` links the one in `more` at its end, from direction `first` on."""
+    """Appends the line in `more` to each line of `length` links, from direction `first` on."""
     link = lattice.geometry.link
     terms = [[link(mu), link(mu, mu, length), link(mu)] for mu in range(first, len(lattice.shape))]
     return lattice.apply(
@@ -112,7 +112,7 @@ def _trace_sums(group: Group) -> Stencil:
 
 
 def polyakov_loop(lattice: Lattice, x: Array) -> Array:
-    """The mean of tr / N of the links around the time direction: [real or imaginary part, chain]."""
+    """The mean tr / N of the lines around the time direction: [real or imaginary part, chain]."""
     geometry, line = lattice.geometry, x
     start, own = geometry.link(0), Place(geometry.origin)
     for time in range(1, lattice.shape[0]):

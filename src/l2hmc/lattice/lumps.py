@@ -83,11 +83,9 @@ class Lumps:
         ]
         self._corners = _site_action(lattice.group), geometry.pattern(terms)
         self._powers = _POWERS, geometry.entrywise(1)
-        self.links, self._smeared, self._actions = (
-            self._new_links(),
-            self._new_links(),
-            self._field(1, 1),
-        )
+        self.links = self._new_links()
+        self._smeared = self._new_links()
+        self._actions = self._field(1, 1)
         self._sums = self._engine.sums((chains, geometry.slices, 2, geometry.lanes))
         self._means = np.zeros(chains)
 
@@ -101,7 +99,7 @@ class Lumps:
 
     @property
     def gradient_work(self) -> float:
-        """The operations of a gradient for one chain. An adjoint takes about 4 times its stencil's."""
+        """The operations of one chain's gradient. An adjoint takes about 4 times its stencil's."""
         step = plaquette_action(self._lattice).work() + self._lattice.drift_work
         return 5 * len(self._smearing.steps) * step
 

@@ -26,10 +26,8 @@ def _staples(group: Group) -> Stencil:
 
     def staples(arithmetic: Arithmetic, links: Inputs, _: Scalars) -> list[Scalars]:
         (bottom, right, top, left), inverse = links, group.inverse
-        lower, upper = (
-            group.multiply(arithmetic, bottom, right),
-            group.multiply(arithmetic, left, top),
-        )
+        lower = group.multiply(arithmetic, bottom, right)
+        upper = group.multiply(arithmetic, left, top)
         pairs = [
             (upper, inverse(right)),
             (inverse(bottom), upper),

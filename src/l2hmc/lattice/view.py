@@ -41,7 +41,7 @@ class NetworkView:
         return self.from_sites(self._ops.permute_dims(planes, (1, 0, 2)), width)
 
     def features(self, x: Array, mask: Array | None = None) -> Array:
-        """Real numbers that describe the links, [channel, *shape, chain]. They are 0 where `mask` is."""
+        """The links as real numbers [channel, *shape, chain]. They are 0 where `mask` is."""
         fields = self._group.features(self._ops, x)
         planes = self._ops.concat([self._planes(a if mask is None else mask * a) for a in fields])
         return self._ops.reshape(planes, (self.channels, *self._geometry.shape, -1))

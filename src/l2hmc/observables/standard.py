@@ -20,7 +20,7 @@ def built_in(
     chosen: Collection[str] = (),
     loops: LoopSettings | None = None,
 ) -> Observable:
-    """Those of every run, and the `chosen` ones. It takes links of the lattice, and returns NumPy."""
+    """Those of every run, and the `chosen` ones. Their values are NumPy arrays."""
     lattice = lattice.host
     parts: list[Observable] = []
     if lattice.group.abelian:

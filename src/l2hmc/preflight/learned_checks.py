@@ -59,7 +59,7 @@ def _descent(simulation: Simulation, x: Array, beta: float) -> Finding:
     trained, losses = simulation.trained, []
     for _ in range(_DESCENT_STEPS):
         gradients, outcome = trained.gradients(x, beta, simulation.noise)
-        losses.append(float(trained.loss.losses(outcome.terms)["loss"]))
+        losses.append(float(trained.loss.losses(simulation.lattice.ops, outcome.terms)["loss"]))
         trained.update(gradients, {}, simulation.config.lr_init / 10)
     detail = f"from {losses[0]:.5g} to {min(losses[1:]):.5g} on one frozen batch"
     return Finding("learned map: loss falls", min(losses[1:]) < losses[0], detail)

@@ -123,12 +123,10 @@ class MemoryEstimate:
 
     def check(self, parameters: int = 0) -> None:
         """Refuses a run that would not fit."""
-        config, device, needed, places = (
-            self._config,
-            self._device,
-            self.needed_bytes(parameters),
-            [],
-        )
+        config = self._config
+        device = self._device
+        needed = self.needed_bytes(parameters)
+        places = []
         if device and device.memory:
             places.append((needed, device.memory, f"the GPU {device.name} has"))
             own = sum(
@@ -141,6 +139,7 @@ class MemoryEstimate:
                 raise ConfigError(
                     f"dynamics.latvolume={list(config.dynamics.latvolume)} with "
                     f"dynamics.nchains={config.dynamics.nchains} and nchains={config.eval_chains} "
-                    f"needs about {needed / 1e9:.3g} GB of memory, and {place} {limit / 1e9:.3g} GB: "
-                    "use a smaller lattice or network, or fewer chains, layers or replicas"
+                    f"needs about {needed / 1e9:.3g} GB of memory, and {place} "
+                    f"{limit / 1e9:.3g} GB: use a smaller lattice or network, "
+                    "or fewer chains, layers or replicas"
                 )

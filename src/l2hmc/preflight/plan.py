@@ -132,11 +132,9 @@ def prediction_lines(
     for name in config.measured():
         started, notes = time.perf_counter(), StageNotes()
         stage = Sampling(samplers, name, config, notes)
-        trial, settling, first = (
-            _Trial(stage, simulation.measurer),
-            stage.settling,
-            stage.first_timed,
-        )
+        trial = _Trial(stage, simulation.measurer)
+        settling = stage.settling
+        first = stage.first_timed
         seconds = time.perf_counter() - started + trial.pace(0, settling) * settling
         seconds += trial.pace(settling, first, share=0.2) * (first - settling)
         pace = trial.pace(first, sys.maxsize, period=every)

@@ -34,10 +34,8 @@ def check(samplers: Samplers, names: list[str]) -> Iterator[Finding]:
     """Each part of a sampler is tested alone, so that no other part can make up for its fault."""
     simulation, config = samplers.simulation, samplers.simulation.config
     numbers = config.dynamics.dim * config.group.link_width
-    beta, chains = (
-        config.beta,
-        min(max(_NUMBERS_OF_A_SITE // numbers, _FEWEST_CHAINS), _MOST_CHAINS),
-    )
+    beta = config.beta
+    chains = min(max(_NUMBERS_OF_A_SITE // numbers, _FEWEST_CHAINS), _MOST_CHAINS)
     lattice = "x".join(map(str, simulation.lattice.shape))
     x, workable = _equilibrium(simulation, beta, chains)
     for name in names:

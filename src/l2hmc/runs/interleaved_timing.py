@@ -1,4 +1,4 @@
-"""Times short blocks of each sampler in alternation, so that the machine's drift affects all alike."""
+"""Times short blocks of each sampler in alternation, so that a drift of speed affects all alike."""
 
 import logging
 import time

@@ -1,4 +1,4 @@
-"""Records each call of `train(nera=..., beta=...)`, so that a script that is run again resumes it."""
+"""Records each call of `train(nera=..., beta=...)`, so that a repeated script resumes it."""
 
 import logging
 from collections.abc import Iterator, Mapping

@@ -32,7 +32,8 @@ def too_few_round_trips(history: xr.Dataset, entry: Mapping[str, Any]) -> Iterat
     """A warning on a history with replicas, whose part of the summary is `entry`."""
     trips = entry["total_round_trips"]
     if trips < (needed := max(replica_count(history), _FEWEST_ROUND_TRIPS)):
-        yield f"{trips} round trips are too few to trust Q, which needs at least {needed}. Raise steps.test."
+        mend = f"which needs at least {needed}. Raise steps.test."
+        yield f"{trips} round trips are too few to trust Q, {mend}"
 
 
 def accepting(rise: np.ndarray) -> np.ndarray:

@@ -96,9 +96,7 @@ class WindingHop(Transition):
         return self._metropolis.after_move(x, proposed, 0.0, beta, uniform)
 
     def step(self, state: State, beta: float, noise: Noise) -> tuple[State, Statistics]:
-        ops, uniforms = (
-            self._lattice.ops,
-            noise.uniform("hop", self._lattice.nchains(state.x), (2,)),
-        )
+        ops = self._lattice.ops
+        uniforms = noise.uniform("hop", self._lattice.nchains(state.x), (2,))
         x, chance = self._compiled(state.x, ops.asarray(beta, "float64"), uniforms)
         return state._replace(x=x), to_host(ops, {"winding_acc": chance})

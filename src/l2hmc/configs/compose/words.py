@@ -81,7 +81,7 @@ def _is_sweep_function(value: str) -> bool:
 
 
 def _primitives(key: str, value: str, hidden: str) -> list[tuple[str, slice]]:
-    """The key and the place of each item in a value. A quotation mark may also be part of a text."""
+    """The key, and the place of each item of its value. A text may hold a quotation mark."""
 
     def span(node: Any) -> slice:
         return slice(node.start.start - len(_PREFIX), node.stop.stop + 1 - len(_PREFIX))

@@ -116,12 +116,13 @@ class KernelSource:
 
     def _cell(self, name: str, row: str, column: int) -> Iterator[str]:
         count = self._routine.columns
-        yield f"{name}.at = getelementptr [{count} x i32], ptr %word1, i64 {row}, i64 {column % count}"
+        place = f"i64 {row}, i64 {column % count}"
+        yield f"{name}.at = getelementptr [{count} x i32], ptr %word1, {place}"
         yield f"{name} = load i32, ptr {name}.at"
 
     def _home(self, name: str, slot: Slot, entry: str, real: str) -> str:
-        size = slot.width * self._ir.stride
-        return f"{name} = getelementptr [{size} x {real}], ptr %word{HEADER_WORDS + slot.field}, i32 {entry}"
+        size, field = slot.width * self._ir.stride, f"%word{HEADER_WORDS + slot.field}"
+        return f"{name} = getelementptr [{size} x {real}], ptr {field}, i32 {entry}"
 
     def _addresses(self) -> Iterator[str]:
         """Defines %home of each slot, %mask of each column, and %row_number."""

@@ -98,7 +98,8 @@ class Instructions:
         first, *rest = operands = list(map(self.operand, value.arguments))
         match value.operation:
             case "sqrt" | "floor":
-                yield f"{name} = call {vector} @llvm.{value.operation}.{self._suffix}({vector} {first})"
+                function = f"@llvm.{value.operation}.{self._suffix}"
+                yield f"{name} = call {vector} {function}({vector} {first})"
             case "if_less":
                 flags = f"<{self.lanes} x i1>"
                 yield f"{name}.less = fcmp olt {vector} {first}, {rest[0]}"

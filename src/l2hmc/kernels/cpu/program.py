@@ -56,10 +56,8 @@ class Program:
         members, chunks = np.divmod(np.arange(batch * vectors)[:, None, None], vectors)
         self._words = words + members * by_batch + chunks * by_vector  # [unit, call, word]
         work = [call.kernel.operations * len(call.pattern.table) for call in calls]
-        self._work, self._whole_work = (
-            len(self._words) * np.array(work),
-            len(self._words) * sum(work),
-        )
+        self._work = len(self._words) * np.array(work)
+        self._whole_work = len(self._words) * sum(work)
         self._shares: dict[int, list[_Share]] = {}
 
     def run(

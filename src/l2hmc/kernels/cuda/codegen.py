@@ -1,7 +1,8 @@
 """CUDA C for a stencil and for its adjoint. A thread works on one lane of one item.
 
 Every kernel takes an array of 64-bit words: those of `Header`, and then for each field its
-address and its bytes from one member of the batch to the next. No two threads write one number, so no sum is atomic.
+address and its bytes from one member of the batch to the next. No two threads write one number,
+so no sum is atomic.
 """
 
 import math
@@ -129,14 +130,16 @@ def _statements(
         elif isinstance(step, Load):
             # The compiler never merges a call of __ldca with another.
             again = step.value.operation == "reload" and input_stride != 1
-            yield f"const real {_operand(step.value)} = {'__ldca' if again else '*'}{place(step.source)};"
+            load = "__ldca" if again else "*"
+            yield f"const real {_operand(step.value)} = {load}{place(step.source)};"
         elif step.operation == "uniform":
             block, word = divmod(step.arguments[0], DRAWS_A_BLOCK)
             if block not in drawn:
                 drawn.add(block)
                 yield f"const Draws r{block} = philox(key, row_number, first_block + {block});"
             whole, part = f"real(int(r{block}.word[{word}]) >> {32 - bits})", math.ldexp(1, -bits)
-            yield f"const real {_operand(step)} = {whole} * {_operand(part)} + {_operand(0.5 + part / 2)};"
+            middle = _operand(0.5 + part / 2)
+            yield f"const real {_operand(step)} = {whole} * {_operand(part)} + {middle};"
         else:
             expression = _EXPRESSIONS[step.operation].format(*map(_operand, step.arguments))
             yield f"const real {_operand(step)} = {expression};"

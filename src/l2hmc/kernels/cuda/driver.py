@@ -124,10 +124,8 @@ class Gpu:
         self._do("cuStreamBeginCapture", self._stream, mode)
         try:
             for kernel, blocks, words in launches:
-                sizes, arguments = (
-                    (blocks, 1, 1, BLOCK_THREADS, 1, 1),
-                    ((words,), (ctypes.c_void_p,)),
-                )
+                sizes = (blocks, 1, 1, BLOCK_THREADS, 1, 1)
+                arguments = ((words,), (ctypes.c_void_p,))
                 self._do("cuLaunchKernel", kernel, *sizes, 0, self._stream, arguments, 0)
         finally:
             graph = self._do("cuStreamEndCapture", self._stream)

@@ -1,4 +1,4 @@
-"""The free energy of the lump height, from counts of proposals, and the potential that undoes it."""
+"""The free energy of the lump height, from counts of proposals, and the potential from that."""
 
 from dataclasses import dataclass, field
 from typing import NamedTuple

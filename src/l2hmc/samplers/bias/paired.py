@@ -58,10 +58,8 @@ class Pairing:
         self.heat_bath = self.sweep = None
         try:
             sweeps = Sweeps(action)
-            self.heat_bath, self.sweep = (
-                HeatBath(sweeps),
-                None if move == "hmc" else FilteredSweep(sweeps),
-            )
+            self.heat_bath = HeatBath(sweeps)
+            self.sweep = None if move == "hmc" else FilteredSweep(sweeps)
         except ConfigError as error:
             if move == "overrelax":
                 raise ConfigError(f"bias.move=overrelax needs the heat bath, and {error}") from None

@@ -12,7 +12,7 @@ import numpy as np
 
 
 class Schedule(NamedTuple):
-    """The rows of a trajectory: x moves by `drifts` times v, and then v by -`kicks` times the force.
+    """In each row of a trajectory, x moves by `drifts` times v, then v by -`kicks` times the force.
 
     That force is taken at x moved by `displacements` times the kick itself. All are for a step size
     of 1, and grow in proportion to it.

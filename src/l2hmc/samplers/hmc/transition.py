@@ -1,4 +1,4 @@
-"""Hamiltonian Monte Carlo (Duane et al., Phys. Lett. B 195 (1987) 216), for any terms and levels."""
+"""Hamiltonian Monte Carlo (Duane et al., Phys. Lett. B 195 (1987) 216), for any levels of terms."""
 
 import weakref
 from collections.abc import Callable

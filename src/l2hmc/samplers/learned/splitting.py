@@ -17,10 +17,8 @@ class Splitting:
 
     def __init__(self, metropolis: Metropolis, traced: bool = False) -> None:
         self._metropolis, self._action, self._traced = metropolis, metropolis.action, traced
-        self._lattice, self._scan = (
-            metropolis.lattice,
-            metropolis.lattice.ops.scan(self._row, _UNROLL),
-        )
+        self._lattice = metropolis.lattice
+        self._scan = metropolis.lattice.ops.scan(self._row, _UNROLL)
 
     def _row(self, carry: Carry, row: Arrays, constants: Arrays) -> tuple[Carry, Arrays]:
         lattice, (x, v), beta = self._lattice, carry, constants["beta"]

@@ -97,10 +97,8 @@ class TiledShift(Transition):
         chains, chances = x.shape[-1], []
         corners = noise.generator("corner").integers(lattice.shape, size=(self._sweeps, 2))
         drawn = noise.uniform("patches", chains, (2, self._sweeps, self._count))
-        signs, (field, flux) = (
-            2 * ops.astype(drawn[0] < 0.5, lattice.dtype) - 1,
-            self._constants(chains),
-        )
+        signs = 2 * ops.astype(drawn[0] < 0.5, lattice.dtype) - 1
+        (field, flux) = self._constants(chains)
         for sweep, step in enumerate(np.diff(corners, axis=0, prepend=0)):
             x, sign = self._translated(x, step), signs[sweep][None, :, None]
             rise = beta * lattice.apply(_RISE, self._rises, [x, flux, sign])[0, :, 0]

@@ -1,0 +1,48 @@
+"""The built-in samplers. A new one is an entry here."""
+
+from l2hmc.build.leapfrog import LeapfrogSampler
+from l2hmc.configs.schema.config import Config
+from l2hmc.configs.schema.keys import show
+from l2hmc.errors import ConfigError
+from l2hmc.samplers.bias.sampler import BiasSampler
+from l2hmc.samplers.built_in import BuiltIn, Learned
+from l2hmc.samplers.heatbath.sampler import HeatBathSampler
+from l2hmc.samplers.hmc.sampler import HmcSampler, WindingSampler
+from l2hmc.samplers.tempering.sampler import TemperingSampler
+
+# The sampler `eval`, by `network.kind`.
+LEARNED: dict[str, type[Learned]] = {
+    "equivariant": LeapfrogSampler,
+    "dense": LeapfrogSampler,
+    "custom": LeapfrogSampler,
+    "bias": BiasSampler,
+}
+# The others, by their names in `samplers`.
+UNTRAINED: dict[str, type[BuiltIn]] = {
+    "hmc": HmcSampler,
+    "winding": WindingSampler,
+    "heatbath": HeatBathSampler,
+    "tempering": TemperingSampler,
+}
+# A history belongs to the first of these that recognises it.
+ALL: list[type[BuiltIn]] = [*dict.fromkeys(LEARNED.values()), *UNTRAINED.values()]
+TUNED_KEYS = [sampler.keys[name] for sampler in ALL for name in sampler.clocked]
+
+
+def built_in(config: Config) -> dict[str, type[BuiltIn]]:
+    """Those that serve this run's group, by name."""
+    every: dict[str, type[BuiltIn]] = {"eval": LEARNED[config.network.kind], **UNTRAINED}
+    return {name: sampler for name, sampler in every.items() if sampler.serves(config.group)}
+
+
+def check_names(config: Config) -> None:
+    """Refuses a built-in sampler that the group lacks, and a user's that takes a built-in name."""
+    taken = {"eval", *UNTRAINED, *(sampler.label.lower() for sampler in ALL)}
+    for entry in config.samplers or ():
+        if isinstance(entry, str) and entry not in built_in(config):
+            raise ConfigError(
+                f"samplers: {config.dynamics.group} has no sampler {show(entry)}. Use "
+                f"{', '.join(built_in(config))}, or a block with a name and a _target_"
+            )
+        if isinstance(entry, dict) and entry["name"].lower() in taken:
+            raise ConfigError(f"samplers: {entry['name']} is built in: give yours another name")
