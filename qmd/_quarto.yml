@@ -8,7 +8,7 @@ website:
     left:
       - u1.qmd
       - su3.qmd
-      - {text: Recipes, menu: [scale.qmd, deconfinement.qmd, potential.qmd]}
+      - {text: Recipes, menu: [scale.qmd, deconfinement.qmd, potential.qmd, colours.qmd]}
       - frameworks.qmd
       - method.qmd
       - scaling.qmd

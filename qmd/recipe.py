@@ -1,4 +1,4 @@
-"""What the three recipes share: their size, their folder, and a way to run the command."""
+"""What the recipes share: their size, their folder, and a way to run the command."""
 
 import os
 import shlex

@@ -273,8 +273,8 @@ BIAS = [*SU3, "network=bias", "samplers=[eval]", "nchains=2", "bias.proposals=2"
 
 
 U1_GROUP, SU3_GROUP = GROUPS["U1"], GROUPS["SU3"]
-# The general code of SU(N) is tested on an even and an odd N.
-EVERY_GROUP = [*GROUPS.values(), SUN(2), SUN(4), SUN(5)]
+# From SU(4) on all share their code, which is tested on an even and an odd N.
+EVERY_GROUP = [GROUPS[name] for name in ("U1", "SU2", "SU3", "SU4", "SU5")]
 each_group = pytest.mark.parametrize("group", EVERY_GROUP, ids=lambda group: group.name)
 
 

@@ -1,6 +1,6 @@
 # @package _global_
 # SU(3) on 4^4 at beta 6, the smallest lattice with a published plaquette to check against.
-# These are also the defaults of dynamics.group=SU3.
+# These are also the defaults of SU(N), with a beta that is matched to N.
 nchains: 16
 steps: {nera: 1, nepoch: 500, extend_last_era: 1, therm: 60, test: 1000, print: 100}
 annealing_schedule: {beta_init: 6.0, beta_final: 6.0}

@@ -1,2 +1,2 @@
-# SU(3): a learned bias on the lumps of the field, in place of a learned leapfrog.
+# SU(N): a learned bias on the lumps of the field, in place of a learned leapfrog.
 kind: bias

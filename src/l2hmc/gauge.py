@@ -101,7 +101,7 @@ def write_gauge(
         header = {"metadata": metadata, "plaqs": stored.plaqs, "link_trace": stored.link_trace}
         write_container(target, _KIND, _FORMAT, header, {"links": stored.links})
     elif array.ndim == 3:
-        raise ConfigError(f"cannot write {target}: that format holds only SU(3); use .h5 for U(1)")
+        raise ConfigError(f"cannot write {target}: that format holds only SU(N); use .h5 for U(1)")
     else:
         with replacing(target) as scratch, scratch.open("wb") as file:
             writer(file, stored)

@@ -108,6 +108,15 @@ def test_the_command_passes_the_default_run_and_writes_nothing(monkeypatch, caps
         ([DENSE, "dynamics.merge_directions=false"], "eval, learned leapfrog: reversibility"),
         (["samplers=[heatbath]"], "heatbath, heat bath: equilibrium"),
         ([*SU3, "samplers=[heatbath]", "beta=5"], "heatbath, heat bath: equilibrium"),
+        (
+            [*TINY_SU3, "dynamics.group=SU2", "beta=2"],
+            "SU(2): plaquette at beta 2.4, from a hot start",
+        ),
+        pytest.param(
+            [*TINY_SU3, "dynamics.group=SU5", "samplers=[hmc,heatbath]", "beta=9"],
+            "SU(5): plaquette at beta 5, from a cold start",
+            marks=pytest.mark.slow,
+        ),
         (["samplers=[tempering]"], "tempering, tempering: equilibrium"),
         (DIFFUSION, "hmc, diffusion move: detailed balance"),
         (documented("mine.Metropolis", "mine.Defects"), "local, Metropolis: equilibrium"),
@@ -187,7 +196,8 @@ def test_a_hop_that_goes_one_way_fails(monkeypatch):
 def test_a_heat_bath_at_the_wrong_coupling_fails(monkeypatch):
     run = Sweeps.run
     monkeypatch.setattr(Sweeps, "run", lambda self, x, beta, *a: run(self, x, 1.02 * beta, *a))
-    assert "heat bath: equilibrium" in failures(*SU3, "samplers=[heatbath]", "beta=6")
+    failed = failures(*SU3, "samplers=[heatbath]", "beta=6")
+    assert "heat bath: equilibrium" in failed and "SU(3): plaquette at beta 6" in failed
 
 
 def test_swaps_with_the_wrong_sign_fail(monkeypatch):

@@ -2,13 +2,13 @@ import os
 import pty
 import subprocess
 import sys
-from contextlib import redirect_stdout
+from contextlib import redirect_stdout, suppress
 from pathlib import Path
 
 import pytest
 import yaml
 
-from l2hmc.cli import help
+from l2hmc.cli import help, plan
 from l2hmc.cli.commands import COMMANDS, command_of
 from l2hmc.configs import as_config, get_config
 from l2hmc.configs.schema.defaults import defaults
@@ -97,7 +97,6 @@ def test_help_fits_a_screen_and_explains_each_key(command, capsys):
         "network": ["network=dense", "network.units = [16,16]"],
         "experiment": ["experiment=ensemble", "heat bath"],
         "keys": ["outdir", "tempering"],
-        "plan": ["budget="],
     }.items():
         command("--help", topic)
         said = " ".join(capsys.readouterr().out.split())
@@ -112,7 +111,10 @@ def test_the_manual_lists_every_key_of_the_schema():
     assert (DOCS / "keys.md").read_text() == help.reference()
 
 
-def test_help_on_a_command_is_that_commands_own():
+def test_help_on_a_command_is_that_commands_own(capsys):
+    with suppress(SystemExit):
+        plan.main(command_of(["--help", "plan"])[1])
+    assert "budget=" in capsys.readouterr().out
     assert (
         command_of(["--help", "Analyse"])
         == command_of(["analyze", "--help"])

@@ -104,7 +104,7 @@ def test_ordinary_spellings(typed, meant):
         ("samplers=[{name:Train,_target_:a.B}]", "used by the run itself"),
         ("samplers=[3]", "name of a sampler"),
         ("action_terms=[{path:x y -x -y}]", "needs a path and a coefficient"),
-        ("action_terms=[{path:x y -x -y,coefficient:1}]", "needs dynamics.group=SU3"),
+        ("action_terms=[{path:x y -x -y,coefficient:1}]", "needs dynamics.group=SU2 to SU8"),
     ],
 )
 def test_mistakes_are_named(typed, said):

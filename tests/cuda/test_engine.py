@@ -10,7 +10,7 @@ from numpy.testing import assert_allclose, assert_array_equal
 
 from engine_results import assert_close, results
 from l2hmc.errors import DeviceError
-from l2hmc.groups.sun import SUN
+from l2hmc.groups import GROUPS
 from l2hmc.kernels.cuda import driver, engine, plan
 from l2hmc.lattice import sweeps
 from l2hmc.lattice.gpu_check import check_gpu
@@ -114,7 +114,8 @@ class TestFirstUse:
             (SU3_GROUP, "float32"),
             (SU3_GROUP, "float64"),
             (U1_GROUP, "float32"),
-            (SUN(4), "float64"),
+            (GROUPS["SU2"], "float32"),
+            (GROUPS["SU4"], "float64"),
         ],
     )
     def test_right_kernels_pass(self, shim, group, dtype):

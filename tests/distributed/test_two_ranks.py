@@ -69,6 +69,7 @@ def test_two_ranks_do_the_work_of_one(make, examples, framework, backend):
         cases["forgetting"] = ([*forgetting, "save_gauge.every=5"], ["dynamics.nchains=3"])
         pair = [*BIAS, "steps.test=3", "dynamics.nchains=2", "nchains=5"]
         cases["bias"] = (pair, ["dynamics.nchains=1"])
+        cases["su2"] = ([*cases["su3"][0], "dynamics.group=SU2"], ["dynamics.nchains=1"])
         cases["su3"][0].append("action_terms=[{path:x y z -x -y -z,coefficient:0.01}]")
     if backend == "deepspeed":
         logs = {"flops_profiler": {"enabled": True}, "comms_logger": {"enabled": True}}

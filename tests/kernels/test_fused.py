@@ -3,7 +3,7 @@
 import pytest
 
 from engine_results import assert_close, results
-from l2hmc.groups.sun import SUN
+from l2hmc.groups import GROUPS
 from l2hmc.kernels.cpu import jit, program
 from l2hmc.ops.numpy import NumpyOps
 from l2hmc.ops.pytorch import TorchOps
@@ -17,7 +17,8 @@ from support import SU3_GROUP, U1_GROUP, fields_of, lattice_for
         (SU3_GROUP, (3, 2, 5, 4), 3, {}),
         (U1_GROUP, (5, 4), 11, {}),
         (U1_GROUP, (6, 4), 2, {"chains_in_lanes": False}),
-        (SUN(4), (2, 2, 2, 3), 1, {"c1": 0}),
+        (GROUPS["SU2"], (4, 3, 2, 4), 2, {}),
+        (GROUPS["SU4"], (2, 2, 2, 3), 1, {"c1": 0}),
     ],
 )
 def test_kernels_and_their_gradients_equal_the_portable_path(group, shape, chains, options):

@@ -7,7 +7,6 @@ import pytest
 from numpy.testing import assert_allclose
 from scipy.linalg import expm, polar
 
-from l2hmc.groups import GROUPS
 from l2hmc.lattice import measure
 from l2hmc.lattice.loop_action import plaquette_action
 from l2hmc.lattice.loops import LoopSettings, mean_loop, polyakov_loop
@@ -81,8 +80,7 @@ def test_observables_follow_their_definitions_and_are_gauge_invariant(group):
     assert_allclose(
         plaquette_action(lattice, -0.331).value(fields[0]), planes * action * np.prod(lattice.shape)
     )
-    if group.name in GROUPS:
-        assert_allclose(measure(links).charges.sinQ, found["sinQ"])
+    assert_allclose(measure(links).charges.sinQ, found["sinQ"])
 
 
 def test_a_field_of_uniform_flux_has_its_charge():

@@ -188,7 +188,7 @@ def test_the_figures_show_the_potential_and_both_replicas(make):
 @pytest.mark.parametrize(
     ("overrides", "message"),
     [
-        (["network=bias"], "needs dynamics.group=SU3"),
+        (["network=bias"], "needs dynamics.group=SU2 to SU8"),
         ([*BIAS, "bias.smearing=13"], "less than or equal to 12"),
         ([*BIAS, "precision=fp16"], "use float32"),
     ],

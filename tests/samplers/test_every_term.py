@@ -4,7 +4,7 @@ import numpy as np
 import pytest
 from numpy.testing import assert_allclose
 
-from l2hmc.groups.sun import SUN
+from l2hmc.groups import GROUPS
 from l2hmc.lattice import exact
 from l2hmc.lattice.action import ActionSum
 from l2hmc.lattice.loop_action import path_action, plaquette_action
@@ -57,7 +57,10 @@ TERMS = {
     "bias": lambda a: BiasTerm(a, Lumps(a, Smearing((0.1,), 0.3), 2), Potential(9 * LEVELS)),
     "auxiliary": Auxiliary,
 }
-CASES = [(SU3_GROUP, name) for name in TERMS] + [(SUN(4), "Wilson"), (SUN(2), "rectangles")]
+CASES = [(SU3_GROUP, name) for name in TERMS] + [
+    (GROUPS["SU4"], "Wilson"),
+    (GROUPS["SU2"], "rectangles"),
+]
 CASES += [(U1_GROUP, name) for name in ("Wilson", "rectangles", "weighted sum", "auxiliary")]
 
 

@@ -203,7 +203,7 @@ def test_extents_are_never_guessed_against_a_record():
             KINDS["scidac"]().replace(b"<datacount>4", b"<datacount>1"),
             "another gauge group or field",
         ),
-        (hirep(colours=2), "2 colours"),
+        (hirep(colours=9), "9 colours"),
         (hirep(plaquette=0.5), "plaquette 0.5"),
     ]:
         with pytest.raises(StorageError, match=said):
@@ -246,8 +246,8 @@ def flipped(raw, at, bit=0):
         (lambda: flipped(written(".h5"), 40000), "checksum"),
         (lambda: nersc(PLAQUETTE=0.5), "plaquette 0.5"),
         (lambda: nersc(LINK_TRACE=0.5), "link trace 0.5"),
-        (lambda: nersc(DATATYPE="4D_SU2_GAUGE"), "another gauge group"),
-        (lambda: written(".ildg").replace(b"su3gauge", b"su2gauge"), "another gauge group"),
+        (lambda: nersc(DATATYPE="4D_SO3_GAUGE"), "another gauge group"),
+        (lambda: written(".ildg").replace(b"su3gauge", b"sp4gauge"), "another gauge group"),
         (lambda: nersc(1.01 * LINKS), "not unitary"),
         (lambda: nersc(1j * LINKS), "determinant 1"),
         (lambda: nersc(np.nan * LINKS), "not unitary"),

@@ -8,6 +8,7 @@ import numpy as np
 import xarray as xr
 
 from l2hmc.analysis import gains
+from l2hmc.analysis.bulk import wrong_phase
 from l2hmc.analysis.diagnostics import chain_average, motion
 from l2hmc.analysis.estimate import Estimate, estimate, ratio
 from l2hmc.analysis.flow import LEAST_SQUARED_CHARGE, flow_figures, flowed_draws
@@ -62,7 +63,7 @@ def summarise_run(
     """The summary of what progress.json holds, and of the histories that it counts."""
     stages, exact = record["stages"], record["exact"]
     samplers = {
-        name: _sampler_entry(stages[name], history, exact, record["effective_c1"], declared)
+        name: _sampler_entry(stages[name], history, record, declared)
         for name, history in histories.items()
         if name != "train"
     }
@@ -105,10 +106,10 @@ def summarise_run(
 def _sampler_entry(
     stage: Mapping[str, Any],
     history: xr.Dataset,
-    exact: Mapping[str, Any],
-    c1: float,
+    record: Mapping[str, Any],
     declared: Sequence[Declarations],
 ) -> dict[str, Any]:
+    exact, c1 = record["exact"], record["effective_c1"]
     seconds, measuring = stage["seconds"], stage.get("measuring_seconds")
     entry = {"label": str(stage["label"]), "trained": "updates" in stage}
     if turns := stage.get("turns"):
@@ -121,6 +122,7 @@ def _sampler_entry(
         entry |= loop_figures(by_replica(history), c1)
     remedies = [remedy for kind in declared if (remedy := kind.remedy(stage))]
     entry["failure"] = failure(history, remedies[-1] if remedies else None) if seconds else None
+    entry["failure"] = entry["failure"] or wrong_phase(record, history)
     if entry["failure"]:
         entry = _without_estimates(entry)
     entry["update_seconds"] = None if measuring is None else seconds - measuring

@@ -51,8 +51,9 @@ def _times(config: Config, shape: tuple[int, ...], cores: int) -> list[float]:
         update = HeatBath(Sweeps(action))
     except ConfigError:
         update = MolecularDynamics(action, config.hmc.jitter).settling
+    start = "hot" if config.is_below_bulk_transition else "cold"
     noise = Noise(lattice, True, (str(config.seed),)).at("flow pilot")
-    state, times = State(noise.links("cold", config.beta, 1), {}), []
+    state, times = State(noise.links(start, config.beta, 1), {}), []
     label = f"finding the flow time on {'x'.join(map(str, shape))}"
     for index in counted_down(label, _THERMALISING_UPDATES + _UPDATES_BETWEEN * PILOT_FIELDS):
         state, _ = update.step(state, config.beta, noise.at(index))

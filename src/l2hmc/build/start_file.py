@@ -51,9 +51,10 @@ def offer_start_file(lattice: Lattice, config: Config) -> None:
             )
         for notice in stored.notices:
             _log.warning("%s: %s", config.start, notice)
-        if stored.latvolume != lattice.shape:
+        if stored.links.shape != lattice.link_shape:
             raise ConfigError(
-                f"start={config.start} holds a {list(stored.latvolume)} lattice, and this run is "
+                f"start={config.start} holds a {list(stored.latvolume)} lattice of {stored.group}, "
+                "and this run is "
                 f"{config.dynamics.group} with dynamics.latvolume={list(lattice.shape)}"
             )
         return stored.links

@@ -51,7 +51,7 @@ def main(arguments: list[str]) -> None:
         for warning in run.summary["warnings"]:
             print(f"Warning: {warning}", file=sys.stderr)
     print(f"The results are in {output}.")
-    if left_out:
+    if left_out or any(sampler["failure"] for sampler in run.summary["samplers"].values()):
         sys.exit(1)
 
 

@@ -19,7 +19,7 @@ from l2hmc.errors import ConfigError
 from l2hmc.groups import GROUPS
 
 OVERVIEW = """\
-Exact samplers for U(1) and SU(3) lattice gauge theory, standard and learned.
+Exact samplers for U(1) and SU(N) lattice gauge theory, standard and learned.
 
   l2hmc [key=value ...]         train, measure and compare (default: 2D U(1))
   l2hmc experiment=ensemble beta=6.0 dynamics.latvolume=[8,8,8,8]

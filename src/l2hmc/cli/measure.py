@@ -13,6 +13,7 @@ from rich.text import Text
 
 from l2hmc.cli.arguments import file_parser, read_with_notices
 from l2hmc.errors import L2hmcError, StorageError
+from l2hmc.groups import GROUPS
 from l2hmc.lattice.functions import BYTES_A_NUMBER, checked_flow, lattice_of
 from l2hmc.lattice.wilson_flow import flow_times
 from l2hmc.observables.standard import built_in
@@ -53,11 +54,11 @@ def _measure(path: str, options: argparse.Namespace) -> dict[str, Any]:
         check_memory(stored.links.size * BYTES_A_NUMBER)
         if options.flow_time:
             check_periodic(stored, "the Wilson flow")
-        if options.flow_time and len(stored.latvolume) == 2:
+        if options.flow_time and GROUPS[stored.group].abelian:
             raise Refusal("it holds U(1), which has no Wilson flow here: leave --flow-time out")
     except Refusal as refusal:
         raise StorageError(f"{path}: {refusal}") from None
-    described: dict[str, Any] = {"file": path, "format": stored.format}
+    described: dict[str, Any] = {"file": path, "format": stored.format, "group": stored.group}
     described |= {
         "latvolume": list(stored.latvolume),
         "boundary": stored.boundary,
@@ -76,9 +77,9 @@ def _measure(path: str, options: argparse.Namespace) -> dict[str, Any]:
 def _print_table(results: list[dict[str, Any]], flow_time: float) -> None:
     labels = [f"{name}(t={flow_time:g})" if name in ("E", "Q") else name for name in _COLUMNS]
     numbers = (Column(label, justify="right") for label in labels)
-    table = Table("file", "latvolume", *numbers, box=box.SIMPLE_HEAD, show_edge=False)
+    table = Table("file", "group", "latvolume", *numbers, box=box.SIMPLE_HEAD, show_edge=False)
     for result in results:
         name = result["file"].encode(errors="backslashreplace").decode()
         cells = ["" if result[key] is None else f"{result[key]:.8f}" for key in _COLUMNS]
-        table.add_row(Text(name), "x".join(map(str, result["latvolume"])), *cells)
+        table.add_row(Text(name), result["group"], "x".join(map(str, result["latvolume"])), *cells)
     Console(width=10_000).print(table)  # so that no digit is ever cut

@@ -73,7 +73,7 @@ def composed_config(arguments: list[str], sweep: Job | None = None) -> Config | 
 
     ours = ["--config", *parsed.config, *(f"--config={file}" for file in parsed.config)]
     flags = [word for word in arguments if word not in ours and word not in parsed.overrides]
-    # Hydra would print its own tree, which lacks stored settings and the defaults of SU(3).
+    # Hydra would print its own tree, which lacks stored settings and the defaults of SU(N).
     shows = flags in (["--cfg", "job"], ["-c", "job"], ["--cfg=job"])
     found, finished = list[Request](), list[Any]()
 

@@ -6,6 +6,7 @@ from collections import Counter
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from functools import cache
 from pathlib import Path
+from statistics import mode
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -16,11 +17,11 @@ from l2hmc.countdown import Countdown
 from l2hmc.ensemble import finding, ordering, sources, theory
 from l2hmc.ensemble.earlier import SAMPLER, EarlierFiles, stored_keys
 from l2hmc.ensemble.finding import listed
-from l2hmc.ensemble.measuring import Failure, Keys, Measured, Workers, group_on, loop_keys
+from l2hmc.ensemble.measuring import Failure, Keys, Measured, Workers, loop_keys
 from l2hmc.ensemble.ordering import Chain, File
 from l2hmc.errors import StorageError
 from l2hmc.gauge import UnknownFormat
-from l2hmc.groups import Group
+from l2hmc.groups import GROUPS, Group
 from l2hmc.lattice.exact import known_loops, known_values
 from l2hmc.lattice.loops import LoopSettings
 from l2hmc.observables.flow_scales import PILOT_FIELDS, common_flow_time
@@ -79,7 +80,7 @@ def analyse(paths: Sequence[Path], output: Path, given: Keys, cores: int) -> Out
         if not pooled.chains:
             raise StorageError("\n".join(["no file gives an estimate", *left_out]))
         store_keys()
-        group = group_on(files[0].entry["latvolume"])
+        group = GROUPS[pooled.chains[0][0].entry["group"]]
         notices = [*left_out, *notices, *said, *pooled.notices, *_idle_keys(given, keys, group)]
         record = _write_history(folder, pooled.chains, workers, keys, labels["c1"], notices)
         record["stages"][SAMPLER]["frozen"] = pooled.frozen
@@ -140,9 +141,9 @@ def _pilot(workers: Workers, paths: list[Path]) -> float:
             break
     if not found:
         raise StorageError("\n".join(str(failure.error) for failure in failures[:_PROGRESS_LINES]))
-    ((shape, _),) = Counter(shape for shape, _ in found).most_common(1)
-    time = common_flow_time([t for own, t in found if own == shape], shape, workers.flow_step)
-    if not group_on(shape).abelian:
+    group, shape = usual = mode(kind for kind, _ in found)
+    time = common_flow_time([t for kind, t in found if kind == usual], shape, workers.flow_step)
+    if not group.abelian:
         print(f"The flow runs to t = {time:g}, to reach t0 and w0.", file=sys.stderr)
     return time
 
@@ -198,7 +199,7 @@ def _write_history(
 ) -> dict[str, Any]:
     """Returns the content of progress.json. Shorter chains are padded with NaN."""
     shape, first = chains[0][0].entry["latvolume"], chains[0][0].entry["values"]
-    group, draws = group_on(shape), max(map(len, chains))
+    group, draws = GROUPS[chains[0][0].entry["group"]], max(map(len, chains))
     links = np.broadcast_to(0.0, (1, len(shape), *shape, *group.link_shape))
     columns = workers.tools(links)[1].columns
     nothing = {name: np.full(np.shape(value), np.nan) for name, value in first.items()}
@@ -248,6 +249,7 @@ def _write_history(
         },
         **{"exact": exact, "skipped_steps": 0, "notices": notices},
         "keys": keys | {"c1": c1} | own_action,
+        "is_wilson": c1 == 0 and not own_action,
         "effective_c1": metadata.get("effective_c1", c1 or 0.0),
         "stages": {
             "train": {"step": 0, "total": 0, "rows": 0, "seconds": 0.0},

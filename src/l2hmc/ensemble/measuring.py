@@ -14,7 +14,7 @@ from l2hmc.configs.schema.dynamics import WilsonLoops
 from l2hmc.configs.schema.parts import NAMED_OBSERVABLES
 from l2hmc.errors import StorageError
 from l2hmc.gauge import GaugeField, read_gauge
-from l2hmc.groups import GROUPS, Group
+from l2hmc.groups import Group
 from l2hmc.lattice.fields import Lattice
 from l2hmc.lattice.functions import BYTES_A_NUMBER, lattice_of
 from l2hmc.lattice.loops import LoopSettings
@@ -36,11 +36,6 @@ Entry = dict[str, Any]  # one file's line in measured.jsonl
 class Failure(NamedTuple):
     path: Path
     error: StorageError
-
-
-def group_on(latvolume: Sequence[int]) -> Group:
-    """The group of a gauge file with these extents."""
-    return next(group for group in GROUPS.values() if group.dimensions == len(latvolume))
 
 
 def loop_keys(keys: Keys) -> WilsonLoops:
@@ -105,13 +100,14 @@ class Workers:
             self._own.shape = links.shape
         return self._own.tools
 
-    def time_of_scales(self, path: Path) -> tuple[tuple[int, ...], float]:
+    def time_of_scales(self, path: Path) -> tuple[tuple[Group, tuple[int, ...]], float]:
         links = self.read(path).links[None]
         lattice, _ = self.tools(links)
+        kind = lattice.group, lattice.shape
         if lattice.group.abelian:
-            return lattice.shape, 0.0
+            return kind, 0.0
         x = lattice.links_from_numpy(links)
-        return lattice.shape, time_of_both_scales(lattice, x, self.flow_step)
+        return kind, time_of_both_scales(lattice, x, self.flow_step)
 
     def measure(self, path: Path) -> Entry:
         entry: Entry = {"file": identity(path), "keys": self._keys}
@@ -119,7 +115,8 @@ class Workers:
         lattice, measurer = self.tools(stored.links[None])
         # A few of its numbers tell a copy of this configuration, also in another format.
         sample = stored.links.flat[:: max(stored.links.size // _SAMPLE_NUMBERS - 1, 1)].real
-        entry |= {"latvolume": list(stored.latvolume), "metadata": stored.metadata}
+        entry |= {"group": stored.group, "latvolume": list(stored.latvolume)}
+        entry |= {"metadata": stored.metadata}
         entry |= {"notices": stored.notices, "sample": sample.tolist()}
         x = lattice.links_from_numpy(stored.links[None])
         del stored
@@ -150,7 +147,7 @@ class Measured:
                 with suppress(ValueError, KeyError, TypeError):  # that file is measured again
                     entry = json.loads(line)
                     if entry["file"] and entry["keys"] and "plaqs" in entry["values"]:
-                        yield entry
+                        yield migrate.measured_file(entry)
 
     def get(self, path: Path) -> Entry | None:
         with suppress(StorageError):

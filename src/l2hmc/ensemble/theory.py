@@ -1,4 +1,4 @@
-"""Files are pooled only if they belong to one lattice, one action and one coupling."""
+"""Files are pooled only if they belong to one group, one lattice, one action and one coupling."""
 
 import math
 from collections import Counter
@@ -9,7 +9,9 @@ import numpy as np
 
 from l2hmc.analysis.gamma import gamma_method
 from l2hmc.ensemble.finding import listed
+from l2hmc.ensemble.measuring import Entry
 from l2hmc.ensemble.ordering import Chain, File
+from l2hmc.groups import GROUPS
 
 _LABELS = {"latvolume": "volume", "action_terms": "action term"}
 _FAR_FILE, _FAR_CHAIN = 10, 6  # in standard deviations
@@ -18,6 +20,8 @@ _FAR_FILE, _FAR_CHAIN = 10, 6  # in standard deviations
 def _stated(file: File, name: str) -> str | None:
     if name == "latvolume":
         return "x".join(map(str, file.entry[name]))
+    if name == "group":
+        return file.entry[name]
     found: Any = file.header.get(name)
     return found.lower() if isinstance(found, str) else found if found is None else f"{found:.7g}"
 
@@ -28,7 +32,7 @@ def one_theory(files: list[File], is_known: Callable[[File], bool]) -> tuple[lis
     The theory of the files that `is_known` from an earlier analysis comes first.
     """
     messages = []
-    for name in ("latvolume", "beta", "c1", "action", "action_terms"):
+    for name in ("group", "latvolume", "beta", "c1", "action", "action_terms"):
         kinds = Counter(kind for file in files if (kind := _stated(file, name)) is not None)
         if len(kinds) < 2:
             continue
@@ -44,10 +48,10 @@ def one_theory(files: list[File], is_known: Callable[[File], bool]) -> tuple[lis
     return files, messages
 
 
-def _spread(plaquette: float, shape: list[int]) -> float:
+def _spread(plaquette: float, entry: Entry) -> float:
     """The standard deviation of one file's plaquette at weak coupling. It is seldom much larger."""
-    generators, dimensions = (1 if len(shape) == 2 else 8), len(shape)
-    modes = generators * (dimensions - 1) * math.prod(shape)
+    group = GROUPS[entry["group"]]
+    modes = group.algebra_width * (group.dimensions - 1) * math.prod(entry["latvolume"])
     return max(1 - plaquette, 1e-6) * math.sqrt(2 / modes)
 
 
@@ -68,7 +72,7 @@ def without_strangers(chains: list[Chain]) -> tuple[list[Chain], list[str], list
     if len(stated) == len(files):
         return chains, [], []
     centre = float(np.quantile([file.plaquette for file in stated or files], 0.5, method="lower"))
-    spread = _spread(centre, files[0].entry["latvolume"])
+    spread = _spread(centre, files[0].entry)
 
     def is_unstated(file: File) -> bool:
         return not wanted <= file.header.keys()

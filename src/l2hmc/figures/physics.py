@@ -8,7 +8,7 @@ from matplotlib.figure import Figure
 from matplotlib.ticker import MaxNLocator
 
 from l2hmc.analysis.estimate import show
-from l2hmc.analysis.flow import T0_LEVEL, energy_curve
+from l2hmc.analysis.flow import energy_curve, flow_level
 from l2hmc.analysis.potential import lattice_coulomb
 from l2hmc.figures import Shown
 from l2hmc.figures.style import GUIDE, band, colour, grid, panels, points, with_errors
@@ -34,7 +34,7 @@ def flow_curves(samplers: list[Shown]) -> Figure:
             mean, error = np.transpose(curve)
             band(panel, times, mean, error, sampler.place + offset, ", ".join(words))
     if t0 := next((s.summary["t0"] for s in samplers if s.summary["t0"]), None):
-        panel.axhline(T0_LEVEL, **GUIDE)
+        panel.axhline(flow_level(samplers[0].history), **GUIDE)
         panel.axvline(t0["mean"], **GUIDE)
         place = {"xytext": (-4, 4), "textcoords": "offset points", "ha": "right"}
         panel.annotate(f"$t_0 / a^2$ = {show(t0)}", (t0["mean"], 0), **place)

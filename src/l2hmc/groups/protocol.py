@@ -6,13 +6,24 @@ of links is no link: it is a matrix, of `matrix_width` scalars.
 """
 
 from collections.abc import Callable, Hashable
-from typing import Protocol
+from typing import NamedTuple, Protocol
 
 import numpy as np
 
 from l2hmc.ops import Array, Ops
 from l2hmc.ops.matrices import Complex
 from l2hmc.ops.scalars import Arithmetic, RandomArithmetic, Scalar, Scalars
+
+
+class BulkTransition(NamedTuple):
+    """A first-order transition of Wilson's action, which a chain on a large lattice cannot cross.
+
+    It parts the phase of strong coupling from the one that has a continuum limit.
+    """
+
+    beta: float
+    uncertainty: float  # of that beta, on lattices of any size
+    plaquette: float  # a value between those of the two phases
 
 
 class Group(Hashable, Protocol):
@@ -36,6 +47,11 @@ class Group(Hashable, Protocol):
     starts: tuple[str, ...]
     gauge_formats: tuple[str, ...]
     preset: str | None = None  # the file in conf/ that holds the others
+    relative_size: float = 1.0  # its generators, over those of the group that this file names
+
+    # What is known of Wilson's action.
+    bulk_transition: BulkTransition | None = None
+    reference_plaquette: tuple[float, float, float] | None = None  # on 4^4: beta, mean and error
 
     # (ops, x, exponent) -> (x, log-derivative of each link): a bijection that -exponent undoes.
     scale: Callable[[Ops, Array, Array], tuple[Array, Array]] | None = None
@@ -52,6 +68,15 @@ class Group(Hashable, Protocol):
     def force_scale(self) -> float:
         """The gradient of -Re tr U / N along the momenta is this times `to_algebra(U)`."""
         return self.generator_norm / self.colours
+
+    @property
+    def flow_level(self) -> float:
+        """t^2 <E> at t0, and t d/dt of that at w0^2. It is 0.3 in SU(3) (arXiv:1607.05939)."""
+        return 9 * (self.colours**2 - 1) / (80 * self.colours)
+
+    def matching_beta(self, beta: float, other: "Group", is_wilson: bool) -> float:
+        """About the beta with the lattice spacing that the `other` group has at this one."""
+        return beta
 
     def multiply(self, arithmetic: Arithmetic, a: Scalars, b: Scalars) -> Scalars:
         """a b. The first factor may also be one of the `parts` of a link."""

@@ -17,8 +17,6 @@ def _third_row(first: Scalars, second: Scalars) -> Scalars:
 
 
 class SU3(SUN):
-    preset = "experiment/su3"
-
     def __init__(self) -> None:
         super().__init__(3)
 

@@ -12,7 +12,7 @@ from typing import Any
 import numpy as np
 
 from l2hmc.groups import exponential, subgroups
-from l2hmc.groups.protocol import Group
+from l2hmc.groups.protocol import BulkTransition, Group
 from l2hmc.ops.matrices import (
     Complex,
     dagger,
@@ -29,22 +29,50 @@ from l2hmc.ops.scalars import Arithmetic, RandomArithmetic, Scalar, Scalars, Sub
 # The real diagonal of a Hermitian matrix, and its entries above that by (row, column).
 Hermitian = tuple[list[Scalar], dict[tuple[int, int], Complex]]
 
+_PRESET_COLOURS = 3
+# With Wilson's action, one lattice spacing has about one value of (beta + this) / N^2.
+_BETA_SHIFT = 0.435
+# `benchmarks/sun_bulk.py` finds these.
+_BULK_TRANSITIONS = {
+    5: BulkTransition(16.66, 0.1, 0.48),
+    6: BulkTransition(24.36, 0.15, 0.47),
+    7: BulkTransition(33.45, 0.2, 0.465),
+    8: BulkTransition(43.95, 0.25, 0.465),
+}
+# From other codes. Those of an even N are from C. Bonati's yang-mills.
+_REFERENCE_PLAQUETTES = {
+    2: (2.4, 0.63478, 24e-5),
+    3: (6.0, 0.59692, 16e-5),
+    4: (11.0, 0.58013, 32e-5),
+    6: (25.6, 0.57552, 33e-5),
+}
+
 
 class SUN(Group):
     """Its formulas call subroutines, so that the size of a kernel grows only as N^2."""
 
     dimensions, abelian, generator_norm, link_dtype_kinds = 4, False, 0.5, "cfiu"
     precision, starts, gauge_formats = "float64", ("cold", "hot"), ("nersc", "ildg", "scidac", "h5")
+    preset = "experiment/su3"
 
     def __init__(self, colours: int) -> None:
         self.name, self.colours = f"SU{colours}", colours
         self.link_width = self.matrix_width = 2 * colours**2
         self.algebra_width = colours**2 - 1
         self.link_shape, self.momentum_shape = (colours, colours), (self.algebra_width,)
+        self.relative_size = self.algebra_width / (_PRESET_COLOURS**2 - 1)
+        self.bulk_transition = _BULK_TRANSITIONS.get(colours)
+        self.reference_plaquette = _REFERENCE_PLAQUETTES.get(colours)
         self.identity = tuple(self.components(np.eye(colours), "float64").tolist())
         # Neighbouring rows come first, so that successive subgroups seldom wait for each other.
         pairs = ((i, j) for j in range(colours) for i in range(j))
         self._subgroups = sorted(pairs, key=lambda pair: (pair[1] - pair[0], pair[0] % 2))
+
+    def matching_beta(self, beta: float, other: Group, is_wilson: bool) -> float:
+        if other.abelian or other.colours == self.colours:
+            return beta
+        shift = _BETA_SHIFT * is_wilson
+        return float(f"{max((beta + shift) * (self.colours / other.colours) ** 2 - shift, 0):.4g}")
 
     def _call(
         self, arithmetic: Arithmetic, function: Subroutine, *arguments: Scalars

@@ -1,13 +1,26 @@
-"""Exact results for Wilson's action of U(1) in two dimensions, on a finite lattice.
+"""Exact results for Wilson's action: of U(1) on a finite lattice, and of SU(N) at strong coupling.
 
-The plaquette angles are independent von Mises variables, but for one constraint: their sum is a
-whole number of turns, the charge.
+In U(1) the plaquette angles are independent von Mises variables, but for one constraint: their sum
+is a whole number of turns, the charge.
 """
 
 import math
 
 import numpy as np
 from scipy import fft, special
+
+
+def strong_coupling_plaquette(colours: int, beta: float) -> float:
+    """In four dimensions it is u + 4 u^5 + ..., with the mean u of Re tr U / N for a single link.
+
+    That link has Z = sum_q det I_{q+i-j}(beta / N), and so u = beta / 2N^2 + ... from N = 3 on.
+    """
+    orders = np.add.outer(np.arange(-9, 10), np.subtract.outer(range(colours), range(colours)))
+    below, above = (
+        np.linalg.det(special.iv(orders, (beta + step) / colours)).sum() for step in (-1e-4, 1e-4)
+    )
+    u = math.log(above / below) / 2e-4
+    return u + 4 * u**5
 
 
 def _bessel_ratios(beta: float) -> np.ndarray:

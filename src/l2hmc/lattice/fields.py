@@ -97,10 +97,12 @@ class Lattice:
 
     def with_chains_in_lanes(self) -> "Lattice":
         """The same lattice in the layout that has the sites in their own order."""
-        if self.chains_in_lanes:
-            return self
-        arguments = (self.ops, self.group, self.shape, self.dtype, self._engine_name)
-        return Lattice(*arguments, threads=self.threads, chains_in_lanes=True)
+        return self if self.chains_in_lanes else self.resized(self.shape, chains_in_lanes=True)
+
+    def resized(self, shape: tuple[int, ...], chains_in_lanes: bool | None = None) -> "Lattice":
+        """Another lattice with the same group, type and engine."""
+        arguments = (self.ops, self.group, shape, self.dtype, self._engine_name)
+        return Lattice(*arguments, threads=self.threads, chains_in_lanes=chains_in_lanes)
 
     def apply(
         self,

@@ -10,7 +10,7 @@ from l2hmc.configs.schema.dynamics import Flow, WilsonLoops
 from l2hmc.configs.schema.problems import validate_section
 from l2hmc.configs.scripts.records import Charges, LatticeMetrics
 from l2hmc.errors import ConfigError
-from l2hmc.groups import GROUPS, Group, group_of
+from l2hmc.groups import group_of, names_of
 from l2hmc.lattice.fields import Lattice
 from l2hmc.lattice.loops import LoopSettings, mean_4x4_loop, mean_loop, planar_loops
 from l2hmc.lattice.paths import DIRECTIONS, parse_steps
@@ -44,17 +44,11 @@ def lattice_of(links: np.ndarray, threads: int | None = None) -> Lattice:
     group = group_of(links.shape[1:])
     if not (group and links.size and links.dtype.kind in group.link_dtype_kinds):
         raise ConfigError(
-            f"links are {', or '.join(map(_layout, GROUPS.values()))}, "
-            f"not {links.dtype} {list(links.shape)}"
+            "links are real [chain, 2, T, X] for U(1), or complex [chain, 4, T, X, Y, Z, N, N] for "
+            f"{names_of(abelian=False)}, not {links.dtype} {list(links.shape)}"
         )
     shape = links.shape[2:][: group.dimensions]
     return Lattice(NumpyOps(), group, shape, threads=threads or available_cores())
-
-
-def _layout(group: Group) -> str:
-    axes = ["chain", group.dimensions, *DIRECTIONS.upper()[: group.dimensions], *group.link_shape]
-    kind = "complex" if "c" in group.link_dtype_kinds else "real"
-    return f"{kind} [{', '.join(map(str, axes))}] for {group.title}"
 
 
 def _packed(x: ArrayLike) -> tuple[Lattice, Array]:

@@ -5,7 +5,6 @@ from collections.abc import Sequence
 
 import numpy as np
 
-from l2hmc.analysis.flow import T0_LEVEL
 from l2hmc.lattice.fields import Lattice
 from l2hmc.lattice.topology import energy_and_charge
 from l2hmc.lattice.wilson_flow import flow_step
@@ -26,7 +25,7 @@ def time_of_both_scales(lattice: Lattice, x: Array, step: float) -> float:
     for count in range(1, math.ceil(longest_flow(lattice.shape) / step) + 1):
         x = flow_step(lattice, x, step)
         now = (count * step) ** 2 * float(energy_and_charge(lattice, x)[0][0])
-        if min(now, (count - 0.5) * (now - before)) >= T0_LEVEL:
+        if min(now, (count - 0.5) * (now - before)) >= lattice.group.flow_level:
             break
         before = now
     return count * step

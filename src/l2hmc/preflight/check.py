@@ -9,7 +9,7 @@ from l2hmc.build import registry
 from l2hmc.build.samplers import Samplers
 from l2hmc.configs.schema.config import Config
 from l2hmc.configs.schema.validate import replace
-from l2hmc.preflight import learned_checks, theory_checks, transition_checks
+from l2hmc.preflight import learned_checks, reference_checks, theory_checks, transition_checks
 from l2hmc.training.weights import TrainedWeights
 
 # Statistical tests need many chains, so they run on a lattice of at most this many sites.
@@ -33,6 +33,7 @@ def run_checks(config: Config, build: Callable[[Config], Samplers]) -> Iterator[
         return build(replace(config, changes | {"start": config.group.starts[0]}))
 
     yield from theory_checks.check(simulation)
+    yield from reference_checks.check(simulation.lattice, config.seed or 0)
     small = samplers
     if math.prod(shape) > _MOST_ENSEMBLE_SITES:
         small = on_at_most(round(_MOST_ENSEMBLE_SITES ** (1 / len(shape))))

@@ -131,9 +131,13 @@ def susceptibility_peak(runs: Iterable[Run], observable: str = "polyakov_abs") -
     runs = list(runs)
     found = [(run.record["beta"], *pair) for run in runs for pair in _draws(run, observable)]
     found = sorted((entry for entry in found if entry[1].size >= 2 * _BLOCKS), key=lambda e: e[0])
-    if len({tuple(run.record["latvolume"]) for run in runs}) != 1 or len({e[0] for e in found}) < 2:
+    if (
+        len({(run.record["group"], *run.record["latvolume"]) for run in runs}) != 1
+        or len({e[0] for e in found}) < 2
+    ):
         raise ConfigError(
-            f"a peak needs one lattice at two or more betas, each with {2 * _BLOCKS} draws or more"
+            f"a peak needs one group and lattice at two or more betas, "
+            f"each with {2 * _BLOCKS} draws or more"
         )
     betas = np.array([beta for beta, *_ in found])
     volume = math.prod(runs[0].record["latvolume"][observable.startswith("polyakov") :])

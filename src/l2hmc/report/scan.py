@@ -41,14 +41,15 @@ class Scan:
     def peaks(self) -> dict[str, Peak]:
         """That of the Polyakov loop, for each lattice that is shorter in time than in space."""
 
-        def shape(run: Run) -> list[int]:
-            return run.record["latvolume"]
+        def theory(run: Run) -> tuple[str, list[int]]:
+            return run.record["group"], run.record["latvolume"]
 
-        found = {}
-        for extents, runs in groupby(sorted(self._runs, key=shape), shape):
+        found, mixed = {}, len({run.record["group"] for run in self._runs}) > 1
+        for (group, extents), runs in groupby(sorted(self._runs, key=theory), theory):
             with suppress(ConfigError):
                 if len(extents) == 4 and extents[0] < min(extents[1:]):
-                    found["x".join(map(str, extents))] = susceptibility_peak(runs)
+                    name = f"{group}-" * mixed + "x".join(map(str, extents))
+                    found[name] = susceptibility_peak(runs)
         return found
 
     def figures(self) -> Iterator[tuple[str, Figure]]:

@@ -179,6 +179,7 @@ class RunProgress:
             "group": config.dynamics.group,
             "latvolume": list(config.dynamics.latvolume),
             "beta": config.annealing_schedule.beta_final,
+            "is_wilson": config.is_wilson,
             "effective_c1": effective_c1(config),
             "framework": config.framework,
             "network": config.network.kind,

@@ -143,7 +143,9 @@ class Sampling(Stage):
         has_charge = True
         if "E" in row:
             flow = (float(np.mean(row["E"])), config.flow_time)
-            square = expected_squared_charge(*flow, math.prod(config.dynamics.latvolume))
+            square = expected_squared_charge(
+                config.group, *flow, math.prod(config.dynamics.latvolume)
+            )
             has_charge = square >= LEAST_SQUARED_CHARGE
         forgot, has_charge = ranks.broadcast([forgot, has_charge])  # rank 0 has all chains
         notes["forgot_start"], more = forgot, config.flow.every

@@ -112,6 +112,7 @@ def _notes(name: str, stored: Tree, tree: Tree) -> Tree:
 
 def progress(stored: Mapping[str, Any], config: Mapping[str, Any]) -> Tree:
     """The content of progress.json. `config` is that of its run, and empty for an analysis."""
+    stored = {"is_wilson": False, **stored}  # it matters only to groups that those did not have
     if "effective_c1" in stored:
         return dict(stored)
     known = {"forgot_start": config.get("start") == "exact"}
@@ -150,6 +151,12 @@ def history(stored: "xr.Dataset") -> "xr.Dataset":
 def wrote_unlisted_results(folder: Path) -> bool:
     """Whether the plots and tables of a folder without a list of them are those of a run."""
     return (folder / "summary.json").exists()
+
+
+def measured_file(stored: Mapping[str, Any]) -> Tree:
+    """A line of measured.jsonl."""
+    group = "U1" if len(stored["latvolume"]) == 2 else "SU3"
+    return {"group": group, **stored}
 
 
 def analysis_keys(stored: Mapping[str, Any]) -> Tree:

@@ -10,7 +10,7 @@ from typing import Any, NamedTuple
 
 from l2hmc.configs.compose.trust import blocks_in, is_signed, outgoing
 from l2hmc.configs.schema.config import Config
-from l2hmc.configs.schema.defaults import defaults, group_defaults
+from l2hmc.configs.schema.defaults import defaults, group_defaults, group_named
 from l2hmc.configs.schema.key_group import Origin
 from l2hmc.configs.schema.keys import among, flatten, overlaid, show
 from l2hmc.configs.schema.validate import (
@@ -28,7 +28,7 @@ from l2hmc.storage.folder import RunFolder
 
 Values = dict[str, Any]  # by dotted key
 
-_KIND = "network.kind"
+_KIND, _GROUP = "network.kind", "dynamics.group"
 # These describe one start of a run, and the next start does not take them over.
 _OF_ONE_START = (
     *("outdir", "restore", "remeasure", "trust", "init_wandb"),
@@ -110,8 +110,24 @@ class Request:
 
     def _over(self, base: Values, fixed: Values | None = None) -> Values:
         literal = escaped if self.interpolate else dict
-        values = overlaid(literal(overlaid(defaults(), base)), self.values | literal(fixed or {}))
+        values = overlaid(literal(overlaid(defaults(), base)), self.values)
+        values = overlaid(values | self._matched_betas(values, base), literal(fixed or {}))
         return self.interpolate(values) if self.interpolate else values
+
+    def _matched_betas(self, values: Values, base: Values) -> Values:
+        """The couplings of a shipped preset, for a group that may be another than its own."""
+        group = group_named(values.get(_GROUP))
+        presets = [Source((), False, values={} if is_record(base) else base), *self.sources]
+        shipped = [s for s in presets if s.values and not (s.typed or is_record(s.keys))]
+        named = [s.values[_GROUP] for s in shipped if _GROUP in s.values]
+        matched = {}
+        for key in (FIRST_BETA, LAST_BETA) if named else ():
+            if (source := presets[self._priority(key)]) in shipped and key in source.values:
+                is_wilson = not source.values.get("c1")
+                matched[key] = group.matching_beta(
+                    source.values[key], group_named(named[-1]), is_wilson
+                )
+        return matched
 
     def _group_defaults(self) -> Values:
         return group_defaults(self._over({}).get("dynamics.group"))

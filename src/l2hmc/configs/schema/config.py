@@ -1,6 +1,7 @@
 """The typed configuration. Its defaults are in conf/config.yaml."""
 
 import math
+from collections.abc import Callable
 from functools import cache
 from typing import Annotated, Any, Literal, Self
 
@@ -90,14 +91,14 @@ class Config(KeyGroup):
     framework: Annotated[_Framework, OPERATIONAL]
     """The framework that computes and trains."""
     precision: Annotated[str, one_of_spellings(*PRECISIONS)]
-    """The floating-point type. null: float32 for U(1), float64 for SU(3). Half precision serves
+    """The floating-point type. null: float32 for U(1), float64 for SU(N). Half precision serves
     only the networks."""
     compile: Annotated[bool, OPERATIONAL]
     """Use `torch.compile` or `tf.function`. Without a C++ compiler PyTorch warns and runs eagerly.
     PyTorch compiles only U(1), and there only dense networks, diffusion and `kernels=false`."""
     kernels: Annotated[bool, OPERATIONAL]
-    """Use l2hmc's own compiled kernels. false: compute with
-    the framework's array operations, which is far slower."""
+    """Use l2hmc's own compiled kernels. false: compute with the framework's array
+    operations, which is far slower."""
     threads: Annotated[Annotated[Integer, Field(ge=1, le=4096)] | None, Nullable, OPERATIONAL]
     """The threads of each rank. null: up to all the cores that the job may use."""
     device: Annotated[Text | None, Nullable, OPERATIONAL]
@@ -126,12 +127,12 @@ class Config(KeyGroup):
     """DeepSpeed's settings as a mapping, whose blocks replace those of that file."""
 
     start: Annotated[Text, Field(min_length=1), PER_STAGE]
-    """`hot`, `cold`, `exact` (U(1): equilibrium draws) or a gauge file. null: `exact` for U(1),
-    `cold` for SU(3)."""
+    """`hot`, `cold`, `exact` (U(1): equilibrium draws) or a gauge file. null: `exact` for U(1) and
+    `cold` for SU(N), but `hot` below the bulk transition of SU(5) to SU(8)."""
     start_sha256: Annotated[Text | None, Nullable, OPERATIONAL]
     """The digest that the gauge file of `start` must have. null: it is found, then recorded."""
     c1: Annotated[Real, Field(ge=-10, lt=0.125)]
-    """SU(3): the coefficient of the rectangles. The preset `action=` sets it."""
+    """SU(N): the coefficient of the rectangles. The preset `action=` sets it."""
     nchains: Annotated[PositiveCount | None, Nullable, SHARING, PER_STAGE]
     """The measured chains, of all ranks together. null: `dynamics.nchains` on each rank."""
     winding: Annotated[Integer, Field(ge=0, le=10**4), PER_STAGE]
@@ -145,7 +146,7 @@ class Config(KeyGroup):
     `heatbath`, `tempering`, or a block with a `name` and a `_target_`. Without `eval`, nothing is
     trained. null: `hmc`; and with training or a `load`, also `eval` and in U(1) `winding`."""
     observables: Annotated[Observables, PER_STAGE]
-    """What is measured besides the usual: `wilson_loops`, in SU(3) `plaquette_energy` and
+    """What is measured besides the usual: `wilson_loops`, in SU(N) `plaquette_energy` and
     `improved_charge`, and blocks with a `_target_`."""
     action_terms: ActionTerms
     """Terms that are added to the action: each a `path` with a `coefficient`, or a block with a
@@ -209,14 +210,18 @@ class Config(KeyGroup):
     learning_rate: Annotated[LearningRate, PER_STAGE]
     optimizer: Annotated[Optimizer, PER_STAGE]
 
-    @model_validator(mode="before")
+    @model_validator(mode="wrap")
     @classmethod
-    def _fill_from_group(cls, tree: dict) -> dict:
-        """`precision` and `start` default to what suits the group."""
+    def _fill_from_group(cls, tree: dict, validate: Callable[[dict], Self]) -> Self:
+        """`precision` and `start` default to what suits the group and the coupling."""
         dynamics = tree.get("dynamics")
         group = group_named(dynamics.get("group") if isinstance(dynamics, dict) else None)
         suited = {"precision": group.precision, "start": group.starts[0]}
-        return tree | {key: value for key, value in suited.items() if tree.get(key) is None}
+        filled = tree | {key: value for key, value in suited.items() if tree.get(key) is None}
+        config = validate(filled)
+        if tree.get("start") is None and config.is_below_bulk_transition:
+            return validate(filled | {"start": "hot"})
+        return config
 
     @field_validator("start")
     @classmethod
@@ -266,12 +271,16 @@ class Config(KeyGroup):
     @property
     def eps(self) -> float:
         """A learned trajectory's first step size. dH grows as the volume times its 4th power."""
-        return self.dynamics.eps or round(_USUAL_EPS * self._small_over_volume**0.25, 4)
+        usual = (
+            _USUAL_EPS / self.group.relative_size**0.5
+        )  # more colours add modes and stiffen them
+        return self.dynamics.eps or round(usual * self._small_over_volume**0.25, 4)
 
     @property
     def lr_init(self) -> float:
         """The learning rate. One step of the weights changes dH in proportion to the volume."""
         usual = _USUAL_DENSE_RATE if self.network.tied_to_volume else _USUAL_RATE
+        usual /= max(self.group.relative_size, 1)
         return self.learning_rate.lr_init or float(f"{usual * self._small_over_volume:.3g}")
 
     @property
@@ -294,6 +303,15 @@ class Config(KeyGroup):
     def flow_time(self) -> float:
         """It is 0 until `scales` has been found, and for a winding number, which needs no flow."""
         return 0.0 if self.flow.time == "scales" or self.group.abelian else self.flow.time
+
+    @property
+    def is_wilson(self) -> bool:
+        return not (self.c1 or self.action_terms)
+
+    @property
+    def is_below_bulk_transition(self) -> bool:
+        bulk = self.group.bulk_transition
+        return bool(bulk and self.is_wilson and self.beta < bulk.beta)
 
     @property
     def has_own_action(self) -> bool:

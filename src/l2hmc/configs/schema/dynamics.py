@@ -38,20 +38,22 @@ class Dynamics(KeyGroup):
     )
 
     group: Annotated[Text, one_of(*GROUPS)]
-    """The gauge group. SU3 brings its own defaults, which are those of `experiment=su3`."""
+    """The gauge group. SU2 to SU8 have the defaults of `experiment=su3`. The beta of a shipped
+    preset is matched to their N."""
     latvolume: Annotated[Sizes, PER_STAGE]
-    """The extents, each at least 2: `[T,X]` for U1, and `[T,X,Y,Z]` for SU3."""
+    """The extents, each at least 2: `[T,X]` for U1, and `[T,X,Y,Z]` for SU(N)."""
     nchains: Annotated[PositiveCount, SHARING, PER_STAGE]
     """The chains in training, of one rank and micro-batch. If nothing is trained and `nchains` is
     not given, these are the measured chains."""
     integrator: Annotated[LayeredIntegrator, ARCHITECTURE]
     """Equivariant network: the scheme that training starts from. A step has 1, 2 or 5 layers, each
-    with its own learned step sizes. A large SU(3) lattice needs `omf4`."""
+    with its own learned step sizes. A large SU(N) lattice needs `omf4`."""
     nleapfrog: Annotated[StepCount, ARCHITECTURE]
     """The steps of a learned trajectory. Those of HMC are `hmc.nleapfrog`."""
     eps: Annotated[Positive | None, Nullable]
     """The step size of a learned trajectory, before training. null: 0.1 on up to 256 sites, and
-    falling as the fourth root of a larger volume."""
+    falling as the fourth root of a larger volume. In SU(N) it is multiplied by
+    sqrt(8 / (N^2 - 1))."""
     eps_fixed: Annotated[bool, ARCHITECTURE]
     """Do not train the step sizes."""
     eps_hmc: Annotated[Positive | None, Nullable, PER_STAGE]
@@ -120,7 +122,7 @@ def _time(value: Any, validate: Callable[[Any], Any]) -> Any:
 
 
 class Flow(KeyGroup):
-    """SU(3): the Wilson flow, after which the charge and the energy are measured."""
+    """SU(N): the Wilson flow, after which the charge and the energy are measured."""
 
     _key = "flow"
 
@@ -143,7 +145,7 @@ class WilsonLoops(KeyGroup):
     max_t: Annotated[Annotated[Integer, Field(ge=1, le=64)] | None, Nullable]
     """The longest side in time. null: half the time extent, and at most 12."""
     smearing: Annotated[Annotated[str, one_of("ape", "stout")] | None, Nullable]
-    """SU(3): the smearing of the spatial links, which the potential needs. `none` or null gives
+    """SU(N): the smearing of the spatial links, which the potential needs. `none` or null gives
     unsmeared loops."""
     steps: Annotated[Integer, Field(ge=1, le=1000)]
     """The number of smearing steps."""
@@ -178,4 +180,4 @@ class SaveGauge(KeyGroup):
     format: Annotated[
         Annotated[str, one_of("nersc", "scidac", ildg="lime", h5="hdf5")] | None, Nullable
     ]
-    """The file format. null: `nersc` for SU(3). U(1) has only `h5`."""
+    """The file format. null: `nersc` for SU(N). U(1) has only `h5`."""

@@ -110,7 +110,7 @@ class HeadWeights(KeyGroup):
 class NetWeights(KeyGroup):
     """Factors on the outputs of the networks for the links (`x`) and the momenta (`v`). All 0 gives
     the plain integrator. The equivariant network has only `v.t` (its force) and `x.t` (its shift),
-    and SU(3) has no `x.s`."""
+    and SU(N) has no `x.s`."""
 
     _key = "net_weights"
 

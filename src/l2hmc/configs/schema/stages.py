@@ -20,6 +20,8 @@ def stage_configs(config: Config) -> dict[str, Config]:
     if not config.save:
         raise ConfigError("stages pass their weights on in checkpoints: set save=true")
     configs: dict[str, Config] = {}
+    # If the start is the usual one, each stage has that of its own beta.
+    start = {"start": None} if replace(config, {"start": None}).start == config.start else {}
     for number, block in enumerate(config.stages, 1):
         changes = flatten(block)
         name = str(changes.pop("name", f"stage{number}"))
@@ -34,7 +36,7 @@ def stage_configs(config: Config) -> dict[str, Config]:
                 raise ConfigError(
                     f"a stage sets only beta, {', '.join(_OVERRIDABLE)}; not {fixed[0]}"
                 )
-            stage = replace(config, changes | {"stages": [], "name": name})
+            stage = replace(config, start | changes | {"stages": [], "name": name})
             stage._origin = Origin(frozenset(changes))
             first = next(iter(configs.values()), stage)
             if (

@@ -13,7 +13,7 @@ from l2hmc.configs.schema.keys import among, flatten, overlaid, show, unflatten
 from l2hmc.configs.schema.parts import NAMED_OBSERVABLES
 from l2hmc.configs.schema.problems import validate_section
 from l2hmc.errors import ConfigError
-from l2hmc.groups import GROUPS
+from l2hmc.groups import names_of
 
 FIRST_BETA, LAST_BETA, BETAS = (
     f"annealing_schedule.{name}" for name in ("beta_init", "beta_final", "betas")
@@ -105,7 +105,7 @@ def _contradictions(config: Config) -> Iterator[str]:
         )
     abelian = config.group.abelian
     # The groups of the other kind, which have what this one lacks.
-    others = " or ".join(name for name, other in GROUPS.items() if other.abelian != abelian)
+    others = names_of(not abelian)
     for key in ("c1",) if abelian else ("winding", "diffusion.moves"):
         if config[key]:
             yield f"{key}={config[key]} has no effect on dynamics.group={group}: it needs {others}"

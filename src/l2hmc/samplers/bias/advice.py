@@ -20,7 +20,7 @@ def advise(heat_bath: Transition, tuning: Tuning, context: Context) -> None:
     """Runs the heat bath for about the time of a tuning, and warns if its charge is not frozen."""
     pilot = Pilot(tuning, context, heat_bath)
     path, deadline = [pilot.measure()], time.monotonic() + tuning.seconds
-    if (square := expected_charge(path[0], tuning, context.lattice.shape)) is None:
+    if (square := expected_charge(path[0], tuning, context.lattice)) is None:
         _log.warning("this lattice is too small, or its flow too short, for Q to vary. %s", _MEND)
         return
     _log.info("trying the heat bath first, to see whether its charge is frozen")

@@ -1,11 +1,11 @@
 """The relaxation time of the heat bath, as far as a short pilot can tell it."""
 
-import math
 from typing import NamedTuple
 
 import numpy as np
 
 from l2hmc.analysis.flow import LEAST_SQUARED_CHARGE, expected_squared_charge
+from l2hmc.lattice.fields import Lattice
 from l2hmc.observables.measurer import Values
 from l2hmc.samplers.pilot import Tuning
 
@@ -32,12 +32,14 @@ class Relaxation(NamedTuple):
         return int(counts[np.argmax(rates / rates.max(0) @ self.chances), 0])
 
 
-def expected_charge(values: Values, tuning: Tuning, shape: tuple[int, ...]) -> float | None:
+def expected_charge(values: Values, tuning: Tuning, lattice: Lattice) -> float | None:
     """A rough <Q^2>, or 0 if that is unknown. It is None if the lattice holds no topology."""
     if "E" not in values:
         return 0.0
     energy = float(tuning.ranks.mean(np.mean(values["E"])))
-    square = expected_squared_charge(energy, tuning.flow_time, math.prod(shape))
+    square = expected_squared_charge(
+        lattice.group, energy, tuning.flow_time, lattice.geometry.volume
+    )
     return square if square >= LEAST_SQUARED_CHARGE else None
 
 
@@ -64,13 +66,13 @@ def relaxation(
 
 
 def slow_relaxation(
-    path: list[Values], spacing: int, tuning: Tuning, shape: tuple[int, ...]
+    path: list[Values], spacing: int, tuning: Tuning, lattice: Lattice
 ) -> Relaxation:
     """That of the observable which the run will be judged on.
 
     A charge that hardly moved is as likely to be frozen as to have no room, and then E counts.
     """
-    square = expected_charge(path[-1], tuning, shape)
+    square = expected_charge(path[-1], tuning, lattice)
     found = relaxation(path, spacing, tuning, square)
     if not square or found.jumps > _FEW_JUMPS:
         return found

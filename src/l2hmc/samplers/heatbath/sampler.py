@@ -75,7 +75,7 @@ class HeatBathSampler(BuiltIn[Settings]):
         cost = float(ranks.mean((measuring + _SECONDS_TO_RECORD) / np.median(paces)))
         # Longer draws would gain a frozen charge little, and leave few measurements of the rest.
         most = min(math.ceil(UPDATING_OVER_MEASURING * cost), _MOST_UPDATES)
-        found = slow_relaxation(path, spacing, self._tuning, context.lattice.shape)
+        found = slow_relaxation(path, spacing, self._tuning, context.lattice)
         return found.best_updates(cost, every, most)
 
     def _best_overrelax(self, pilot: Pilot, allowed: float) -> int:

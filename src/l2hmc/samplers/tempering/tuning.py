@@ -6,7 +6,6 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from l2hmc.analysis.flow import T0_LEVEL
 from l2hmc.lattice.topology import energy_and_charge
 from l2hmc.lattice.wilson_flow import flow_step
 from l2hmc.samplers.pilot import Pilot, Tuning
@@ -70,7 +69,7 @@ class Tuner:
             while side < most:
                 x, flowed = flow_step(lattice, x, _FLOW_STEP), flowed + _FLOW_STEP
                 energy = lattice.ops.to_numpy(energy_and_charge(lattice, x)[0]).mean()
-                if flowed**2 * self._ranks.mean(energy) >= T0_LEVEL:
+                if flowed**2 * self._ranks.mean(energy) >= lattice.group.flow_level:
                     break
                 side = max(2, round(math.sqrt(8 * flowed) / 2))
         return min(side, most)

@@ -10,6 +10,7 @@ import numpy as np
 from l2hmc.storage.limits import memory_limit
 
 MAX_EXTENT = 4096
+COLOURS = range(2, 9)  # of SU(N)
 # Loose enough for single-precision links that were stored again in double precision.
 _UNITARITY_TOLERANCE = 1e-4
 _OUTLIER_FACTOR = 1000
@@ -27,7 +28,7 @@ class Refusal(ValueError):
 
 @dataclass
 class GaugeField:
-    """One configuration: complex [4, T, X, Y, Z, 3, 3] or real [2, T, X], as precise as stored."""
+    """One configuration: complex [4, T, X, Y, Z, N, N] or real [2, T, X], as precise as stored."""
 
     links: np.ndarray
     format: str
@@ -39,12 +40,25 @@ class GaugeField:
     # What the header says of `plaqs` and `link_trace`, each with a tolerance.
     _claims: dict[str, tuple[float, float]] = field(default_factory=dict, repr=False)
     _checksummed: bool = field(default=True, repr=False)
-    _rows: int = field(default=3, repr=False)  # of each link, in the file
+    _last_row_is_rebuilt: bool = field(default=False, repr=False)  # because the file lacks it
     _mend: str = field(default="", repr=False)  # what to do if a claim is wrong
 
     @property
     def latvolume(self) -> tuple[int, ...]:
         return self.links.shape[1 : 1 + len(self.links)]
+
+    @property
+    def group(self) -> str:
+        """As in `dynamics.group`."""
+        return "U1" if self.links.ndim == 3 else f"SU{self.links.shape[-1]}"
+
+
+def check_colours(colours: int) -> None:
+    if colours not in COLOURS:
+        raise Refusal(
+            f"it holds another gauge group or field: {colours} colours, "
+            f"not {COLOURS[0]} to {COLOURS[-1]}"
+        )
 
 
 def check_periodic(stored: GaugeField, work: str) -> None:
@@ -82,15 +96,29 @@ def check_memory(needed: int) -> None:
         )
 
 
+def _determinant(matrices: np.ndarray) -> np.ndarray:
+    if matrices.shape[-1] > 3:
+        return np.linalg.det(matrices)
+    return (last_row(matrices[..., :-1, :]).conj() * matrices[..., -1, :]).sum(-1)
+
+
+def last_row(rows: np.ndarray) -> np.ndarray:
+    """The row that completes the others [..., N - 1, N] to an SU(N) matrix: their cofactors."""
+    size = rows.shape[-1]
+    if size == 3:  # this is ten times as fast
+        return np.cross(rows[..., 0, :], rows[..., 1, :]).conj()
+    minors = [(-1) ** (size - 1 + j) * np.linalg.det(np.delete(rows, j, -1)) for j in range(size)]
+    return np.stack(minors, -1).conj()
+
+
 def unitarity_defect(matrices: np.ndarray) -> np.ndarray:
-    """How far each [..., rows, 3] is from rows of an SU(3) matrix; infinite if it is not finite."""
+    """How far each [..., rows, N] is from rows of an SU(N) matrix; infinite if it is not finite."""
     with np.errstate(all="ignore"):
         rows = matrices.astype(np.complex128)
         gram = rows @ rows.conj().swapaxes(-1, -2) - np.eye(rows.shape[-2])
         defect = abs(gram).max((-1, -2))
-        if rows.shape[-2] == 3:
-            determinant = (np.cross(rows[..., 0, :], rows[..., 1, :]) * rows[..., 2, :]).sum(-1)
-            defect = np.maximum(defect, abs(determinant - 1))
+        if rows.shape[-2] == rows.shape[-1]:
+            defect = np.maximum(defect, abs(_determinant(rows) - 1))
     return np.nan_to_num(defect, nan=np.inf)
 
 
@@ -103,14 +131,20 @@ def verify(stored: GaugeField) -> GaugeField:
         x0, x1 = links.astype(np.float64)
         stored.plaqs = float(np.cos(x0 + np.roll(x1, -1, 0) - np.roll(x0, -1, 1) - x1).mean())
         stored.link_trace = float(np.cos([x0, x1]).mean())
-    elif links.shape[:1] + links.shape[5:] == (4, 3, 3) and links.dtype.kind == "c" and links.size:
+    elif (
+        links.shape[:1] + links.shape[5:] == (4, *links.shape[-1:] * 2)
+        and links.dtype.kind == "c"
+        and links.size
+    ):
+        check_colours(colours := links.shape[-1])
+        rows = colours - stored._last_row_is_rebuilt
         if not links[0, -1].any():
             stored.boundary = "open"
             stored.notices.append("it has open boundaries in time")
-        elif _has_quarks_sign(links, stored._rows):
+        elif _has_quarks_sign(links, rows):
             as_stored["link_trace"] = _link_trace(links)
             links = stored.links = links.copy()
-            links[0, -1, ..., : stored._rows, :] *= -1
+            links[0, -1, ..., :rows, :] *= -1
             stored.notices.append(
                 "its last time links carry the -1 of antiperiodic quarks, which is removed"
             )
@@ -119,7 +153,7 @@ def verify(stored: GaugeField) -> GaugeField:
         stored.link_trace = _link_trace(links)
     else:
         raise Refusal(
-            "links are complex [4, T, X, Y, Z, 3, 3] or real [2, T, X], "
+            "links are complex [4, T, X, Y, Z, N, N] or real [2, T, X], "
             f"not {links.dtype} {list(links.shape)}"
         )
     for name, (claimed, tolerance) in stored._claims.items():
@@ -139,14 +173,17 @@ def _link_trace(links: np.ndarray) -> float:
 
 def _has_quarks_sign(links: np.ndarray, rows: int) -> bool:
     """Whether the stored `rows` of each time link that leaves the last slice have a factor -1."""
-    if rows == 3:
+    colours = links.shape[-1]
+    if colours % 2 == 0:  # -1 is in the group, so the sign cannot be told, and changes no loop
+        return False
+    if rows == colours:
         return bool(unitarity_defect(-links[0, -1]).max() < _UNITARITY_TOLERANCE)
-    # With its third row rebuilt, such a link is in the group, but it spoils its plaquettes.
+    # With its last row rebuilt, such a link is in the group, but it spoils its plaquettes.
     ends = links[:, [-1, 0]]
     with np.errstate(all="ignore"):
         before = _slice_plaquettes(ends, 0)[0]
-        ends[0, 0, ..., :2, :] *= -1
-        return bool(_slice_plaquettes(ends, 0)[0] - before > 3 / math.sqrt(ends[0, 0].size))
+        ends[0, 0, ..., :rows, :] *= -1
+        return bool(_slice_plaquettes(ends, 0)[0] - before > colours / math.sqrt(ends[0, 0].size))
 
 
 def _plaquettes(links: np.ndarray, boundary: str) -> tuple[float, float]:
@@ -189,4 +226,4 @@ def _slice_plaquettes(links: np.ndarray, t: int) -> np.ndarray:
 
     planes = combinations(range(4), 2)
     traces = [np.vdot(link(nu) @ link(mu, nu), link(mu) @ link(nu, mu)) for mu, nu in planes]
-    return np.real(traces).reshape(2, 3).sum(1) / links[0, 0].size
+    return np.real(traces).reshape(2, 3).sum(1) / (3 * links[0, 0].size / links.shape[-1])

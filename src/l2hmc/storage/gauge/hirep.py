@@ -7,7 +7,7 @@ from typing import BinaryIO
 import numpy as np
 
 from l2hmc.storage.gauge import layout
-from l2hmc.storage.gauge.field import MAX_EXTENT, GaugeField, Refusal, check_size
+from l2hmc.storage.gauge.field import MAX_EXTENT, GaugeField, check_colours, check_size
 
 _HEADER = struct.Struct(">5id")
 _TYPE = np.dtype(">c16")
@@ -24,11 +24,12 @@ def recognises(start: bytes) -> bool:
 
 def read(file: BinaryIO, size: int, _latvolume: tuple[int, ...] | None) -> GaugeField:
     colours, *extents, plaquette = _HEADER.unpack(file.read(_HEADER.size))
-    if colours != 3:
-        raise Refusal(f"it holds another gauge group or field: {colours} colours, not 3")
-    check_size(tuple(extents), layout.site_bytes(_TYPE), size - _HEADER.size)
-    links = layout.empty_links(tuple(extents), _TYPE)
+    check_colours(colours)
+    encoding = layout.Encoding.whole(_TYPE, colours)
+    check_size(tuple(extents), encoding.site_bytes, size - _HEADER.size)
+    links = layout.empty_links(tuple(extents), encoding)
     for t in range(extents[0]):
-        raw = file.read(math.prod(extents[1:]) * layout.site_bytes(_TYPE))
-        links[:, t] = np.moveaxis(np.frombuffer(raw, _TYPE).reshape(*extents[1:], 4, 3, 3), 3, 0)
+        raw = file.read(math.prod(extents[1:]) * encoding.site_bytes)
+        stored = np.frombuffer(raw, _TYPE).reshape(*extents[1:], 4, colours, colours)
+        links[:, t] = np.moveaxis(stored, 3, 0)
     return GaugeField(links, "hirep", _claims={"plaqs": (plaquette, 1e-6)}, _checksummed=False)

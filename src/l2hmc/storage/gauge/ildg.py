@@ -8,8 +8,16 @@ from typing import Any, BinaryIO
 
 import numpy as np
 
-from l2hmc.storage.gauge import layout, lime
-from l2hmc.storage.gauge.field import METADATA, GaugeField, Refusal, check_size, typed_metadata
+from l2hmc.storage.gauge import layout, lime, nersc
+from l2hmc.storage.gauge.field import (
+    METADATA,
+    GaugeField,
+    Refusal,
+    check_colours,
+    check_size,
+    typed_metadata,
+)
+from l2hmc.storage.gauge.layout import Encoding
 from l2hmc.storage.gauge.lime import BEGIN, END, Records, tag, xml
 
 recognises = lime.recognises
@@ -21,9 +29,9 @@ _PLAQUETTE_TOLERANCE = 1e-5
 
 
 class _SiteChecksum(layout.RotatedXor):
-    def __init__(self, dtype: np.dtype, rows: int = 3) -> None:
+    def __init__(self, encoding: Encoding) -> None:
         super().__init__()
-        self._size = layout.site_bytes(dtype, rows)
+        self._size = encoding.site_bytes
 
     def add_sites(self, raw: bytes) -> None:
         self.add([zlib.crc32(raw[at : at + self._size]) for at in range(0, len(raw), self._size)])
@@ -47,24 +55,27 @@ def _stated_extents(records: Records) -> Iterator[tuple[int, ...]]:
         yield (t, *space)
 
 
-def _stated_numbers(records: Records) -> Iterator[tuple[np.dtype, int]]:
-    """The number type and the stored rows, from the record that has them."""
+def _stated_encoding(records: Records) -> Encoding | None:
     if "ildg-format" in records:
         tags = records.tags("ildg-format")
-        if (group := tag(tags, "field", r"\w{1,60}", "su3gauge")).lower() != "su3gauge":
-            raise Refusal(f"it holds another gauge group or field: {group}, not su3gauge")
-        yield _TYPES[tag(tags, "precision", "32|64")], int(tag(tags, "rows", "2|3", "3"))
-    elif "scidac-private-record-xml" in records:
-        tags = records.tags("scidac-private-record-xml")
-        dtype = _TYPES["32" if tag(tags, "precision", "F|D") == "F" else "64"]
-        # The name of the type differs between writers, and so does its split into four links.
-        size = math.prod(int(tag(tags, name, _EXTENT)) for name in ("typesize", "datacount"))
-        if (colours := tags.get("colors", "3")) != "3" or size != layout.site_bytes(dtype):
-            raise Refusal(
-                f"it holds another gauge group or field: {colours[:20]} colours, "
-                f"and {size} bytes a site"
-            )
-        yield dtype, 3
+        field = tag(tags, "field", r"\w{1,60}", "su3gauge")
+        if not (named := re.fullmatch("su([0-9]{1,3})gauge", field.lower())):
+            raise Refusal(f"it holds another gauge group or field: {field}, not SU(N)")
+        check_colours(colours := int(named[1]))
+        rows = tag(tags, "rows", f"{colours - 1}|{colours}", str(colours))
+        return Encoding(_TYPES[tag(tags, "precision", "32|64")], colours, int(rows))
+    if "scidac-private-record-xml" not in records:
+        return None
+    tags = records.tags("scidac-private-record-xml")
+    dtype = _TYPES["32" if tag(tags, "precision", "F|D") == "F" else "64"]
+    check_colours(colours := int(tag(tags, "colors", _EXTENT, "3")))
+    # The name of the type differs between writers, and so does its split into four links.
+    size = math.prod(int(tag(tags, name, _EXTENT)) for name in ("typesize", "datacount"))
+    if size != Encoding.whole(dtype, colours).site_bytes:
+        raise Refusal(
+            f"it holds another gauge group or field: {colours} colours, and {size} bytes a site"
+        )
+    return Encoding.whole(dtype, colours)
 
 
 def _tmlqcd_info(records: Records) -> dict[str, Any]:
@@ -81,34 +92,44 @@ def read(file: BinaryIO, size: int, latvolume: tuple[int, ...] | None) -> GaugeF
     if not kinds:
         raise Refusal("it has no ildg-binary-data record: it is truncated, or holds no gauge field")
     offset, length = records.places[f"{kinds[0]}-binary-data"]
-    numbers, stated = next(_stated_numbers(records), None), set(_stated_extents(records))
+    named, stated = _stated_encoding(records), set(_stated_extents(records))
     info, own = _tmlqcd_info(records), records.tags("scidac-record-xml")
     if len(stated) > 1:
         raise Refusal(f"its records disagree on its extents: {sorted(map(list, stated))}")
     file.seek(offset)
-    dtype, rows = numbers or (layout.likeliest(file, _TYPES.values()), 3)
+    candidates = [named] if named else [Encoding.whole(dtype, 3) for dtype in _TYPES.values()]
+    sites = max(math.prod(next(iter(stated), ())), 1)
+    encoding = layout.likeliest(file, candidates, length / sites if stated else None)
+    notices += layout.misnamed(named or encoding, encoding)
     if not (stated or latvolume):
-        latvolume = _hypercube(length, dtype)
+        latvolume = _hypercube(length, encoding)
         notices.append(
             f"it states no extents; by its size it is {latvolume[0]}^4 "
-            f"in {4 * dtype.itemsize} bits, and is read so"
+            f"in {4 * encoding.dtype.itemsize} bits, and is read so"
         )
     extents = next(iter(stated), latvolume or ())
     if latvolume not in (None, extents):
         notices.append(f"it states the extents {list(extents)}, and is read with those")
     if len(extents) != 4:
-        raise Refusal(f"it holds SU(3) links, which need 4 extents, not {list(extents)}")
-    check_size(extents, layout.site_bytes(dtype, rows), length)
+        raise Refusal(
+            f"it holds SU({encoding.colours}) links, which need 4 extents, not {list(extents)}"
+        )
+    check_size(extents, encoding.site_bytes, length)
 
-    checksum = _SiteChecksum(dtype, rows)
-    links = layout.read_slices(file, extents, dtype, checksum.add_sites, rows)
+    checksum = _SiteChecksum(encoding)
+    links = layout.read_slices(file, extents, encoding, checksum.add_sites)
     if checksummed := "scidac-checksum" in records:
         tags = records.tags("scidac-checksum")
         sums = [int(tag(tags, name, "(0x)?[0-9a-fA-F]{1,8}"), 16) for name in ("suma", "sumb")]
         if sums != checksum.sums:
             raise Refusal(layout.mismatch(sums, checksum.sums))
     stored = GaugeField(
-        links, kinds[0], typed_metadata(info | own), notices, _checksummed=checksummed, _rows=rows
+        links,
+        kinds[0],
+        typed_metadata(info | own),
+        notices,
+        _checksummed=checksummed,
+        _last_row_is_rebuilt=encoding.rows < encoding.colours,
     )
     # The checksum does not depend on the extents, but the plaquette does.
     plaquette = info.get("plaquette") or own.get("plaq") or own.get("plaquette") or ""
@@ -118,9 +139,9 @@ def read(file: BinaryIO, size: int, latvolume: tuple[int, ...] | None) -> GaugeF
     return stored
 
 
-def _hypercube(length: int, dtype: np.dtype) -> tuple[int, ...]:
-    extent = math.isqrt(math.isqrt(length // layout.site_bytes(dtype)))
-    if not extent or extent**4 * layout.site_bytes(dtype) != length:
+def _hypercube(length: int, encoding: Encoding) -> tuple[int, ...]:
+    extent = math.isqrt(math.isqrt(length // encoding.site_bytes))
+    if not extent or extent**4 * encoding.site_bytes != length:
         raise Refusal(
             f"it states no extents, and its {length} bytes of links fit no hypercubic "
             "lattice: give its dimensions with --latvolume T,X,Y,Z"
@@ -137,7 +158,7 @@ def _grid_format(stored: GaugeField) -> bytes:
         **{"hdr_version": "", "storage_format": "", "link_trace": stored.link_trace},
         **{"plaquette": stored.plaqs, "checksum": 0, "scidac_checksuma": 0, "scidac_checksumb": 0},
         sequence_number=stored.metadata.get("trajectory", 0),
-        data_type="4D_SU3_GAUGE_3x3",
+        data_type=nersc.datatype(stored),
         **{"ensemble_id": "l2hmc", "ensemble_label": "l2hmc", "ildg_lfn": "", "creator": "l2hmc"},
         **{"creator_hardware": "", "creation_date": "", "archive_date": ""},
         floating_point=f"IEEE{4 * stored.links.itemsize}BIG",
@@ -147,6 +168,7 @@ def _grid_format(stored: GaugeField) -> bytes:
 def write(file: BinaryIO, stored: GaugeField) -> None:
     """In the `format` of the field. ILDG has the SciDAC records too, which QIO looks for."""
     links, (t, x, y, z) = stored.links, stored.latvolume
+    colours = links.shape[-1]
     bits, letter = 4 * links.itemsize, "F" if links.itemsize == 8 else "D"
     metadata = {name: stored.metadata[name] for name in METADATA if name in stored.metadata}
 
@@ -156,8 +178,8 @@ def write(file: BinaryIO, stored: GaugeField) -> None:
     whole = xml("scidacFile", version=1.1, spacetime=4, dims=f"{x} {y} {z} {t} ", volfmt=0)
     record("scidac-private-file-xml", whole, BEGIN)
     record("scidac-file-xml", xml("info", creator="l2hmc"), END)
-    sizes = {"colors": 3, "spins": 1, "typesize": 9 * links.itemsize, "datacount": 4}
-    kind = {"recordtype": 0, "datatype": f"QDP_{letter}3_ColorMatrix", "precision": letter}
+    sizes = {"colors": colours, "spins": 1, "typesize": colours**2 * links.itemsize, "datacount": 4}
+    kind = {"recordtype": 0, "datatype": f"QDP_{letter}{colours}_ColorMatrix", "precision": letter}
     # No real date: the same configuration is always the same bytes.
     private = xml("scidacRecord", "", version=1.1, date="unknown", **kind, **sizes)
     record("scidac-private-record-xml", private, BEGIN)
@@ -166,14 +188,17 @@ def write(file: BinaryIO, stored: GaugeField) -> None:
     if stored.format == "ildg":
         shape = {"precision": bits, "lx": x, "ly": y, "lz": z, "lt": t}
         namespace = ' xmlns="http://www.lqcd.org/ildg"'
-        record("ildg-format", xml("ildgFormat", namespace, version=1.0, field="su3gauge", **shape))
+        record(
+            "ildg-format",
+            xml("ildgFormat", namespace, version=1.0, field=f"su{colours}gauge", **shape),
+        )
         record("ildg-data-lfn", f"lfn://l2hmc/{metadata.get('trajectory', 0)}".encode())
     # Grid reads on from its own record, and takes the next user's and private record in this order.
     record("grid-format", _grid_format(stored))
     record("scidac-record-xml", own)
     record("scidac-private-record-xml", private)
 
-    checksum = _SiteChecksum(links.dtype)
+    checksum = _SiteChecksum(Encoding.whole(links.dtype, colours))
     file.write(lime.header(f"{stored.format}-binary-data", links.nbytes))
     for raw in layout.big_endian_slices(links):
         checksum.add_sites(raw)

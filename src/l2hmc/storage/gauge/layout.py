@@ -1,59 +1,92 @@
 """The order that NERSC, ILDG and MILC share: [t][z][y][x][mu = x, y, z, t][row][column]."""
 
 import math
-from collections.abc import Callable, Iterable, Iterator, Sequence
-from typing import BinaryIO
+from collections.abc import Callable, Iterator, Sequence
+from typing import BinaryIO, NamedTuple
 
 import numpy as np
 
-from l2hmc.storage.gauge.field import check_memory, unitarity_defect
+from l2hmc.storage.gauge.field import COLOURS, check_memory, last_row, unitarity_defect
 
-_SAMPLE_LINKS = 32
-
-
-def site_bytes(dtype: np.dtype, rows: int = 3) -> int:
-    return 4 * rows * 3 * dtype.itemsize
+_SAMPLE_LINKS, _UNITARY = 32, 1e-4
 
 
-def empty_links(latvolume: tuple[int, ...], dtype: np.dtype) -> np.ndarray:
-    check_memory(math.prod(latvolume) * site_bytes(dtype))
-    return np.empty((4, *latvolume, 3, 3), dtype.newbyteorder("="))
+class Encoding(NamedTuple):
+    """How a file holds one link. It may leave out the last row."""
+
+    dtype: np.dtype
+    colours: int
+    rows: int
+
+    @staticmethod
+    def whole(dtype: np.dtype, colours: int) -> "Encoding":
+        return Encoding(dtype, colours, colours)
+
+    @property
+    def site_bytes(self) -> int:
+        return 4 * self.rows * self.colours * self.dtype.itemsize
+
+    def of_any_group(self) -> list["Encoding"]:
+        """Itself, and then the same form for each other N."""
+        lacking = self.colours - self.rows
+        return [self, *(Encoding(self.dtype, n, n - lacking) for n in COLOURS if n != self.colours)]
 
 
-def likeliest(file: BinaryIO, candidates: Iterable[np.dtype], rows: int = 3) -> np.dtype:
-    """The number type in which the links at the file's position come closest to unitary."""
+def empty_links(latvolume: tuple[int, ...], encoding: Encoding) -> np.ndarray:
+    dtype, colours, _ = encoding
+    check_memory(math.prod(latvolume) * Encoding.whole(dtype, colours).site_bytes)
+    return np.empty((4, *latvolume, colours, colours), dtype.newbyteorder("="))
+
+
+def likeliest(file: BinaryIO, stated: Sequence[Encoding], site_bytes: float | None) -> Encoding:
+    """The one of the `stated` in which the links at the file's position come closest to unitary.
+
+    Some codes state SU(3) for any N. So if the size of the file fits none, it may be another group.
+    """
     position = file.tell()
-    sample = file.read(_SAMPLE_LINKS * rows * 3 * 16)
+    sample = file.read(_SAMPLE_LINKS * 16 * COLOURS[-1] ** 2)
     file.seek(position)
 
-    def defect(dtype: np.dtype) -> float:
-        count = len(sample) // (rows * 3 * dtype.itemsize)
-        links = np.frombuffer(sample, dtype, count * rows * 3).reshape(count, rows, 3)
+    def defect(encoding: Encoding) -> float:
+        dtype, colours, rows = encoding
+        count = min(4 * len(sample) // encoding.site_bytes, _SAMPLE_LINKS)
+        links = np.frombuffer(sample, dtype, count * rows * colours).reshape(count, rows, colours)
         return float(np.median(np.minimum(unitarity_defect(links), 1.0))) if count else 1.0
 
-    return min(candidates, key=defect)
+    best = min(stated, key=defect)
+    if best.site_bytes == site_bytes or defect(best) < _UNITARY:
+        return best
+    others = [other for encoding in stated for other in encoding.of_any_group()]
+    fitting = [a for a in others if site_bytes in (None, a.site_bytes) and defect(a) < _UNITARY]
+    return fitting[0] if fitting else best
 
 
 def read_slices(
     file: BinaryIO,
     latvolume: tuple[int, ...],
-    dtype: np.dtype,
+    encoding: Encoding,
     checksum: Callable[[bytes], None],
-    rows: int = 3,
 ) -> np.ndarray:
-    links = empty_links(latvolume, dtype)
+    links, (dtype, colours, rows) = empty_links(latvolume, encoding), encoding
     for t in range(latvolume[0]):
-        raw = file.read(math.prod(latvolume[1:]) * site_bytes(dtype, rows))
+        raw = file.read(math.prod(latvolume[1:]) * encoding.site_bytes)
         checksum(raw)
-        stored = np.frombuffer(raw, dtype).reshape(*latvolume[:0:-1], 4, rows, 3)
+        stored = np.frombuffer(raw, dtype).reshape(*latvolume[:0:-1], 4, rows, colours)
         for mu in range(4):
             given = stored[:, :, :, mu - 1].transpose(2, 1, 0, 3, 4)
             links[mu, t, ..., :rows, :] = given
-            if rows == 2:
+            if rows < colours:
                 with np.errstate(all="ignore"):  # damaged links are refused later
-                    first, second = np.moveaxis(given.astype(np.complex128), -2, 0)
-                    links[mu, t, ..., 2, :] = np.cross(first, second).conj()
+                    links[mu, t, ..., -1, :] = last_row(given.astype(np.complex128))
     return links
+
+
+def misnamed(stated: Encoding, found: Encoding) -> list[str]:
+    """A notice, if the header names another group than the links have."""
+    notice = (
+        f"its header says SU({stated.colours}), but it holds SU({found.colours}), and is read so"
+    )
+    return [notice] * (stated.colours != found.colours)
 
 
 def big_endian_slices(links: np.ndarray) -> Iterator[bytes]:

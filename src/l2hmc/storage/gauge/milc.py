@@ -24,10 +24,10 @@ def read(file: BinaryIO, size: int, _latvolume: tuple[int, ...] | None) -> Gauge
     x, y, z, t, site_list, *stated = struct.unpack(f"{order}4x4i64xi2I", header)
     if site_list:
         raise Refusal("it is a MILC checkpoint with a site list: save it in natural order")
-    dtype, checksum = np.dtype(f"{order}c8"), layout.RotatedXor()
-    check_size((t, x, y, z), layout.site_bytes(dtype), size - _HEADER_BYTES)
+    encoding, checksum = layout.Encoding.whole(np.dtype(f"{order}c8"), 3), layout.RotatedXor()
+    check_size((t, x, y, z), encoding.site_bytes, size - _HEADER_BYTES)
     links = layout.read_slices(
-        file, (t, x, y, z), dtype, lambda raw: checksum.add(np.frombuffer(raw, f"{order}u4"))
+        file, (t, x, y, z), encoding, lambda raw: checksum.add(np.frombuffer(raw, f"{order}u4"))
     )
     if stated != checksum.sums:
         raise Refusal(layout.mismatch(stated, checksum.sums))

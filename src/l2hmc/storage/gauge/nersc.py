@@ -1,5 +1,6 @@
-"""NERSC: a text header, then two or three rows of each link."""
+"""NERSC: a text header, then each link, whole or without its last row."""
 
+import math
 import re
 from decimal import Decimal
 from typing import BinaryIO
@@ -7,10 +8,10 @@ from typing import BinaryIO
 import numpy as np
 
 from l2hmc.storage.gauge import layout
-from l2hmc.storage.gauge.field import GaugeField, Refusal, check_size, typed_metadata
+from l2hmc.storage.gauge.field import GaugeField, Refusal, check_colours, check_size, typed_metadata
 
 _MAX_HEADER_BYTES = 2**20
-_ROWS = {"4D_SU3_GAUGE": 2, "4D_SU3_GAUGE_3X3": 3}
+_DATATYPE = r"4D_SU([0-9]{1,3})_GAUGE(_\1X\1)?"
 _ORDERS = {"BIG": ">", "LITTLE": "<", "SMALL": "<", "": "><"}
 # Grid's tolerances.
 _CLAIMS = {"PLAQUETTE": ("plaqs", 1e-5), "LINK_TRACE": ("link_trace", 1e-6)}
@@ -51,10 +52,11 @@ def _entry(header: dict[str, str], key: str, pattern: str, default: str | None =
 
 def read(file: BinaryIO, size: int, _latvolume: tuple[int, ...] | None) -> GaugeField:
     header = _read_header(file)
-    datatype = _entry(header, "DATATYPE", r"\w{1,60}")[0]
-    if datatype not in _ROWS:
-        raise Refusal(f"it holds another gauge group or field: DATATYPE = {datatype}, not SU(3)")
-    rows, found = _ROWS[datatype], size - file.tell()
+    kind = _entry(header, "DATATYPE", r"\w{1,60}")[0]
+    if not (named := re.fullmatch(_DATATYPE, kind)):
+        raise Refusal(f"it holds another gauge group or field: DATATYPE = {kind}, not SU(N)")
+    check_colours(colours := int(named[1]))
+    rows, found = colours - (not named[2]), size - file.tell()
     latvolume = tuple(
         int(_entry(header, f"DIMENSION_{n}", r"\+?\d{1,18}")[0]) for n in (4, 1, 2, 3)
     )
@@ -62,12 +64,14 @@ def read(file: BinaryIO, size: int, _latvolume: tuple[int, ...] | None) -> Gauge
     number = _entry(header, "FLOATING_POINT", r"(?:IEEE(32|64)_?(BIG|LITTLE|SMALL|))?", "")
     widths = [int(number[1]) // 4] if number[1] else [8, 16]
     candidates = [np.dtype(f"{o}c{width}") for width in widths for o in _ORDERS[number[2] or ""]]
-    dtype = layout.likeliest(file, candidates, rows)
-    check_size(latvolume, layout.site_bytes(dtype, rows), found)
+    encodings = [layout.Encoding(dtype, colours, rows) for dtype in candidates]
+    encoding = layout.likeliest(file, encodings, found / max(math.prod(latvolume), 1))
+    check_size(latvolume, encoding.site_bytes, found)
 
-    checksum = _WordSum(dtype.byteorder)
-    links = layout.read_slices(file, latvolume, dtype, checksum.add, rows)
-    stored = GaugeField(links, "nersc", _rows=rows)
+    checksum = _WordSum(encoding.dtype.byteorder)
+    links = layout.read_slices(file, latvolume, encoding, checksum.add)
+    notices = layout.misnamed(encodings[0], encoding)
+    stored = GaugeField(links, "nersc", notices=notices, _last_row_is_rebuilt=rows < colours)
     if stated := re.fullmatch(r"(?:0x)?([0-9a-f]{1,16})", header.get("CHECKSUM", "").lower()):
         if int(stated[1], 16) % 2**32 != checksum.value:
             raise Refusal(layout.mismatch([int(stated[1], 16)], [checksum.value]))
@@ -88,6 +92,10 @@ def read(file: BinaryIO, size: int, _latvolume: tuple[int, ...] | None) -> Gauge
     return stored
 
 
+def datatype(stored: GaugeField) -> str:
+    return "4D_SU{0}_GAUGE_{0}x{0}".format(stored.links.shape[-1])
+
+
 def write(file: BinaryIO, stored: GaugeField) -> None:
     checksum = _WordSum(">")
     for raw in layout.big_endian_slices(stored.links):
@@ -96,7 +104,7 @@ def write(file: BinaryIO, stored: GaugeField) -> None:
     metadata = {key.upper(): value for key, value in stored.metadata.items()}
     header = {
         "HDR_VERSION": "1.0",
-        "DATATYPE": "4D_SU3_GAUGE_3x3",
+        "DATATYPE": datatype(stored),
         "STORAGE_FORMAT": "1.0",
         **{f"DIMENSION_{n}": extent for n, extent in enumerate([*space, t], 1)},
         **{f"BOUNDARY_{n}": "PERIODIC" for n in range(1, 5)},

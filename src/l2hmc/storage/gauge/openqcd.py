@@ -9,7 +9,7 @@ from l2hmc.storage.gauge import layout
 from l2hmc.storage.gauge.field import MAX_EXTENT, GaugeField, check_size
 
 _HEADER = struct.Struct("<4id")
-_TYPE = np.dtype("<c16")
+_ENCODING = layout.Encoding.whole(np.dtype("<c16"), 3)
 
 
 def recognises(start: bytes) -> bool:
@@ -21,13 +21,13 @@ def recognises(start: bytes) -> bool:
 
 def read(file: BinaryIO, size: int, _latvolume: tuple[int, ...] | None) -> GaugeField:
     *extents, trace = _HEADER.unpack(file.read(_HEADER.size))
-    check_size(tuple(extents), layout.site_bytes(_TYPE), size - _HEADER.size)
-    links = layout.empty_links(tuple(extents), _TYPE)
+    check_size(tuple(extents), _ENCODING.site_bytes, size - _HEADER.size)
+    links = layout.empty_links(tuple(extents), _ENCODING)
     parity = np.indices(extents[1:]).sum(0)
     for t in range(extents[0]):
         space = np.nonzero((parity + t) % 2)
-        raw = file.read(parity.size * layout.site_bytes(_TYPE))
-        stored = np.frombuffer(raw, _TYPE).reshape(-1, 4, 2, 3, 3)
+        raw = file.read(parity.size * _ENCODING.site_bytes)
+        stored = np.frombuffer(raw, _ENCODING.dtype).reshape(-1, 4, 2, 3, 3)
         for mu in range(4):
             site = [np.full_like(space[0], t), *space]
             links[mu][tuple(site)] = stored[:, mu, 0]
