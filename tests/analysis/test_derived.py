@@ -66,7 +66,9 @@ def test_the_scales_and_the_susceptibility_have_right_errors():
         history = xr.Dataset(
             {"flow_E": (along, energy), "flow_Q": (along, charge)}, {"flow_time": times}
         )
-        history = history.assign(E=history["flow_E"][..., -1]).assign_attrs(latvolume=[2, 5])
+        history = history.assign(E=history["flow_E"][..., -1]).assign_attrs(
+            latvolume=[2, 5], group="SU3"
+        )
         found.append(flow_figures(history, {"mean": 1.0, "error": 0.1}))
     truths = {"t0": 1.6, "w0": 2.4**0.5, "chi_top_t0_squared": 1.01 * 2.6 * 1.6**2 / 10}
     truths["chi_top"] = 1.01 * 2.6 / 10

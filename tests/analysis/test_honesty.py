@@ -43,11 +43,12 @@ def summary_of(charge, every=1, flow_time=1.0, exact=None, plaquette=0.5):
     history = history.assign(
         intQ=history["Q"].round(), flow_E=history["E"].expand_dims(flow_time=[flow_time], axis=2)
     )
-    history.attrs = {"flow_every": every, "latvolume": [4] * 4}
+    history.attrs = {"flow_every": every, "latvolume": [4] * 4, "group": "SU3"}
     stages = {"train": {"seconds": 0}, "hmc": {"seconds": 1.0, "force_evals": 1}}
     stages["hmc"] |= {"label": "HMC", "tabled": {}}
     record = {"stages": stages, "exact": exact or {}, "skipped_steps": 0, "name": None, "beta": 6}
-    return summarise_run(record | {"effective_c1": 0.0}, {"hmc": history})
+    theory = {"effective_c1": 0.0, "group": "SU3", "latvolume": [4] * 4, "is_wilson": True}
+    return summarise_run(record | theory, {"hmc": history})
 
 
 CHARGES = np.random.default_rng(1).integers(-2, 3, (4, 2000)).astype(float)

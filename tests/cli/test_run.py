@@ -92,7 +92,7 @@ def test_help_fits_a_screen_and_explains_each_key(command, capsys):
     assert all(f"l2hmc {name} " in "".join(lines) for name in COMMANDS)
     for topic, texts in {
         "precision": ["float32 for U(1)", "bfloat16 (bf16"],
-        "Steps": ["steps.nera = 3 (SU(3): 1)", "steps.test = 4000", "at least 1"],
+        "Steps": ["steps.nera = 3 (SU(N): 1)", "steps.test = 4000", "at least 1"],
         "step": ["flow.step = 0.1", "at least 0.001, at most 0.15"],
         "network": ["network=dense", "network.units = [16,16]"],
         "experiment": ["experiment=ensemble", "heat bath"],

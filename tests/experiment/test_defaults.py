@@ -40,7 +40,7 @@ def test_the_first_steps_of_training_keep_the_acceptance_on_a_large_lattice():
 @pytest.mark.slow
 def test_tempering_thermalises_until_its_replicas_have_forgotten(make):
     settings = ["samplers=[tempering]", "tempering.ladder=[1,0.6,0.3,0]", "tempering.defect=1"]
-    settings += ["tempering.local=2", "tempering.cycles=1", "start=cold", "steps.therm=12"]
+    settings += ["tempering.local=2", "tempering.cycles=1", "start=cold", "steps.therm=6"]
 
     def thermalised(*more):
         experiment = make(*settings, "nchains=2", "dynamics.latvolume=[8,8]", *more)
@@ -49,8 +49,8 @@ def test_tempering_thermalises_until_its_replicas_have_forgotten(make):
         return notes["more_thermalising"], notes["forgot_start"], frozen
 
     more, forgot, frozen = thermalised("beta=1.5", "steps.test=60")
-    assert 0 < more < 108 and forgot and not frozen
-    assert thermalised("beta=40") == (108, False, True)
+    assert 0 < more < 54 and forgot and not frozen
+    assert thermalised("beta=40") == (54, False, True)
 
 
 @pytest.mark.parametrize(("beta", "advised"), [(5.4, "not frozen"), (20, "too small")])

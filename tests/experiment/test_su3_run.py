@@ -45,7 +45,9 @@ def test_t0_and_the_susceptibility_of_a_known_curve():
         scatter * 0.2 / np.maximum(times, 0.1), dims=("chain", "draw", "flow_time")
     )
     history = xr.Dataset(
-        {"flow_E": curve, "E": curve[..., -1]}, {"flow_time": times}, {"latvolume": [2] * 4}
+        {"flow_E": curve, "E": curve[..., -1]},
+        {"flow_time": times},
+        {"latvolume": [2] * 4, "group": "SU3"},
     )
     found = flow_figures(history, {"mean": 1.6, "error": 0.16})
     assert found["t0"]["error"] == pytest.approx(1.5 * 0.1 / 40, rel=0.15)

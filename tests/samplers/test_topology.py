@@ -40,7 +40,7 @@ def test_dbw2_with_tempering_and_with_trained_and_random_weights(make):
     training = experiment.train()
     assert training["step"][-1] < 1400 and 0.5 < training["depth"][-1] < 5
 
-    def measured(job, draws=500):
+    def measured(job, draws=700):
         return by_replica(experiment.evaluate(job, nchains=1, eval_steps=draws))
 
     reference, trained = measured("heatbath"), measured("eval")
@@ -50,4 +50,4 @@ def test_dbw2_with_tempering_and_with_trained_and_random_weights(make):
     learned, rng = experiment.simulation.learned, np.random.default_rng(0)
     learned.bias = learned.bias._replace(potential=Potential(rng.normal(size=len(LEVELS))))
     assert not disagreements(measured("eval"), reference)
-    assert not disagreements(measured("tempering", 700), reference)
+    assert not disagreements(measured("tempering"), reference)

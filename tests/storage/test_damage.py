@@ -121,7 +121,7 @@ def test_a_failed_allocation_is_explained():
     def limit():
         resource.setrlimit(resource.RLIMIT_DATA, (15 * 10**8,) * 2)
 
-    large = ["dynamics.latvolume=[64,64]", "dynamics.nchains=1024", "network.patch=16"]
+    large = ["dynamics.latvolume=[64,64]", "dynamics.nchains=3072", "network.patch=16"]
     done = run_command("mode=test", *large, "steps.nera=1", preexec_fn=limit)
     assert done.returncode == 1 and "l2hmc: out of memory" in done.stderr, done.stderr
     assert "Traceback" not in done.stderr

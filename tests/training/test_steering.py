@@ -106,7 +106,7 @@ def test_half_precision_trains_and_stays_exact(make, framework, precision):
     norms = [e.trainer.train_step((x, 2.0))[1]["grad_norm"] for e in (half, single)]
     assert norms[0] == pytest.approx(norms[1], rel=0.1)
     history = half.evaluate(nchains=1024, eval_steps=12)
-    assert history["plaqs"].dtype == np.float32 and history["dH"].dtype == np.float64
+    assert half.simulation.lattice.dtype == "float32" and history["dH"].dtype == np.float64
     assert pull(history["plaqs"], exact_values(half.config, 2.0)["plaqs"])[0] < 4
     assert pull(history["acc"] - 2.0 * (history["dH"] < 0), 0)[0] < 4
 

@@ -15,8 +15,8 @@ _SMALLEST_EXTENT = 4
 def wrong_phase(record: Mapping[str, Any], history: xr.Dataset) -> str | None:
     """Why the draws are no sample of the run's theory, if a chain spent any in the other phase.
 
-    `record` is the content of progress.json. So close to the transition that either phase may be
-    the right one, it objects to chains that each keep to a different one.
+    `record` is the content of progress.json. Just below the transition either phase is allowed,
+    but not chains that each keep to a different one.
     """
     group, beta, plaquettes = GROUPS[record["group"]], record["beta"], history["plaqs"].values
     bulk, has_room = group.bulk_transition, min(record["latvolume"]) >= _SMALLEST_EXTENT
@@ -26,7 +26,7 @@ def wrong_phase(record: Mapping[str, Any], history: xr.Dataset) -> str | None:
         np.any(side, 1) for side in (plaquettes > bulk.plaquette, plaquettes < bulk.plaquette)
     )
     where = f"the bulk transition of {group.title}, which is near beta {bulk.beta:g}"
-    if abs(beta - bulk.beta) <= bulk.uncertainty:
+    if bulk.metastable <= beta <= bulk.beta:
         if ordered.all() or disordered.all():
             return None
         mend = "Use a beta further from it."

@@ -14,9 +14,8 @@ from l2hmc.configs.schema.config import Config
 from l2hmc.configs.schema.defaults import defaults, group_defaults, presets, unknown_key
 from l2hmc.configs.schema.fields import Choices, Section, ingredients
 from l2hmc.configs.schema.keys import among, flatten, show
-from l2hmc.configs.schema.validate import BetaKey
+from l2hmc.configs.schema.validate import FIRST_BETA, LAST_BETA, BetaKey
 from l2hmc.errors import ConfigError
-from l2hmc.groups import GROUPS
 
 OVERVIEW = """\
 Exact samplers for U(1) and SU(N) lattice gauge theory, standard and learned.
@@ -41,6 +40,7 @@ Presets: {presets}
   l2hmc --help keys             list them all
 """
 
+_MATRIX_GROUP = "SU3"  # its defaults are those of every SU(N), but for beta
 _KINDS = {bool: "true or false", int: "integer", float: "number", str: "text", dict: "mapping"}
 _BOUNDS = {"ge": "at least", "gt": "above", "le": "at most", "lt": "below"}
 
@@ -52,10 +52,11 @@ class Key(NamedTuple):
 
     @property
     def default(self) -> str:
-        usual = defaults()[self.name]
-        own = {group.title: group_defaults(name).get(self.name) for name, group in GROUPS.items()}
-        others = [f" ({title}: {show(a)})" for title, a in own.items() if a not in (None, usual)]
-        return show(usual) + "".join(others) * (self.name != "dynamics.group")
+        usual, own = defaults()[self.name], group_defaults(_MATRIX_GROUP).get(self.name)
+        if own in (None, usual) or self.name == "dynamics.group":
+            return show(usual)
+        is_matched = self.name in (FIRST_BETA, LAST_BETA)
+        return f"{show(usual)} (SU({'3' if is_matched else 'N'}): {show(own)})"
 
 
 def _prose(docstring: str | None) -> str:

@@ -22,7 +22,7 @@ class BulkTransition(NamedTuple):
     """
 
     beta: float
-    uncertainty: float  # of that beta, on lattices of any size
+    metastable: float  # down to this beta, a cold chain stays in the phase of weak coupling
     plaquette: float  # a value between those of the two phases
 
 

@@ -34,10 +34,10 @@ _PRESET_COLOURS = 3
 _BETA_SHIFT = 0.435
 # `benchmarks/sun_bulk.py` finds these.
 _BULK_TRANSITIONS = {
-    5: BulkTransition(16.66, 0.1, 0.48),
-    6: BulkTransition(24.36, 0.15, 0.47),
-    7: BulkTransition(33.45, 0.2, 0.465),
-    8: BulkTransition(43.95, 0.25, 0.465),
+    5: BulkTransition(16.66, 16.6, 0.49),
+    6: BulkTransition(24.44, 24.3, 0.48),
+    7: BulkTransition(33.65, 33.35, 0.475),
+    8: BulkTransition(44.35, 43.8, 0.475),
 }
 # From other codes. Those of an even N are from C. Bonati's yang-mills.
 _REFERENCE_PLAQUETTES = {

@@ -311,7 +311,7 @@ class Config(KeyGroup):
     @property
     def is_below_bulk_transition(self) -> bool:
         bulk = self.group.bulk_transition
-        return bool(bulk and self.is_wilson and self.beta < bulk.beta)
+        return bool(bulk and self.is_wilson and self.beta < bulk.metastable)
 
     @property
     def has_own_action(self) -> bool:
