@@ -21,8 +21,8 @@ _PREFETCH_ROWS = 2
 # An entry up to this wide is moved in registers, and a wider one by a function.
 _MOST_DIRECT_WIDTH = 2
 _MOST_UNROLLED_WIDTH = 24
-# A wider entry comes with so much arithmetic that the wait for memory does not matter.
-_MOST_PREFETCHED_WIDTH = 32
+# Many entries that are wider than this would push each other out of the cache.
+_MOST_PREFETCHED_WIDTH, _FEW_ENTRIES = 32, 10
 
 
 def _interleaved(lines: list[str], extras: list[str]) -> list[str]:
@@ -184,7 +184,8 @@ class KernelSource:
         yield f"%far = add i64 %i, {_PREFETCH_ROWS}\n%inside = icmp slt i64 %far, %word2"
         yield "%later = select i1 %inside, i64 %far, i64 %i"
         for n, slot in enumerate(self._slots):
-            if slot.column < 0 or slot.width > _MOST_PREFETCHED_WIDTH:
+            fits = slot.width <= _MOST_PREFETCHED_WIDTH or len(self._slots) <= _FEW_ENTRIES
+            if slot.column < 0 or not fits:
                 continue
             yield from self._cell(f"%p{n}.cell", "%later", slot.column)
             yield f"%p{n}.entry = lshr i32 %p{n}.cell, {MASK_BITS}"
