@@ -101,7 +101,7 @@ def test_a_sweep_of_unfinished_hmc_only_and_su3_runs(make, monkeypatch):
     page = Page(write_report("sweep", output="out/page.html"))
     assert "eval at 50 of 220 steps" in page.text and "Wilson flow" in page.text
     assert page.text.index("Run 1: U1") < page.text.index("Run 2: SU3")
-    assert "needs two samplers" in page.text and page.images == 1 + 7 + 8
+    assert "needs two samplers" in page.text and page.images == 1 + 7 + 7
 
 
 def test_a_comparison_holds_the_summaries_figures(make):

@@ -49,5 +49,5 @@ def test_dbw2_with_tempering_and_with_trained_and_random_weights(make):
     assert disagreements(frozen, reference) == ["Q^2", "Q = -1", "Q = 0", "Q = 1"]
     learned, rng = experiment.simulation.learned, np.random.default_rng(0)
     learned.bias = learned.bias._replace(potential=Potential(rng.normal(size=len(LEVELS))))
-    assert not disagreements(measured("eval"), reference)
+    assert not disagreements(measured("eval", 900), reference)
     assert not disagreements(measured("tempering"), reference)
