@@ -11,7 +11,7 @@ defaults:
   - override hydra/job_logging: none
   - override hydra/hydra_logging: none
 
-format: 2
+format: 3
 name: null
 outdir: null
 load: null
@@ -115,9 +115,22 @@ dynamics:
   use_ncp: true
   verbose: false
 
+quarks:
+  flavours: 0
+  kappa: null
+  mass: null
+  csw: 0.0
+  boundary: antiperiodic
+  max_iterations: 20000
+
 hmc:
   integrator: null
   nleapfrog: null
+  masses: null
+  inner_steps: null
+  solver: null
+  tolerance: null
+  action_tolerance: null
   jitter: 0.1
   tune_seconds: 8
 
@@ -153,6 +166,12 @@ wilson_loops:
   smearing: ape
   steps: 20
   weight: null
+
+mesons:
+  kappa: []
+  csw: null
+  sources: 4
+  every: 1
 
 diffusion:
   moves: 0

@@ -23,6 +23,10 @@ class DeviceError(L2hmcError):
     """A GPU cannot be used, or computes wrongly."""
 
 
+class SolverError(L2hmcError):
+    """The Dirac equation could not be solved."""
+
+
 class Interrupted(KeyboardInterrupt):
     """A signal stopped the run."""
 

@@ -13,6 +13,12 @@ CHARGES = ("intQ", "Q", "Q_improved", "sinQ", "dQint", "dQsin")
 
 _LEAST_ACCEPTANCE, _FEWEST_DRAWS_TO_FAIL = 1e-3, 10
 _CHANGES_A_REPLICA = 2
+_MOST_SOLVER_FAILURES = 0.01  # of the trajectories
+
+
+def solves_fail_often(failures: xr.DataArray | np.ndarray) -> bool:
+    """Then the chains may avoid the fields with the smallest eigenvalues."""
+    return bool(np.nanmean(failures) > _MOST_SOLVER_FAILURES)
 
 
 def has_failed(plaquette: xr.DataArray, acceptance: xr.DataArray | None) -> bool:

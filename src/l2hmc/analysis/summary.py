@@ -14,6 +14,7 @@ from l2hmc.analysis.estimate import Estimate, estimate, ratio
 from l2hmc.analysis.flow import LEAST_SQUARED_CHARGE, flow_figures, flowed_draws
 from l2hmc.analysis.gamma import gamma_method
 from l2hmc.analysis.judge import CHARGES, judged_charge
+from l2hmc.analysis.masses import meson_figures
 from l2hmc.analysis.polyakov import has_polyakov_loop, polyakov_figures
 from l2hmc.analysis.potential import loop_figures
 from l2hmc.analysis.replicas import (
@@ -37,6 +38,7 @@ _FIGURES = {
     *("Q2_unrounded", "Q2_improved", "Q2_at_t0", "polyakov_abs", "chi_polyakov"),
     *("wilson_loops", "creutz_ratios", "effective_potential", "potential", "potential_fit"),
     *("string_tension", "sqrt_string_tension", "r0"),
+    *("mesons", "pion_mass", "pion_fit", "pcac_mass", "pcac_fit"),
 }
 
 
@@ -120,6 +122,8 @@ def _sampler_entry(
     entry |= summarise_sampler(history, seconds, stage["force_evals"], exact, clock_error, **known)
     if "wilson_loops" in history:
         entry |= loop_figures(by_replica(history), c1)
+    if "mesons_kappa" in history.attrs and {"pion", "axial", "condensate"} <= {*history}:
+        entry |= meson_figures(history)
     remedies = [remedy for kind in declared if (remedy := kind.remedy(stage))]
     entry["failure"] = failure(history, remedies[-1] if remedies else None) if seconds else None
     entry["failure"] = entry["failure"] or wrong_phase(record, history)

@@ -1,7 +1,7 @@
 """A summary as rows of text."""
 
 import io
-from collections.abc import Mapping
+from collections.abc import Iterator, Mapping
 from typing import Any
 
 from rich import box
@@ -77,7 +77,23 @@ def _lengths(sampler: Mapping[str, Any]) -> str:
     return f"({fewest} to {most})" if fewest < most else str(most)
 
 
-def _column(sampler: Mapping[str, Any], tabled: Mapping[str, str]) -> list[tuple[str, str]]:
+def _meson_rows(sampler: Mapping[str, Any], kappas: list[float]) -> Iterator[tuple[str, str]]:
+    found = {own["kappa"]: own for own in sampler.get("mesons", ())}
+    for kappa in kappas:
+        own, suffix = found.get(kappa), f", kappa {kappa:g}" * (len(kappas) > 1)
+        for name, label in (("pion", "pion mass"), ("pcac", "PCAC mass")):
+            fit = own and own[f"{name}_fit"]
+            yield label + suffix, show(own[f"{name}_mass"]) if own else ""
+            quality = (
+                "{chi2:.1f} / {dof}, t = {range[0]} to {range[1]}".format(**fit) if fit else ""
+            )
+            yield f"chi^2 / dof of the {label}{suffix}", quality
+        yield "condensate" + suffix, show(own["condensate"]) if own else ""
+
+
+def _column(
+    sampler: Mapping[str, Any], tabled: Mapping[str, str], kappas: list[float]
+) -> list[tuple[str, str]]:
     """Each row's label and this sampler's cell, which is empty for what it does not record."""
     acceptance = _number(sampler["acceptance"], ".3f")
     if sampler["acc"] and sampler["acc"]["mean"] >= 1e-3:
@@ -101,6 +117,7 @@ def _column(sampler: Mapping[str, Any], tabled: Mapping[str, str]) -> list[tuple
             (label, show(sampler[key]) if sampler.get(key) else "")
             for label, key in _FURTHER_ROWS.items()
         ),
+        *_meson_rows(sampler, kappas),
         *((label, show(sampler[key]) if key in sampler else "") for key, label in tabled.items()),
         ("round trips", str(sampler.get("total_round_trips", ""))),
         ("forces a trajectory", str(sampler["force_evals"] or "")),
@@ -116,6 +133,7 @@ def comparison_rows(summary: Mapping[str, Any], spelled_out: bool = True) -> lis
     if not (samplers := list(summary["samplers"].values())):
         return []
     tabled = {key: label for sampler in samplers for key, label in sampler["tabled"].items()}
+    kappas = list(dict.fromkeys(own["kappa"] for s in samplers for own in s.get("mesons", ())))
     tabled.pop("acc", None)  # it has a row already
     exact = {"exp(-dH)": "1"}
     if known := summary["exact"]:
@@ -123,7 +141,7 @@ def comparison_rows(summary: Mapping[str, Any], spelled_out: bool = True) -> lis
         exact["string tension"] = _number(known.get("string_tension"), ".6f")
     hidden = _CHARGE_ROWS if summary["compared_on"] == "E" else ()
     rows = [["", *(sampler["label"] for sampler in samplers), "exact"]]
-    for row in zip(*(_column(sampler, tabled) for sampler in samplers), strict=True):
+    for row in zip(*(_column(sampler, tabled, kappas) for sampler in samplers), strict=True):
         label, cells = row[0][0], [cell for _, cell in row]
         if any(cells) and not label.startswith(hidden):
             shown = _SPELLED_OUT.get(label, label) if spelled_out else label

@@ -9,7 +9,8 @@ import xarray as xr
 from l2hmc.analysis.diagnostics import SIGMAS, early_drift
 from l2hmc.analysis.estimate import Estimate, show
 from l2hmc.analysis.flow import flowed_draws
-from l2hmc.analysis.judge import has_failed
+from l2hmc.analysis.judge import has_failed, solves_fail_often
+from l2hmc.analysis.masses import meson_warnings
 from l2hmc.analysis.replicas import is_tempered
 
 _MIN_LENGTH_IN_TAU = 10
@@ -20,6 +21,12 @@ _MOST_DISTANCE_FROM_INTEGERS = 0.15
 
 def failure(history: xr.Dataset, remedy: str | None) -> str | None:
     """Why the draws are no sample of anything, if they are not, and what would mend it."""
+    if "solver_failures" in history and solves_fail_often(history["solver_failures"]):
+        return (
+            f"the solver failed in {int(history['solver_failures'].sum())} of its "
+            f"{history['solver_failures'].size} trajectories, so it gives no estimates. Raise "
+            "quarks.max_iterations, or use a kappa further below the critical one."
+        )
     if is_tempered(history) or not has_failed(history["plaqs"], history.get("acc")):
         return None
     remedy = remedy or "Make its steps smaller."
@@ -52,6 +59,7 @@ def warnings_for(
         *_on_the_equilibrium(history, sampler, exact, slow, later),
         *_on_the_flow(history, sampler, slow),
         *_on_the_potential(sampler),
+        *meson_warnings(sampler),
     ):
         yield f"{label}: {text}"
 

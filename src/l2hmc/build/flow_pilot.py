@@ -1,8 +1,9 @@
 """Turns `flow.time=scales` into a number, from a short chain on a lattice just large enough."""
 
 import logging
+from contextlib import suppress
 
-from l2hmc.build.theory import build_action
+from l2hmc.build.theory import build_action, build_dynamics
 from l2hmc.configs.schema.config import Config
 from l2hmc.configs.schema.validate import replace
 from l2hmc.countdown import counted_down
@@ -19,11 +20,11 @@ from l2hmc.observables.flow_scales import (
 from l2hmc.ops.numpy import NumpyOps
 from l2hmc.samplers import Noise, State, Transition
 from l2hmc.samplers.heatbath.transitions import HeatBath
-from l2hmc.samplers.hmc.transition import MolecularDynamics
 
 _log = logging.getLogger(__name__)
 
-_THERMALISING_UPDATES, _UPDATES_BETWEEN = 60, 10
+# The updates that thermalise, and those between two fields.
+_WITHOUT_QUARKS, _WITH_QUARKS = (60, 10), (40, 2)
 _SIDES = (12, 16, 24, 32, 48, 64)
 
 
@@ -46,17 +47,20 @@ def _times(config: Config, shape: tuple[int, ...], cores: int) -> list[float]:
     """The flow time that each of a few fields needs."""
     lattice = Lattice(NumpyOps(), config.group, shape, "float32", threads=cores)
     action = build_action(config, lattice)
-    update: Transition
-    try:
-        update = HeatBath(Sweeps(action))
-    except ConfigError:
-        update = MolecularDynamics(action, config.hmc.jitter).settling
     start = "hot" if config.is_below_bulk_transition else "cold"
-    noise = Noise(lattice, True, (str(config.seed),)).at("flow pilot")
-    state, times = State(noise.links(start, config.beta, 1), {}), []
+    noise, dynamics = (
+        Noise(lattice, True, (str(config.seed),)).at("flow pilot"),
+        build_dynamics(config, action),
+    )
+    update: Transition = dynamics.settling
+    first, between = _WITH_QUARKS if config.kappa else _WITHOUT_QUARKS
+    if not config.kappa:
+        with suppress(ConfigError):
+            update = HeatBath(Sweeps(action))
+    state, times = State(dynamics.starts(start).links(config.beta, 1, noise), {}), []
     label = f"finding the flow time on {'x'.join(map(str, shape))}"
-    for index in counted_down(label, _THERMALISING_UPDATES + _UPDATES_BETWEEN * PILOT_FIELDS):
+    for index in counted_down(label, first + between * PILOT_FIELDS):
         state, _ = update.step(state, config.beta, noise.at(index))
-        if index >= _THERMALISING_UPDATES and (index + 1) % _UPDATES_BETWEEN == 0:
+        if index >= first and (index + 1) % between == 0:
             times.append(time_of_both_scales(lattice, state.x, config.flow.step))
     return times

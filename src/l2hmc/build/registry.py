@@ -7,7 +7,7 @@ from l2hmc.errors import ConfigError
 from l2hmc.samplers.bias.sampler import BiasSampler
 from l2hmc.samplers.built_in import BuiltIn, Learned
 from l2hmc.samplers.heatbath.sampler import HeatBathSampler
-from l2hmc.samplers.hmc.sampler import HmcSampler, WindingSampler
+from l2hmc.samplers.hmc.sampler import HmcSampler, QuarkHmcSampler, WindingSampler
 from l2hmc.samplers.tempering.sampler import TemperingSampler
 
 # The sampler `eval`, by `network.kind`.
@@ -24,13 +24,21 @@ UNTRAINED: dict[str, type[BuiltIn]] = {
     "heatbath": HeatBathSampler,
     "tempering": TemperingSampler,
 }
+# Those that are exact with dynamical quarks.
+WITH_QUARKS: dict[str, type[BuiltIn]] = {"hmc": QuarkHmcSampler}
 # A history belongs to the first of these that recognises it.
-ALL: list[type[BuiltIn]] = [*dict.fromkeys(LEARNED.values()), *UNTRAINED.values()]
+ALL: list[type[BuiltIn]] = [
+    *dict.fromkeys(LEARNED.values()),
+    *UNTRAINED.values(),
+    *WITH_QUARKS.values(),
+]
 TUNED_KEYS = [sampler.keys[name] for sampler in ALL for name in sampler.clocked]
 
 
 def built_in(config: Config) -> dict[str, type[BuiltIn]]:
-    """Those that serve this run's group, by name."""
+    """Those that serve this run's theory, by name."""
+    if config.quarks.flavours:
+        return WITH_QUARKS
     every: dict[str, type[BuiltIn]] = {"eval": LEARNED[config.network.kind], **UNTRAINED}
     return {name: sampler for name, sampler in every.items() if sampler.serves(config.group)}
 

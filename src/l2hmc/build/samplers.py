@@ -36,6 +36,7 @@ class Samplers:
 
     def built_in(self, name: str) -> BuiltIn:
         if name not in self.classes:
+            self.simulation.refuse_quarks(f"the sampler {name}")
             raise ConfigError(f"context.prepare({name!r}): use one of {', '.join(self.classes)}")
         return self.classes[name](self.simulation)
 
@@ -86,6 +87,7 @@ class Samplers:
             sampler = self.built_in(name)
             settings = sampler.settings_type(**_settled(sampler, context, notes, workable))
             transition = sampler.transition(settings, context)
+            notes.get("settings", {}).update(sampler.derived(settings))
             if isinstance(sampler, Learned):  # its draws are set aside if it is trained further
                 notes["updates"] = self.simulation.updates
             if transition.sweeps:

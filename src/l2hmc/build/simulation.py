@@ -7,7 +7,13 @@ from typing import Protocol
 
 from l2hmc.build.framework import Framework
 from l2hmc.build.start_file import offer_start_file
-from l2hmc.build.theory import build_action, build_lattice, build_observables
+from l2hmc.build.theory import (
+    build_action,
+    build_dynamics,
+    build_lattice,
+    build_mesons,
+    build_observables,
+)
 from l2hmc.configs.schema.config import Config
 from l2hmc.distributed.ranks import Ranks
 from l2hmc.errors import ConfigError
@@ -18,9 +24,8 @@ from l2hmc.samplers import Noise, Repeat, Sequence, Transition
 from l2hmc.samplers.built_in import Learned, Setup, Weights
 from l2hmc.samplers.diffusion.move import DiffusionMove
 from l2hmc.samplers.heatbath.transitions import HeatBath
-from l2hmc.samplers.hmc.transition import MolecularDynamics
 from l2hmc.samplers.pilot import Tuning
-from l2hmc.samplers.starts import Starts, is_far_from_equilibrium
+from l2hmc.samplers.starts import is_far_from_equilibrium
 from l2hmc.samplers.winding import winding_hops
 from l2hmc.storage.checkpoint import Checkpoint
 from l2hmc.training.weights import TrainedWeights
@@ -53,16 +58,18 @@ class Simulation(Setup):
         self.noise = Noise(lattice, config.rng == "portable", (_stream_of(config),))
         self.action = build_action(config, lattice)
         on_host = self.action if lattice.host is lattice else build_action(config, lattice.host)
-        self.dynamics = MolecularDynamics(on_host, config.hmc.jitter)
+        self.dynamics = build_dynamics(config, on_host, ranks)
         updates = config.heatbath.thermalise * is_far_from_equilibrium(config.start)
         heat_bath = HeatBath(Sweeps(self.action)) if updates else None
-        self.starts = Starts(config.start, self.dynamics.settling, heat_bath, updates)
+        self.starts = self.dynamics.starts(config.start, heat_bath, updates)
 
         observables = [build_observables(config, lattice)]
         self.standard_observables = observables[0]
+        occasional = build_mesons(config, lattice)
         for block in (entry for entry in config.observables if isinstance(entry, dict)):
-            observables.append(UserObservable(block, self.noise, Measurer(observables).columns))
-        self.measurer = Measurer(observables)
+            taken = Measurer(observables, occasional).sampled_columns
+            observables.append(UserObservable(block, self.noise, taken))
+        self.measurer = Measurer(observables, occasional)
 
         self.calls = 0  # of `fresh_noise`
         self.weights: Weights | None = None  # until `learned` is first used
@@ -83,8 +90,13 @@ class Simulation(Setup):
     def spare_copies(self) -> float:
         return self.memory.spare_copies()
 
+    def refuse_quarks(self, part: str) -> None:
+        if self.config.quarks.flavours:
+            raise ConfigError(f"{part} would ignore the dynamical quarks, which only HMC samples")
+
     @property
     def learned(self) -> Weights:
+        self.refuse_quarks("the learned sampler")
         self.weights = self.weights or self.learned_class.first_weights(self, self.config.seed)
         return self.weights
 
@@ -137,5 +149,6 @@ class Simulation(Setup):
 def _stream_of(config: Config) -> str:
     """The root of all random numbers. One seed gives independent chains in different theories."""
     theory = [config.dynamics.latvolume, config.beta, config.c1, config.action_terms]
+    theory += [config.quarks.flavours, config.kappa, config.quarks.csw] * bool(config.kappa)
     start = config.start_sha256 if config.starts_from_a_file else config.start
     return json.dumps([config.seed, *theory, start], sort_keys=True, default=str)

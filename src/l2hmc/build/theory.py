@@ -4,8 +4,11 @@ import math
 from collections.abc import Mapping
 from typing import Any
 
+import numpy as np
+
 from l2hmc.build.framework import Framework, networks_dominate
 from l2hmc.configs.schema.config import Config
+from l2hmc.distributed.ranks import Ranks
 from l2hmc.lattice.action import Action
 from l2hmc.lattice.exact import known_loops, known_values
 from l2hmc.lattice.fields import EngineName, Lattice
@@ -15,8 +18,14 @@ from l2hmc.lattice.loops import LoopSettings
 from l2hmc.lattice.paths import Paths, orientations, parse_path, static_c1
 from l2hmc.lattice.wilson_flow import flow_times
 from l2hmc.observables import Observable
+from l2hmc.observables.mesons import Mesons
 from l2hmc.observables.standard import built_in
 from l2hmc.plugins.actions import UserAction
+from l2hmc.quarks.layout import Layout
+from l2hmc.quarks.operator import Couplings
+from l2hmc.quarks.terms import Sea
+from l2hmc.samplers.hmc.quark_dynamics import QuarkDynamics
+from l2hmc.samplers.hmc.transition import MolecularDynamics
 
 # With fewer chains on more sites, sub-lattices fill the vector lanes better than chains do.
 _FEWEST_CHAINS_IN_LANES, _MOST_SITES_FOR_FEW_LANES = 4, 2**12
@@ -47,6 +56,38 @@ def build_action(config: Config, lattice: Lattice) -> Action:
     return action
 
 
+def build_dynamics(config: Config, action: Action, ranks: Ranks | None = None) -> MolecularDynamics:
+    """The trajectories of this gauge action, and of the dynamical quarks."""
+    quarks = config.quarks
+    if not config.kappa:
+        return MolecularDynamics(action, config.hmc.jitter)
+    sea = Sea(
+        Layout(action.lattice),
+        Couplings(config.kappa, quarks.csw, quarks.boundary),
+        quarks.flavours,
+    )
+    return QuarkDynamics(
+        action, config.hmc.jitter, sea, quarks.max_iterations, ranks.sum if ranks else np.asarray
+    )
+
+
+def quark_couplings(config: Config) -> dict[str, Any]:
+    """What histories and gauge files record of the dynamical quarks, if there are any."""
+    quarks = config.quarks
+    stated = {"kappa": config.kappa, "csw": quarks.csw, "flavours": quarks.flavours}
+    return stated | {"quark_boundary": quarks.boundary} if config.kappa else {}
+
+
+def valence_quarks(config: Config) -> list[Couplings]:
+    csw = config.quarks.csw if config.mesons.csw is None else config.mesons.csw
+    return [Couplings(kappa, csw, config.quarks.boundary) for kappa in config.valence_kappas]
+
+
+def build_mesons(config: Config, lattice: Lattice) -> list[Mesons]:
+    sizes = (config.mesons.sources, config.mesons.every, config.quarks.max_iterations)
+    return [Mesons(lattice, valence, *sizes)] if (valence := valence_quarks(config)) else []
+
+
 def _loop_settings(config: Config) -> LoopSettings:
     return LoopSettings(**config.wilson_loops.to_dict())
 
@@ -59,7 +100,7 @@ def build_observables(config: Config, lattice: Lattice) -> Observable:
 
 def exact_values(config: Config, beta: float) -> dict[str, Any]:
     """What is known exactly at this beta, if anything."""
-    if not config.group.abelian or config.action_terms:
+    if not (config.group.abelian and config.is_wilson):
         return {}
     shape = config.dynamics.latvolume
     known = known_values(beta, math.prod(shape))

@@ -32,6 +32,10 @@ def main(arguments: list[str]) -> None:
     add("--max-r", metavar="R")
     add("--max-t", metavar="T")
     add("--c1", type=float, help="of the action, for the potential of files that do not state it")
+    add = parser.add_argument_group("Mesons; see l2hmc --help mesons").add_argument
+    add("--kappa", type=names, metavar="K[,K]", help="default: that of the files")
+    add("--csw", metavar="C", help="default: that of the files, or 0")
+    add("--sources", metavar="N", help="default: 4")
     options = parser.parse_intermixed_args(arguments)
     if options.workers is not None and options.workers < 1:
         parser.error("--workers must be at least 1")
@@ -59,6 +63,7 @@ def _given_keys(options: dict) -> dict:
     """The keys that the options stand for, validated by the schema."""
     from l2hmc.configs.schema.dynamics import Flow, WilsonLoops
     from l2hmc.configs.schema.parts import observable
+    from l2hmc.configs.schema.quarks import Mesons
 
     flow = {key: options[f"flow_{key}"] for key in ("time", "step") if options[f"flow_{key}"]}
     loops = {
@@ -66,10 +71,11 @@ def _given_keys(options: dict) -> dict:
     }
     given = {f"flow.{key}": Flow(**flow)[key] for key in flow}
     given |= {f"wilson_loops.{key}": WilsonLoops(**loops)[key] for key in loops}
+    mesons = {key: options[key] for key in ("kappa", "csw", "sources") if options[key]}
+    given |= {f"mesons.{key}": Mesons(**mesons).to_dict()[key] for key in mesons}
     try:
-        chosen = list(map(observable, options["observables"] or ())) + ["wilson_loops"] * bool(
-            loops
-        )
+        chosen = list(map(observable, options["observables"] or ()))
+        chosen += ["wilson_loops"] * bool(loops) + ["mesons"] * bool(mesons)
     except ValueError as error:
         raise ConfigError(f"--observables {','.join(options['observables'])}: {error}") from None
     latvolume = {"latvolume": list(options["latvolume"])} if options["latvolume"] else {}

@@ -12,12 +12,14 @@ from rich.table import Column, Table
 from rich.text import Text
 
 from l2hmc.cli.arguments import file_parser, read_with_notices
-from l2hmc.errors import L2hmcError, StorageError
+from l2hmc.configs.schema.quarks import Mesons, misfits
+from l2hmc.errors import L2hmcError, SolverError, StorageError
 from l2hmc.groups import GROUPS
 from l2hmc.lattice.functions import BYTES_A_NUMBER, checked_flow, lattice_of
 from l2hmc.lattice.wilson_flow import flow_times
 from l2hmc.observables.standard import built_in
-from l2hmc.storage.gauge.field import Refusal, check_memory, check_periodic
+from l2hmc.quarks import pion
+from l2hmc.storage.gauge.field import GaugeField, Refusal, check_memory, check_periodic
 from l2hmc.storage.memory import keep_freed_memory
 
 _COLUMNS = ("plaqs", "link_trace", "p4x4", "E", "Q")
@@ -29,7 +31,14 @@ def main(arguments: list[str]) -> None:
     parser.add_argument("--flow-time", type=float, default=0.0, metavar="T", help="for E and Q")
     parser.add_argument("--flow-step", type=float, default=0.02, metavar="H", help="default 0.02")
     parser.add_argument("--json", action="store_true", help="print a list, one object a good file")
+    parser.add_argument(
+        "--kappa", metavar="K", help="adds the pion's correlator, from a point source"
+    )
+    parser.add_argument("--csw", metavar="C", help="its clover coefficient; default 0")
     options = parser.parse_intermixed_args(arguments)
+    if options.csw and not options.kappa:
+        parser.error("--csw needs --kappa")
+    options.valence = options.kappa and Mesons(kappa=options.kappa, csw=options.csw or 0)
     checked_flow(options.flow_time, options.flow_step)
 
     keep_freed_memory()
@@ -56,7 +65,8 @@ def _measure(path: str, options: argparse.Namespace) -> dict[str, Any]:
             check_periodic(stored, "the Wilson flow")
         if options.flow_time and GROUPS[stored.group].abelian:
             raise Refusal("it holds U(1), which has no Wilson flow here: leave --flow-time out")
-    except Refusal as refusal:
+        mesons = _pion(stored, options.valence) if options.valence else {}
+    except (Refusal, SolverError) as refusal:
         raise StorageError(f"{path}: {refusal}") from None
     described: dict[str, Any] = {"file": path, "format": stored.format, "group": stored.group}
     described |= {
@@ -71,15 +81,28 @@ def _measure(path: str, options: argparse.Namespace) -> dict[str, Any]:
     observables = built_in(lattice, flow_times(options.flow_time, options.flow_step))
     found = observables.measure(lattice.links_from_numpy(stored.links[None]))
     numbers = {name: float(value[0]) for name, value in found.items() if value.ndim == 1}
-    return described | {"Q": numbers["intQ"], **numbers}
+    return described | {"Q": numbers["intQ"], **numbers} | mesons
+
+
+def _pion(stored: GaugeField, valence: Mesons) -> dict[str, Any]:
+    check_periodic(stored, "the pion's correlator")
+    check_memory(2 * stored.links.size * BYTES_A_NUMBER)
+    for misfit in misfits(list(valence.kappa), stored.latvolume):
+        raise Refusal(misfit)
+    (kappa,), csw = valence.kappa, valence.csw or 0.0
+    found = pion(stored.links[None], kappa, csw)[0]
+    return {"pion": found.tolist(), "pion_kappa": kappa, "pion_csw": csw}
 
 
 def _print_table(results: list[dict[str, Any]], flow_time: float) -> None:
     labels = [f"{name}(t={flow_time:g})" if name in ("E", "Q") else name for name in _COLUMNS]
     numbers = (Column(label, justify="right") for label in labels)
     table = Table("file", "group", "latvolume", *numbers, box=box.SIMPLE_HEAD, show_edge=False)
-    for result in results:
-        name = result["file"].encode(errors="backslashreplace").decode()
+    names = [result["file"].encode(errors="backslashreplace").decode() for result in results]
+    for name, result in zip(names, results, strict=True):
         cells = ["" if result[key] is None else f"{result[key]:.8f}" for key in _COLUMNS]
         table.add_row(Text(name), result["group"], "x".join(map(str, result["latvolume"])), *cells)
     Console(width=10_000).print(table)  # so that no digit is ever cut
+    for name, result in zip(names, results, strict=True):
+        if "pion" in result:
+            print(f"pion of {name}, from t = 0:", *(f"{value:.8g}" for value in result["pion"]))

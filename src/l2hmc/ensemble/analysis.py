@@ -4,6 +4,7 @@ import math
 import sys
 from collections import Counter
 from collections.abc import Callable, Iterable, Iterator, Sequence
+from contextlib import suppress
 from functools import cache
 from pathlib import Path
 from statistics import mode
@@ -13,14 +14,15 @@ import numpy as np
 from rich.console import Console
 from rich.progress import track
 
+from l2hmc.configs.schema.defaults import defaults
 from l2hmc.countdown import Countdown
 from l2hmc.ensemble import finding, ordering, sources, theory
 from l2hmc.ensemble.earlier import SAMPLER, EarlierFiles, stored_keys
 from l2hmc.ensemble.finding import listed
 from l2hmc.ensemble.measuring import Failure, Keys, Measured, Workers, loop_keys
 from l2hmc.ensemble.ordering import Chain, File
-from l2hmc.errors import StorageError
-from l2hmc.gauge import UnknownFormat
+from l2hmc.errors import ConfigError, StorageError
+from l2hmc.gauge import UnknownFormat, read_gauge
 from l2hmc.groups import GROUPS, Group
 from l2hmc.lattice.exact import known_loops, known_values
 from l2hmc.lattice.loops import LoopSettings
@@ -28,6 +30,7 @@ from l2hmc.observables.flow_scales import PILOT_FIELDS, common_flow_time
 from l2hmc.report.run import Run
 from l2hmc.storage.columns import Row
 from l2hmc.storage.folder import RunFolder, write_record
+from l2hmc.storage.gauge.field import QUARK_ENTRIES
 from l2hmc.storage.history import as_dataset, write_history
 from l2hmc.storage.limits import memory_limit
 from l2hmc.storage.provenance import record_start
@@ -40,6 +43,7 @@ _USUAL_KEYS: Keys = {
     "latvolume": None,
 }
 # A worker needs eight copies of the links in double precision, and a file may hold a third of one.
+# Quarks double that.
 _MEMORY_OVER_FILE_SIZE = 24
 _PROGRESS_LINES = 10
 
@@ -55,13 +59,16 @@ def analyse(paths: Sequence[Path], output: Path, given: Keys, cores: int) -> Out
     if not found:
         raise StorageError(f"there is no gauge file in {listed(paths)}")
     largest = max((path.stat().st_size for path in found if path.exists()), default=0)
-    count = max(min(cores, memory_limit() // (_MEMORY_OVER_FILE_SIZE * largest + 1)), 1)
     with folder.locked():
         keys, from_scales = _settled_keys(folder, given)
+        needed = _MEMORY_OVER_FILE_SIZE * largest * (1 + ("mesons" in keys["observables"]))
+        count = max(min(cores, memory_limit() // (needed + 1)), 1)
         labels = {name: keys.pop(name, None) for name in ("name", "c1")}  # they change no value
         cache_path = output / SAMPLER / "measured.jsonl"
         earlier = EarlierFiles(folder, Measured(cache_path, {}))
         earlier.refuse_others(found, keys["latvolume"])
+        if "mesons" in keys["observables"]:
+            keys = _meson_keys(keys, found)
         if keys["flow.time"] == "scales":
             keys["flow.time"], from_scales = _pilot(Workers(keys, count), list(found)), True
 
@@ -105,6 +112,20 @@ def _settled_keys(folder: RunFolder, given: Keys) -> tuple[Keys, bool]:
     if any(key.startswith("wilson_loops.") for key in given):
         loop_keys(keys).refuse_roughening()
     return keys, from_scales and keys["flow.time"] == stored.get("flow.time")
+
+
+def _meson_keys(keys: Keys, paths: Iterable[Path]) -> Keys:
+    """The keys of the valence quarks that are not given are those of the first file's own."""
+    header = {}
+    for path in paths:
+        with suppress(StorageError):
+            header = read_gauge(path, keys["latvolume"]).metadata
+            break
+    if "mesons.kappa" not in keys and "kappa" not in header:
+        raise ConfigError("mesons need --kappa, because the files state no dynamical quarks")
+    usual = {"mesons.kappa": [header.get("kappa")], "mesons.csw": header.get("csw", 0.0)}
+    usual["quarks.boundary"] = header.get("quark_boundary", defaults()["quarks.boundary"])
+    return usual | {"mesons.sources": defaults()["mesons.sources"]} | keys
 
 
 def _pooled(files: list[File], earlier: EarlierFiles) -> sources.Judged:
@@ -201,7 +222,8 @@ def _write_history(
     shape, first = chains[0][0].entry["latvolume"], chains[0][0].entry["values"]
     group, draws = GROUPS[chains[0][0].entry["group"]], max(map(len, chains))
     links = np.broadcast_to(0.0, (1, len(shape), *shape, *group.link_shape))
-    columns = workers.tools(links)[1].columns
+    measurer = workers.tools(links)[1]
+    columns = measurer.sampled_columns
     nothing = {name: np.full(np.shape(value), np.nan) for name, value in first.items()}
 
     def padded(label: Callable[[File], Any], padding: Any) -> list[list[Any]]:
@@ -213,6 +235,9 @@ def _write_history(
     ]
     metadata = {k: a for chain in chains for file in chain for k, a in file.header.items()}
     beta, attrs = metadata.get("beta"), {"group": group.name, "latvolume": np.array(shape)}
+    quarks = {name: metadata[name] for name in QUARK_ENTRIES if name in metadata}
+    quarks = {"flavours": 2} | quarks if "kappa" in quarks else {}
+    attrs |= quarks | measurer.attrs
     numbers = {file.path: number for number, chain in enumerate(chains) for file in chain}
     labels = {
         "chain_of_file": padded(lambda file: numbers[file.path], -1),
@@ -232,7 +257,7 @@ def _write_history(
         notices.append("the files state no c1, so the potential is fitted as Wilson's: give --c1")
     own_action = {"action_terms": "custom"} if metadata.get("action") == "custom" else {}
     exact: dict[str, Any] = {}
-    if group.abelian and beta is not None and 0 <= beta <= 1e4 and not own_action:
+    if group.abelian and beta is not None and 0 <= beta <= 1e4 and not (own_action or quarks):
         exact = known_values(beta, math.prod(shape))
         if "wilson_loops" in columns:
             exact |= known_loops(
@@ -249,7 +274,8 @@ def _write_history(
         },
         **{"exact": exact, "skipped_steps": 0, "notices": notices},
         "keys": keys | {"c1": c1} | own_action,
-        "is_wilson": c1 == 0 and not own_action,
+        "quarks": quarks,
+        "is_wilson": c1 == 0 and not (own_action or quarks),
         "effective_c1": metadata.get("effective_c1", c1 or 0.0),
         "stages": {
             "train": {"step": 0, "total": 0, "rows": 0, "seconds": 0.0},

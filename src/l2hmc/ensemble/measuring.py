@@ -12,16 +12,20 @@ import numpy as np
 
 from l2hmc.configs.schema.dynamics import WilsonLoops
 from l2hmc.configs.schema.parts import NAMED_OBSERVABLES
+from l2hmc.configs.schema.quarks import misfits
 from l2hmc.errors import StorageError
 from l2hmc.gauge import GaugeField, read_gauge
 from l2hmc.groups import Group
 from l2hmc.lattice.fields import Lattice
 from l2hmc.lattice.functions import BYTES_A_NUMBER, lattice_of
 from l2hmc.lattice.loops import LoopSettings
+from l2hmc.lattice.noise import Noise
 from l2hmc.lattice.wilson_flow import flow_times
 from l2hmc.observables.flow_scales import time_of_both_scales
 from l2hmc.observables.measurer import Measurer
+from l2hmc.observables.mesons import Mesons
 from l2hmc.observables.standard import built_in
+from l2hmc.quarks.operator import Couplings
 from l2hmc.storage import migrate
 from l2hmc.storage.files import explained
 from l2hmc.storage.gauge.field import Refusal, check_memory, check_periodic
@@ -29,7 +33,7 @@ from l2hmc.storage.gauge.field import Refusal, check_memory, check_periodic
 FORMAT = 1  # of measured.jsonl
 _SAMPLE_NUMBERS = 16
 
-Keys = dict[str, Any]  # flow.time, flow.step, observables, latvolume and wilson_loops.*
+Keys = dict[str, Any]  # flow.time, flow.step, observables, latvolume, and those of the observables
 Entry = dict[str, Any]  # one file's line in measured.jsonl
 
 
@@ -43,6 +47,12 @@ def loop_keys(keys: Keys) -> WilsonLoops:
     return WilsonLoops(
         **{k.removeprefix(prefix): a for k, a in keys.items() if k.startswith(prefix)}
     )
+
+
+def valence_quarks(keys: Keys) -> list[Couplings]:
+    """Those at which mesons are measured, if they are."""
+    kappas = keys["mesons.kappa"] if "mesons" in keys["observables"] else ()
+    return [Couplings(kappa, keys["mesons.csw"], keys["quarks.boundary"]) for kappa in kappas]
 
 
 def identity(path: Path) -> list[Any]:
@@ -84,6 +94,8 @@ class Workers:
             raise Refusal(f"its extents {list(stored.latvolume)} are not all at least 2")
         if misfit := loop_keys(self._keys).misfit(stored.latvolume):
             raise Refusal(misfit)
+        for misfit in misfits([own.kappa for own in valence_quarks(self._keys)], stored.latvolume):
+            raise Refusal(misfit)
         return stored
 
     def tools(self, links: np.ndarray) -> tuple[Lattice, Measurer]:
@@ -93,9 +105,11 @@ class Workers:
             chosen = [n for n in keys["observables"] if len(lattice.shape) >= NAMED_OBSERVABLES[n]]
             flow = (0.0 if keys["flow.time"] == "scales" else keys["flow.time"], keys["flow.step"])
             loops = LoopSettings(**loop_keys(keys).to_dict())
+            valence = valence_quarks(keys)
+            mesons = [Mesons(lattice, valence, keys["mesons.sources"])] if valence else []
             self._own.tools = (
                 lattice,
-                Measurer([built_in(lattice, flow_times(*flow), chosen, loops)]),
+                Measurer([built_in(lattice, flow_times(*flow), chosen, loops)], mesons),
             )
             self._own.shape = links.shape
         return self._own.tools
@@ -120,7 +134,9 @@ class Workers:
         entry |= {"notices": stored.notices, "sample": sample.tolist()}
         x = lattice.links_from_numpy(stored.links[None])
         del stored
-        values = measurer.measure(x)
+        # The sources follow from the field, so they are the same in any file and any order.
+        noise = Noise(lattice, True, (sample.astype(np.float32).tobytes().hex(),))
+        values = measurer.measure(x) | measurer.measure_occasional(x, 0, noise, 1)
         return entry | {"values": {name: a[..., 0].tolist() for name, a in values.items()}}
 
 

@@ -10,7 +10,7 @@ from typing import Any, NamedTuple
 import numpy as np
 import xarray as xr
 
-from l2hmc.analysis.judge import has_failed, judged_charge
+from l2hmc.analysis.judge import has_failed, judged_charge, solves_fail_often
 from l2hmc.analysis.replicas import is_tempered
 from l2hmc.ensemble.finding import listed
 from l2hmc.ensemble.ordering import Chain, File
@@ -112,6 +112,8 @@ def _verdicts(chains: list[Chain], name: str) -> list[bool]:
 def _has_failed(chains: list[Chain]) -> bool:
     if verdicts := _verdicts(chains, "failed"):
         return any(verdicts)
+    if (failures := _verdicts(chains, "solver_failed")) and solves_fail_often(np.array(failures)):
+        return True
     if "replicas" in (header := chains[0][0].header):
         return False
     accepted = _padded(chains, lambda file: file.header.get("acceptance"))

@@ -12,8 +12,10 @@ from l2hmc.ensemble.finding import listed
 from l2hmc.ensemble.measuring import Entry
 from l2hmc.ensemble.ordering import Chain, File
 from l2hmc.groups import GROUPS
+from l2hmc.storage.gauge.field import QUARK_ENTRIES
 
-_LABELS = {"latvolume": "volume", "action_terms": "action term"}
+_LABELS = {"latvolume": "volume", "action_terms": "action term", "flavours": "flavour"}
+_LABELS |= {"csw": "clover term", "quark_boundary": "quark boundary condition"}
 _FAR_FILE, _FAR_CHAIN = 10, 6  # in standard deviations
 
 
@@ -22,6 +24,8 @@ def _stated(file: File, name: str) -> str | None:
         return "x".join(map(str, file.entry[name]))
     if name == "group":
         return file.entry[name]
+    if name == "flavours" and "action" in file.header and "kappa" not in file.header:
+        return "0"
     found: Any = file.header.get(name)
     return found.lower() if isinstance(found, str) else found if found is None else f"{found:.7g}"
 
@@ -32,7 +36,7 @@ def one_theory(files: list[File], is_known: Callable[[File], bool]) -> tuple[lis
     The theory of the files that `is_known` from an earlier analysis comes first.
     """
     messages = []
-    for name in ("group", "latvolume", "beta", "c1", "action", "action_terms"):
+    for name in ("group", "latvolume", "beta", "c1", "action", "action_terms", *QUARK_ENTRIES):
         kinds = Counter(kind for file in files if (kind := _stated(file, name)) is not None)
         if len(kinds) < 2:
             continue

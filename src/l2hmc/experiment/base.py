@@ -110,7 +110,7 @@ class BaseExperiment(ABC):
         self.trainer = Trainer(simulation, self._placement)
         self._display.announce(list(disk_warnings(self.config, self._folder.path)))
         self._display.announce(notices(config, self.config, ranks.backend))
-        self._display.announce(list(unknown_columns(config, simulation.measurer.columns)))
+        self._display.announce(list(unknown_columns(config, simulation.measurer.sampled_columns)))
         self._measured: set[str] = set()
         self._train_calls = TrainCalls(self.config, self.progress)
         self._callbacks = {
@@ -189,6 +189,7 @@ class BaseExperiment(ABC):
         With any argument it trains on for `nera` eras of `nepoch` steps, at one `beta` or at one
         for each era, from the links `x`. It then returns only those rows.
         """
+        self.simulation.refuse_quarks("training")
         steered = any(argument is not None for argument in (nera, nepoch, beta, x))
         links = None if x is None else checked_links(self.simulation, x)
         with self._working() as loop:
@@ -220,6 +221,7 @@ class BaseExperiment(ABC):
         `eps` and `nleapfrog` are those of HMC, whose integrator is then leapfrog unless it is set.
         """
         if job_type not in self.samplers.names:
+            self.simulation.refuse_quarks(f"evaluate({job_type!r})")
             raise ConfigError(
                 f"evaluate({job_type!r}): use {' or '.join(map(repr, self.samplers.names))}"
             )

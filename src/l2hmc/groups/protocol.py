@@ -34,6 +34,7 @@ class Group(Hashable, Protocol):
     link_width: int
     algebra_width: int
     matrix_width: int
+    compressed_width: int
     generator_norm: float  # -tr T_a T_a of one generator
     identity: tuple[float, ...]
 
@@ -111,6 +112,17 @@ class Group(Hashable, Protocol):
     def to_matrix(self, arithmetic: Arithmetic, a: Scalars) -> Scalars:
         """A link, or its `parts` joined together, as a matrix."""
         return a
+
+    def compressed(self, arithmetic: Arithmetic, a: Scalars) -> Scalars:
+        """The few entries of a link's complex matrix from which the others follow quickly."""
+        return [scalar for part in self.parts(a) for scalar in part]
+
+    def decompressed(self, arithmetic: Arithmetic, compressed: Scalars) -> Scalars:
+        """The whole complex N x N matrix, in the layout of `ops.matrices`."""
+        return self.to_matrix(arithmetic, compressed)
+
+    def trace_gradient(self, arithmetic: Arithmetic, matrix: Scalars) -> Scalars:
+        """The gradient of Re tr(exp(v_a T_a) m) at v = 0, for any complex N x N matrix m."""
 
     def towards_group(self, arithmetic: Arithmetic, matrix: Scalars) -> Scalars:
         """One step of an iteration towards the group. It commutes with gauge transformations."""

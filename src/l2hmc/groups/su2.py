@@ -16,7 +16,7 @@ def _whole(row: Scalars) -> Scalars:
 class SU2(SUN):
     def __init__(self) -> None:
         super().__init__(2)
-        self.link_width = self.matrix_width = len(self.identity)
+        self.link_width = self.matrix_width = self.compressed_width = len(self.identity)
 
     def multiply(self, arithmetic: Arithmetic, a: Scalars, b: Scalars) -> Scalars:
         return arithmetic.product(a, _whole(b))
@@ -43,6 +43,9 @@ class SU2(SUN):
     def project(self, arithmetic: Arithmetic, a: Scalars) -> Scalars:
         unit, square = subgroups.with_norm(arithmetic, *numbers(a))
         return parts(unit.scaled(arithmetic.inverse_root(square)))
+
+    def decompressed(self, arithmetic: Arithmetic, compressed: Scalars) -> Scalars:
+        return _whole(compressed)
 
     def towards_group(self, arithmetic: Arithmetic, matrix: Scalars) -> Scalars:
         return self.project(arithmetic, matrix)

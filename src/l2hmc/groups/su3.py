@@ -19,6 +19,7 @@ def _third_row(first: Scalars, second: Scalars) -> Scalars:
 class SU3(SUN):
     def __init__(self) -> None:
         super().__init__(3)
+        self.compressed_width = 12
 
     def _call(
         self, arithmetic: Arithmetic, function: Subroutine, *arguments: Scalars

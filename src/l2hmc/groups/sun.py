@@ -57,7 +57,7 @@ class SUN(Group):
 
     def __init__(self, colours: int) -> None:
         self.name, self.colours = f"SU{colours}", colours
-        self.link_width = self.matrix_width = 2 * colours**2
+        self.link_width = self.matrix_width = self.compressed_width = 2 * colours**2
         self.algebra_width = colours**2 - 1
         self.link_shape, self.momentum_shape = (colours, colours), (self.algebra_width,)
         self.relative_size = self.algebra_width / (_PRESET_COLOURS**2 - 1)
@@ -108,8 +108,10 @@ class SUN(Group):
         return found
 
     def algebra_gradient(self, arithmetic: Arithmetic, a: Scalars, gradient: Scalars) -> Scalars:
-        product = arithmetic.product(a, dagger(gradient))
-        return [-self.generator_norm * part for part in self.to_algebra(arithmetic, product)]
+        return self.trace_gradient(arithmetic, arithmetic.product(a, dagger(gradient)))
+
+    def trace_gradient(self, arithmetic: Arithmetic, matrix: Scalars) -> Scalars:
+        return [-self.generator_norm * part for part in SUN.to_algebra(self, arithmetic, matrix)]
 
     def _hermitian(self, v: Scalars, factor: Scalar) -> Hermitian:
         """factor v_a lambda_a."""

@@ -14,7 +14,7 @@ _TINY = 1e-30  # below this squared size, a sum of staples has no direction
 
 class U1(Group):
     name, dimensions, colours, abelian = "U1", 2, 1, True
-    link_width, algebra_width, matrix_width = 1, 1, 2
+    link_width, algebra_width, matrix_width, compressed_width = 1, 1, 2, 2
     generator_norm, identity = 1.0, (0.0,)
     link_shape = momentum_shape = ()
     link_dtype_kinds = "fiu"
@@ -54,6 +54,15 @@ class U1(Group):
 
     def to_matrix(self, arithmetic: Arithmetic, a: Scalars) -> Scalars:
         return list(self.trace(arithmetic, a))
+
+    def compressed(self, arithmetic: Arithmetic, a: Scalars) -> Scalars:
+        return self.to_matrix(arithmetic, a)
+
+    def decompressed(self, arithmetic: Arithmetic, compressed: Scalars) -> Scalars:
+        return compressed
+
+    def trace_gradient(self, arithmetic: Arithmetic, matrix: Scalars) -> Scalars:
+        return [-matrix[1]]
 
     def towards_group(self, arithmetic: Arithmetic, matrix: Scalars) -> Scalars:
         re, im = matrix

@@ -69,6 +69,19 @@ class Kernels(ABC):
     def run(self, calls: Sequence[Call]) -> None:
         """Runs the calls in order on every chain."""
 
+    @abstractmethod
+    def total(self, sums: Field, target: Field, over_lanes: bool) -> Call:
+        """It adds up the slices of `sums`, and perhaps its lanes too, and then clears it.
+
+        Each lane of the `target`, which has one entry, gets the same bits.
+        """
+
+    @abstractmethod
+    def repeat(
+        self, name: Hashable, listing: Callable[..., list[Call]], fields: Fields, count: int
+    ) -> None:
+        """As `run_rows`, for `count` runs of all calls on the same fields."""
+
     def run_rows(
         self,
         name: Hashable,
@@ -94,6 +107,10 @@ class Kernels(ABC):
     def working_copy(self, field: Field, cotangent: bool = False) -> Field:
         """A copy for many calls to work on. The CPU's engine may move lanes to the batch."""
         return field.copy()
+
+    def constant(self, field: Field) -> Field:
+        """The field in the layout of a `working_copy`, for calls that only read it."""
+        return field
 
     def restored(self, field: Field, lanes: int) -> Field:
         """Undoes `readable` and `working_copy` of a field that had this many lanes."""

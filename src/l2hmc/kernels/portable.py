@@ -1,11 +1,21 @@
 """Stencils as array operations, on any device and with the framework's own gradients."""
 
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from functools import partial
 
 import numpy as np
 
-from l2hmc.kernels.stencil import MASK_BITS, SLICE, Engine, Operand, Pattern, Stencil, Update
+from l2hmc.kernels.stencil import (
+    MASK_BITS,
+    SLICE,
+    Engine,
+    Iteration,
+    Operand,
+    Pattern,
+    Stencil,
+    Step,
+    Update,
+)
 from l2hmc.kernels.tape import split
 from l2hmc.ops import Array, Arrays, Carry, Ops
 from l2hmc.ops.protocol import Body
@@ -30,14 +40,41 @@ def _unless_identity(indices: np.ndarray, size: int) -> np.ndarray | None:
     return None if np.array_equal(indices, np.arange(size)) else indices
 
 
+class _Iteration(Iteration):
+    def __init__(
+        self,
+        engine: Engine,
+        ops: Ops,
+        dtype: str,
+        steps: Sequence[Step],
+        fields: Mapping[str, Array],
+    ) -> None:
+        self._engine, self._ops, self._dtype = engine, ops, dtype
+        self._steps, self._fields = steps, dict(fields)
+
+    def run(self, count: int) -> None:
+        ops, fields = self._ops, self._fields
+        for stencil, pattern, reads, writes, params in [*self._steps] * count:
+            values = ops.asarray(params, self._dtype) if params else None
+            outputs = self._engine.apply(stencil, pattern, [fields[name] for name in reads], values)
+            for name, operand, output in zip(writes, stencil.writes, outputs, strict=True):
+                is_sum = SLICE in operand.columns
+                fields[name] = (
+                    ops.astype(ops.sum(output, 1)[:, None], self._dtype) if is_sum else output
+                )
+
+    def field(self, name: str) -> Array:
+        return self._fields[name]
+
+
 class PortableEngine(Engine):
     """The scalars of a stencil are arrays [row, chain]. No pattern may exchange lanes.
 
     Here a parameter may also have a value for each chain.
     """
 
-    def __init__(self, ops: Ops) -> None:
-        self._ops, self._arithmetic = ops, ArrayArithmetic(ops)
+    def __init__(self, ops: Ops, dtype: str) -> None:
+        self._ops, self._dtype, self._arithmetic = ops, dtype, ArrayArithmetic(ops)
         self._indices: dict[tuple, tuple[list, list]] = {}
         self._loops: dict[tuple, Body] = {}
 
@@ -105,6 +142,11 @@ class PortableEngine(Engine):
         if parts.shape[1] == entries:
             return parts
         return ops.sum(ops.reshape(parts, (operand.width, entries, -1, parts.shape[2])), 2)
+
+    def iteration(
+        self, steps: Sequence[Step], fields: Mapping[str, Array], chains_in_lanes: bool
+    ) -> Iteration:
+        return _Iteration(self, self._ops, self._dtype, steps, fields)
 
     def trajectory(
         self,

@@ -4,7 +4,7 @@ A field is an array [batch, entry, component, lane]. Either the batch counts the
 lanes are sub-lattices, or the batch is 1 and the lanes are the chains.
 """
 
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, field
 from functools import cache
 from typing import Any, NamedTuple, Protocol
@@ -117,6 +117,28 @@ class Update(NamedTuple):
     constants: tuple[Array, ...] = ()
 
 
+class Step(NamedTuple):
+    """A part of an `Iteration`, whose fields it names. It overwrites every entry of its `writes`.
+
+    A field that it writes at SLICE gets the sum over the whole lattice, for reading at WHOLE.
+    """
+
+    stencil: Stencil
+    pattern: Pattern
+    reads: tuple[str, ...]
+    writes: tuple[str, ...]
+    params: tuple[float, ...] = ()
+
+
+class Iteration(Protocol):
+    """Steps that are repeated on fields of their own. It has no gradient."""
+
+    def run(self, count: int) -> None: ...
+
+    def field(self, name: str) -> Array:
+        """It is valid until the next `run`."""
+
+
 class Engine(Protocol):
     """Runs stencils on arrays of one framework, which can differentiate the results."""
 
@@ -128,6 +150,11 @@ class Engine(Protocol):
         params: Array | None = None,
     ) -> Sequence[Array]:
         """A new field for each of the stencil's `writes`. `params` is a vector."""
+
+    def iteration(
+        self, steps: Sequence[Step], fields: Mapping[str, Array], chains_in_lanes: bool
+    ) -> Iteration:
+        """It starts from these fields, and leaves them unchanged. It makes the others itself."""
 
     def trajectory(
         self,

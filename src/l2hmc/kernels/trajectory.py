@@ -1,18 +1,24 @@
 """A whole trajectory of drifts and kicks as one list of kernel calls, and its gradient."""
 
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Mapping, Sequence
 
 import numpy as np
 
 from l2hmc.kernels.compiled import Call, Field, Fields, Kernels
 from l2hmc.kernels.fusion import fused
-from l2hmc.kernels.stencil import Engine, Update, zeros
+from l2hmc.kernels.iteration import CompiledIteration
+from l2hmc.kernels.stencil import Engine, Iteration, Step, Update, zeros
 from l2hmc.kernels.tape import flat, split
 from l2hmc.ops import Array
 from l2hmc.ops.protocol import Spec
 
 
 class CompiledEngine(Kernels, Engine):
+    def iteration(
+        self, steps: Sequence[Step], fields: Mapping[str, Array], chains_in_lanes: bool
+    ) -> Iteration:
+        return CompiledIteration(self, steps, fields, chains_in_lanes)
+
     def trajectory(
         self,
         x: Array,

@@ -9,7 +9,7 @@ from typing import Literal
 import numpy as np
 
 from l2hmc.groups import Group
-from l2hmc.kernels.cpu.engine import CpuEngine, native_lanes
+from l2hmc.kernels.cpu.engine import CpuEngine, aligned, native_lanes
 from l2hmc.kernels.cuda.engine import GPU_LANES, CudaEngine
 from l2hmc.kernels.philox import key_field
 from l2hmc.kernels.portable import PortableEngine
@@ -86,7 +86,9 @@ class Lattice:
             if engine == "cuda"
             else CpuEngine(self.ops, self.dtype, self.threads, self.chains_in_lanes)
         )
-        self.engine: Engine = PortableEngine(self.ops) if engine == "portable" else self.compiled
+        self.engine: Engine = (
+            PortableEngine(self.ops, self.dtype) if engine == "portable" else self.compiled
+        )
 
     def twin(self, ops: Ops, engine: EngineName) -> "Lattice":
         """The same layout, with other operations or another engine."""
@@ -94,6 +96,33 @@ class Lattice:
         twin._use(ops, engine)
         twin.framework = twin.ops
         return twin
+
+    def by_parity(self, dtype: str) -> "Lattice":
+        """The same lattice in a layout that parts even from odd sites, and serves either type."""
+        lanes = None if self._engine_name == "cuda" else native_lanes("float32")
+        arguments = (self.ops, self.group, self.shape, dtype, self._engine_name)
+        layout = {"chains_in_lanes": self.chains_in_lanes, "most_lanes": lanes, "by_parity": True}
+        return Lattice(*arguments, threads=self.threads, **layout)  # type: ignore[arg-type]
+
+    def taken_from(self, source: "Lattice", field: Array) -> Array:
+        """A field of another layout in this one. Both must place the chains alike."""
+        ops, own, other = self.ops, self.geometry, source.geometry
+        field, (batch, _, width, _) = ops.astype(field, self.dtype), field.shape
+        if np.array_equal(own.sites, other.sites):
+            return field
+        by_block = ops.reshape(field, (batch, other.blocks, -1, other.lanes))
+        by_site = ops.reshape(ops.permute_dims(by_block, (0, 1, 3, 2)), (batch, own.volume, -1))
+        moved = ops.take(by_site, other.positions[own.sites.ravel()], 1)
+        by_block = ops.reshape(moved, (batch, own.blocks, own.lanes, -1))
+        return ops.reshape(ops.permute_dims(by_block, (0, 1, 3, 2)), (batch, -1, width, own.lanes))
+
+    def as_float32(self, field: Array) -> Array:
+        """A copy in float32. On a CPU it starts on a cache line."""
+        if not isinstance(field, np.ndarray):
+            return self.ops.astype(field, "float32")
+        rounded = aligned(field.shape, "float32")
+        rounded[...] = field
+        return rounded
 
     def with_chains_in_lanes(self) -> "Lattice":
         """The same lattice in the layout that has the sites in their own order."""
@@ -176,6 +205,10 @@ class Lattice:
         """The sum of the products of two fields: [chain] in float64."""
         return self.totals(self.entrywise(stencils.dot(a.shape[2]), a, b))[0]
 
+    def mean_square(self, v: Array) -> np.ndarray:
+        """That of the components of a field like the momenta: [chain]."""
+        return self.ops.to_numpy(self.dot(v, v)) / math.prod(self.momentum_shape)
+
     def kinetic_change(self, before: Array, after: Array) -> Array:
         """The rise of v^2 / 2: [chain] in float64."""
         return self.totals(self.entrywise(stencils.kinetic_change(before.shape[2]), before, after))[
@@ -246,19 +279,23 @@ class Lattice:
         return field.swapaxes(0, 3) if self.chains_in_lanes else field
 
     def from_numpy(self, values: np.ndarray) -> Array:
-        """Lays out real numbers [chain, direction, *shape, ...] as a field on the links."""
-        by_site = values.reshape(len(values), len(self.shape), self.geometry.volume, -1)
+        """Lays out real numbers [chain, entry of a site, *shape, ...] as a field."""
+        by_site = values.reshape(*values.shape[:2], self.geometry.volume, -1)
         packed = by_site[:, :, self.geometry.sites].transpose(0, 2, 1, 4, 3)
         field = packed.reshape(len(values), -1, *packed.shape[-2:])
         return self.ops.asarray(self.chains_first(field), self.dtype)
 
     def to_numpy(self, field: Array) -> np.ndarray:
-        """The inverse of `from_numpy`: [chain, direction, *shape, component]."""
+        """The inverse of `from_numpy`: [chain, entry of a site, *shape, component]."""
         packed = self.chains_first(self.ops.to_numpy(field))
         chains, _, width, lanes = packed.shape
-        by_block = packed.reshape(chains, -1, len(self.shape), width, lanes)
-        by_position = by_block.transpose(0, 2, 1, 4, 3).reshape(chains, len(self.shape), -1, width)
-        return np.take(by_position, self.geometry.positions, 2).reshape(chains, *self._links, width)
+        by_block = packed.reshape(chains, self.geometry.blocks, -1, width, lanes)
+        by_position = by_block.transpose(0, 2, 1, 4, 3).reshape(
+            chains, -1, self.geometry.volume, width
+        )
+        return np.take(by_position, self.geometry.positions, 2).reshape(
+            chains, -1, *self.shape, width
+        )
 
     def links_from_numpy(self, x: np.ndarray) -> Array:
         return self.from_numpy(self.group.components(x, self.dtype))

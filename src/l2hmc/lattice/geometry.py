@@ -94,23 +94,30 @@ class Geometry:
         parity: int | None = None,
         first_slice_only: bool = False,
         numbered: bool = False,
+        gathers: bool = False,
     ) -> Pattern:
         """A row for every term at every site, or at those of one `parity`. It is made only once.
 
         A term lists the place of each column. With `numbered`, the rows serve a random stencil.
+        With `gathers`, each row writes only at its own site, and only what no other row reads.
         """
-        key = (tuple(map(tuple, terms)), parity, first_slice_only, numbered)
+        key = (tuple(map(tuple, terms)), parity, first_slice_only, numbered, gathers)
         if (found := self._patterns.get(key)) is None:
             found = self._patterns[key] = self._pattern(*key)
         return found
 
     def _pattern(
-        self, terms: Terms, parity: int | None, first_slice_only: bool, numbered: bool
+        self,
+        terms: Terms,
+        parity: int | None,
+        first_slice_only: bool,
+        numbered: bool,
+        gathers: bool,
     ) -> Pattern:
         blocks = self.blocks // self.slices if first_slice_only else self.blocks
         entries = tuple(blocks // (1 + place.one_parity) * place.per_site for place in terms[0])
         check_entries(max(*entries, numbered * len(terms) * self.volume // 2 ** (MASK_BITS + 1)))
-        reach = max(abs(place.offset[0]) for term in terms for place in term)
+        reach = 0 if gathers else max(abs(place.offset[0]) for term in terms for place in term)
         phases = [[0]] if first_slice_only else _phases(self.slices, reach)
         by_slice = self._coordinates().reshape(self.dimensions, self.slices, -1)
         origin = by_slice[:, [t for phase in phases for t in phase]].reshape(self.dimensions, -1)

@@ -4,7 +4,8 @@ from collections.abc import Sequence
 
 import numpy as np
 
-from l2hmc.observables.protocol import Observable
+from l2hmc.lattice.noise import Noise
+from l2hmc.observables.protocol import Observable, Occasional
 from l2hmc.ops import Array
 from l2hmc.storage.columns import Column
 
@@ -17,11 +18,31 @@ _JUMPS = {"dQint": "intQ", "dQsin": "sinQ"}
 class Measurer:
     """All the observables of a run, each of which returns NumPy arrays."""
 
-    def __init__(self, observables: Sequence[Observable]) -> None:
-        self._observables = observables
+    def __init__(
+        self, observables: Sequence[Observable], occasional: Sequence[Occasional] = ()
+    ) -> None:
+        self._observables, self.occasional = observables, occasional
         self.columns = {name: c for part in observables for name, c in part.columns.items()}
         for jump, charge in _JUMPS.items():
             self.columns[jump] = Column(f"absolute change of {charge}", tabled=False)
+        # Samplers record the occasional observables too, and training does not.
+        self.sampled_columns = self.columns | {
+            n: c for part in occasional for n, c in part.columns.items()
+        }
+        self.attrs = {name: a for part in occasional for name, a in part.attrs.items()}
+
+    def measure_occasional(self, x: Array, draw: int, noise: Noise, nchains: int) -> Values:
+        """Their part of this draw's row, with NaN for those that are not due."""
+        row: Values = {}
+        for part in self.occasional:
+            if draw % part.every == 0:
+                row |= part.measure(x, noise)
+                continue
+            for name, column in part.columns.items():
+                row[name] = np.full(
+                    [*(len(column.coords[dim]) for dim in column.dims), nchains], np.nan
+                )
+        return row
 
     def measure(self, x: Array, flow: bool = True) -> Values:
         """The value of each observable. Without `flow`, those that need it are left out."""

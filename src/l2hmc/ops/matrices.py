@@ -23,6 +23,9 @@ class Complex(NamedTuple):
     def plus(self, other: "Complex") -> "Complex":
         return Complex(self.re + other.re, self.im + other.im)
 
+    def minus(self, other: "Complex") -> "Complex":
+        return Complex(self.re - other.re, self.im - other.im)
+
     def scaled(self, factor: Scalar) -> "Complex":
         return Complex(factor * self.re, factor * self.im)
 
@@ -30,11 +33,11 @@ class Complex(NamedTuple):
         return dot([self], [other])
 
 
-def dot(left: Sequence[Complex], right: Sequence[Complex]) -> Complex:
-    """sum a b, with one running sum for each part, so that each term is a fused multiply-add."""
-    re, im = left[0].re * right[0].re, left[0].re * right[0].im
+def dot(left: Sequence[Complex], right: Sequence[Complex], start: Complex | None = None) -> Complex:
+    """start + sum a b, with one running sum for each part: each term is a fused multiply-add."""
+    re, im = start or (left[0].re * right[0].re, left[0].re * right[0].im)
     for index, (a, b) in enumerate(zip(left, right, strict=True)):
-        if index:
+        if index or start:
             re, im = re + a.re * b.re, im + a.re * b.im
         re, im = re - a.im * b.im, im + a.im * b.re
     return Complex(re, im)
@@ -75,3 +78,21 @@ def from_entries(table: Sequence[Sequence[Complex]]) -> Scalars:
 def dagger(matrix: Scalars) -> Scalars:
     columns = zip(*entries(matrix), strict=True)
     return from_entries([[entry.conj() for entry in column] for column in columns])
+
+
+def from_hermitian(table: Sequence[Sequence[Complex]]) -> Scalars:
+    """The n^2 real numbers of a Hermitian matrix: real parts on and above the diagonal."""
+    size = range(len(table))
+    return [table[i][j].re if i <= j else table[j][i].im for i in size for j in size]
+
+
+def hermitian_entries(scalars: Scalars) -> list[list[Complex]]:
+    """The inverse of `from_hermitian`."""
+    n = math.isqrt(len(scalars))
+
+    def entry(i: int, j: int) -> Complex:
+        if i > j:
+            return entry(j, i).conj()
+        return Complex(scalars[i * n + j], scalars[j * n + i] if i < j else 0.0 * scalars[0])
+
+    return [[entry(i, j) for j in range(n)] for i in range(n)]

@@ -51,7 +51,7 @@ class UserSampler:
             raise TypeError(f"{type(found).__name__} has no method step")
         if not hasattr(found, "statistics"):
             found = _NumpyTransition(found, beta, setup.noise.at("trial"))
-        check_columns(found.statistics, setup.measurer.columns)
+        check_columns(found.statistics, setup.measurer.sampled_columns)
         return _Guarded(found, setup.lattice, self._blamed)
 
 

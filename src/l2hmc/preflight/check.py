@@ -9,11 +9,18 @@ from l2hmc.build import registry
 from l2hmc.build.samplers import Samplers
 from l2hmc.configs.schema.config import Config
 from l2hmc.configs.schema.validate import replace
-from l2hmc.preflight import learned_checks, reference_checks, theory_checks, transition_checks
+from l2hmc.preflight import (
+    learned_checks,
+    quark_checks,
+    reference_checks,
+    theory_checks,
+    transition_checks,
+)
 from l2hmc.training.weights import TrainedWeights
 
 # Statistical tests need many chains, so they run on a lattice of at most this many sites.
-_MOST_ENSEMBLE_SITES = 256
+# With quarks, or a group of over that relative size, its extents are halved.
+_MOST_ENSEMBLE_SITES, _MOST_RELATIVE_SIZE = 256, 3
 _MOST_JACOBIAN_ROWS = 1024
 
 
@@ -30,13 +37,14 @@ def run_checks(config: Config, build: Callable[[Config], Samplers]) -> Iterator[
     def on_at_most(extent: int) -> Samplers:
         changes = {"dynamics.latvolume": [min(n, extent) for n in shape]}
         changes |= {"load": None} if config.network.tied_to_volume else {}  # type: ignore[dict-item]
-        return build(replace(config, changes | {"start": config.group.starts[0]}))
+        return build(replace(config, changes | {"start": None}))
 
     yield from theory_checks.check(simulation)
     yield from reference_checks.check(simulation.lattice, config.seed or 0)
-    small = samplers
-    if math.prod(shape) > _MOST_ENSEMBLE_SITES:
-        small = on_at_most(round(_MOST_ENSEMBLE_SITES ** (1 / len(shape))))
+    yield from quark_checks.check(simulation)
+    is_costly = config.kappa or config.group.relative_size > _MOST_RELATIVE_SIZE
+    extent = round(_MOST_ENSEMBLE_SITES ** (1 / len(shape))) // (2 if is_costly else 1)
+    small = on_at_most(extent) if math.prod(shape) > extent ** len(shape) else samplers
     yield from transition_checks.check(small, names)
     for name in (name for name in names if name in samplers.classes):
         yield from samplers.built_in(name).checks(small.built_in(name))

@@ -17,6 +17,8 @@ from l2hmc.errors import ConfigError
 from l2hmc.kernels.cpu.engine import native_lanes
 from l2hmc.lattice.geometry import Geometry
 from l2hmc.lattice.paths import plaquettes, rectangles
+from l2hmc.quarks.hopping import clover_width
+from l2hmc.quarks.spin import spinor_width
 from l2hmc.storage.limits import memory_limit
 
 _PROCESS_BYTES = {"pytorch": 5 * 10**8, "tensorflow": 9 * 10**8}
@@ -33,6 +35,9 @@ _SAMPLING, _DENSE_LAYER = _Fields(4, 7), _Fields(20, 90)
 _GRADIENT_COPIES = 5
 _PARAMETER_COPIES = 10
 _HOST_COPIES = 6  # beside a GPU: for the start and for checkpoints
+# With quarks: fields of links, of spinors on the whole lattice, and like the clover term.
+_OPERATOR_LINKS, _SOLVER_SPINORS, _SPINORS_A_PAIR, _MESON_SPINORS, _CLOVER_FIELDS = 3, 6, 6, 16, 4
+_PORTABLE_QUARKS = 4  # the portable engine needs this many times as much again
 _FLOW_LAYERS = 12  # of the loss on the charge
 
 
@@ -98,6 +103,20 @@ class MemoryEstimate:
         passes = 2 if config.loss.aux_weight else 1
         return self._sampling_copies() + others + passes * (trajectory + flow)
 
+    def _quark_bytes(self) -> float:
+        """Quarks are in float64 and float32, whatever the precision of the links."""
+        config, group = self._config, self._group
+        links = 8 * len(self._shape) * max(group.link_width, group.compressed_width)
+        pseudofermions = _SPINORS_A_PAIR * config.quarks.flavours // 2
+        spinors = pseudofermions + max(
+            _SOLVER_SPINORS, _MESON_SPINORS * bool(config.valence_kappas)
+        )
+        site = _OPERATOR_LINKS * links + 8 * spinors * spinor_width(group)
+        if config.quarks.csw or config.mesons.csw:
+            site += 8 * _CLOVER_FIELDS * clover_width(group)
+        site *= 1 + _PORTABLE_QUARKS * bool(self._portable.alive)
+        return site * math.prod(self._shape) * config.rank_eval_chains
+
     def spare_copies(self) -> float:
         """How many more copies of its links the rank can hold, with half its memory left free."""
         room = memory_limit() / 2 / self._local_ranks - self._process_bytes
@@ -108,6 +127,8 @@ class MemoryEstimate:
         config = self._config
         own = sum(sampler.copies(config) for sampler in built_in(config).values())
         needed = (self._sampling_copies() + own) * self._copy_bytes if config.steps.test else 0
+        if config.kappa or config.valence_kappas:
+            needed += self._quark_bytes()
         if config.diffusion.moves:  # two paths of float64 noise, held twice, and the links' copy
             needed += 48 * config.diffusion.nsteps * self._numbers * config.rank_eval_chains
         if config.trains:

@@ -137,14 +137,14 @@ def prediction_lines(
         first = stage.first_timed
         seconds = time.perf_counter() - started + trial.pace(0, settling) * settling
         seconds += trial.pace(settling, first, share=0.2) * (first - settling)
-        pace = trial.pace(first, sys.maxsize, period=every)
+        pace = trial.pace(first, sys.maxsize, period=config.measuring_period)
         measured[name] = (stage.total - first, pace * (stage.total - first))
         seconds += measured[name][1]
         total += seconds
         needed = _trajectories(np.array(trial.charges, float), every, pooled_error)
         caveat = "; that is after a few steps of training, and should fall"
         yield f"{name}: {seconds:.0f} s; {goal}: {needed}{caveat * bool(notes.get('updates'))}"
-    total += expected_seconds(measured, every)
+    total += expected_seconds(measured, config.measuring_period)
     peak = resource.getrusage(resource.RUSAGE_SELF).ru_maxrss * (
         1 if sys.platform == "darwin" else 1024
     )

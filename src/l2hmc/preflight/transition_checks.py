@@ -19,8 +19,7 @@ from l2hmc.samplers import Noise, State, Transition
 from l2hmc.samplers.hmc.integrators import INTEGRATORS
 from l2hmc.samplers.hmc.transition import HmcSettings
 from l2hmc.samplers.metropolis import TrajectoryTransition
-from l2hmc.samplers.on_host import OnHost
-from l2hmc.samplers.starts import Starts
+from l2hmc.samplers.on_host import OnHost, on_own_arrays
 
 # The tests take at least this many chains, and more if their links hold few real numbers.
 _FEWEST_CHAINS, _MOST_CHAINS, _NUMBERS_OF_A_SITE = 64, 256, 1024
@@ -56,8 +55,8 @@ def check(samplers: Samplers, names: list[str]) -> Iterator[Finding]:
 def _equilibrium(simulation: Simulation, beta: float, chains: int) -> tuple[Array, HmcSettings]:
     """Links thermalised by HMC, and settings with which it accepts about three in four."""
     config, noise = simulation.config, simulation.noise.at("check")
-    start = config.group.starts[0] if not config.action_terms else "cold"
-    state = State(Starts(start, simulation.dynamics.settling).settled(beta, chains, noise), {})
+    start = "cold" if config.action_terms or config.kappa else config.group.starts[0]
+    state = State(simulation.dynamics.starts(start).settled(beta, chains, noise), {})
     integrator = config.hmc.integrator or "omf2"
     forces = INTEGRATORS[integrator].forces_a_step
     eps = 0.25 * simulation.action.stable_step(beta) * forces**0.75
@@ -118,15 +117,22 @@ class Walk:
         return all_near_zero("equilibrium", distances)
 
     def _schwinger_dyson(self, x: Array, noise: Noise) -> np.ndarray:
-        """beta |grad s|^2 - laplace s for each chain, whose mean is 0 in equilibrium.
+        """|grad S|^2 - laplace S for each chain, whose mean is 0 in equilibrium.
 
-        Here s = S / beta. The Laplacian is the mean second derivative along random directions.
+        S has freshly drawn pseudofermions. The Laplacian is the mean second derivative along
+        random directions.
         """
-        lattice, action, step = self._lattice, self._simulation.action, 1e-3
-        direction, force = noise.momenta(lattice.nchains(x)), action.force(x)
-        ahead, behind = (action.value(lattice.drift(x, direction, s)) for s in (step, -step))
-        curvature = (ahead + behind - 2 * action.value(x)) / step**2
-        return lattice.ops.to_numpy(self._beta * lattice.dot(force, force) - curvature)
+        dynamics, step = self._simulation.dynamics, 1e-3
+        lattice, (x, noise) = dynamics.lattice, on_own_arrays(dynamics.lattice, x, noise)
+        # At beta = 0 there is no action, and a tiny one still tests the Haar measure.
+        level = dynamics.level(HmcSettings("leapfrog", 1.0, 1), max(self._beta, 1e-6))
+        terms, direction = level.refreshed(x, noise).all_terms(), noise.momenta(lattice.nchains(x))
+        force, values = sum(term.force(x) for term in terms), []
+        for shift in (step, 0.0, -step):
+            moved = lattice.drift(x, direction, shift)
+            values.append(sum(term.value(moved) for term in terms))
+        curvature = (values[0] - 2 * values[1] + values[2]) / step**2
+        return lattice.ops.to_numpy(lattice.dot(force, force) - curvature)
 
     def _retraces(
         self, transition: TrajectoryTransition, lattice: Lattice, x: Array, noise: Noise

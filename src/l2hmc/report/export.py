@@ -50,6 +50,20 @@ def _results(entry: Mapping[str, Any], exact: Mapping[str, Any]) -> Iterator[tup
                 )
                 if found:
                     yield table, {"R": r, "T": t}, found, known[table]
+    for own in entry.get("mesons", ()):
+        for name, found in own.items():
+            labels = {"kappa": own["kappa"], "quantity": name}
+            if is_estimate(found):
+                fit = own.get(name.replace("_mass", "_fit")) if name.endswith("_mass") else None
+                yield (
+                    "mesons",
+                    labels | {key: fit and fit[key] for key in ("chi2", "dof")},
+                    found,
+                    None,
+                )
+            for t, point in enumerate(found if isinstance(found, list) else ()):
+                if point:
+                    yield "correlators", labels | {"t": t}, point, None
     for point in entry.get("potential") or ():
         labels = {"R": point["R"], "first_T": point["plateau"][0], "last_T": point["plateau"][1]}
         yield "potential", labels, point["V"], tension and tension * point["R"]

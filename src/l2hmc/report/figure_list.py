@@ -10,7 +10,7 @@ from matplotlib.figure import Figure
 from l2hmc.analysis.flow import flowed_draws
 from l2hmc.analysis.polyakov import has_polyakov_loop
 from l2hmc.analysis.replicas import by_replica
-from l2hmc.figures import Shown, charge, health, physics
+from l2hmc.figures import Shown, charge, health, mesons, physics
 from l2hmc.samplers.built_in import BuiltIn
 
 
@@ -46,6 +46,13 @@ def run_figures(
         if static := [shown for shown in whole if shown.summary.get("potential")]:
             plots.append(partial(physics.effective_potential, static[0]))
             plots.append(partial(physics.static_potential, static, summary["exact"]))
+        if hadrons := [
+            s for s in whole if any(own["pion"][0] for own in s.summary.get("mesons", ()))
+        ]:
+            plots += [
+                partial(mesons.pion_correlator, hadrons),
+                partial(mesons.effective_masses, hadrons),
+            ]
     for kind in declared:
         own = [
             s for s in whole if next((k for k in declared if k.recognises(s.history)), None) is kind

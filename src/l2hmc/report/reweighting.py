@@ -139,6 +139,8 @@ def susceptibility_peak(runs: Iterable[Run], observable: str = "polyakov_abs") -
             f"a peak needs one group and lattice at two or more betas, "
             f"each with {2 * _BLOCKS} draws or more"
         )
+    if any(run.record["quarks"] != runs[0].record["quarks"] for run in runs):
+        raise ConfigError("a peak needs runs with the same quarks")
     betas = np.array([beta for beta, *_ in found])
     volume = math.prod(runs[0].record["latvolume"][observable.startswith("polyakov") :])
     grid = np.linspace(betas[0], betas[-1], _CURVE_POINTS)

@@ -23,9 +23,12 @@ if TYPE_CHECKING:
 
 def title(record: Mapping[str, Any]) -> str:
     beta = "" if record["beta"] is None else f"beta {record['beta']:g}"
+    quarks = record["quarks"]
     parts = [
         f"{record['group']} {'x'.join(map(str, record['latvolume']))}",
         beta,
+        quarks and f"{quarks['flavours']} flavours, kappa {quarks['kappa']:g}",
+        quarks.get("csw") and f"c_sw {quarks['csw']:g}",
         record["framework"],
     ]
     return (f"{record['name']}: " if record["name"] else "") + ", ".join(filter(None, parts))

@@ -19,7 +19,18 @@ from l2hmc.report.run import Run
 from l2hmc.storage.lock import locked
 from l2hmc.storage.results import renewed_results
 
-_USUAL = ("plaqs", "Q2", "t0", "w0", "chi_top_t0_squared", "string_tension", "r0", "polyakov_abs")
+_USUAL = (
+    "plaqs",
+    "Q2",
+    "t0",
+    "w0",
+    "chi_top_t0_squared",
+    "string_tension",
+    "r0",
+    "polyakov_abs",
+    "pion_mass",
+    "pcac_mass",
+)
 
 
 class Scan:

@@ -8,7 +8,7 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from l2hmc.build.theory import effective_c1
+from l2hmc.build.theory import effective_c1, quark_couplings
 from l2hmc.configs.schema.config import Config
 from l2hmc.errors import StorageError
 from l2hmc.gauge import read_gauge, write_gauge
@@ -44,7 +44,10 @@ def _header(config: Config, saved: SavedDraw, first: int, place: int) -> dict[st
         "action": _ACTIONS.get(config.c1, "plaquette_rectangle"),
         **{"beta": config.beta, "c1": config.c1, "trajectory": saved.draw},
         **{"run": saved.notes["run"], "sampler": saved.sampler, "chain": chain},
+        **quark_couplings(config),
     }
+    if "solver_failures" in row:
+        header["solver_failed"] = row["solver_failures"][place]
     if config.action_terms:
         header |= {"action": "custom", "action_terms": _digest(config.action_terms)}
         header["effective_c1"] = effective_c1(config)

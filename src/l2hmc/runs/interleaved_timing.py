@@ -51,7 +51,7 @@ def time_interleaved(
     """
     simulation, config = samplers.simulation, samplers.simulation.config
     finished = {n: s for n, s in run.stages.items() if n in names and s.rows and s.step >= s.total}
-    rows, every = {name: stage.rows for name, stage in finished.items()}, config.flow.every
+    rows, every = {name: stage.rows for name, stage in finished.items()}, config.measuring_period
     rounds = _rounds(rows.values(), every)
     timed = [stage.notes.get("turns_after", {}) for stage in finished.values()]
     if not rounds or all(rows.items() <= t.items() for t in timed):

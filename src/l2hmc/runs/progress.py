@@ -10,7 +10,7 @@ from typing import Any
 import numpy as np
 
 from l2hmc.build.simulation import Simulation
-from l2hmc.build.theory import effective_c1, exact_values
+from l2hmc.build.theory import effective_c1, exact_values, quark_couplings
 from l2hmc.configs.compose.trust import write_signed_config
 from l2hmc.configs.schema.keys import unflatten
 from l2hmc.configs.schema.validate import flat_values
@@ -179,6 +179,7 @@ class RunProgress:
             "group": config.dynamics.group,
             "latvolume": list(config.dynamics.latvolume),
             "beta": config.annealing_schedule.beta_final,
+            "quarks": quark_couplings(config),
             "is_wilson": config.is_wilson,
             "effective_c1": effective_c1(config),
             "framework": config.framework,

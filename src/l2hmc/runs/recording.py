@@ -35,5 +35,5 @@ def unknown_columns(config: Config, measured: Columns) -> Iterator[str]:
         return
     for key in config._origin.typed & {"keep", "skip"}:
         for name in config[key]:
-            if name not in {*measured, *_BUILT_IN} and not re.match("loss|shift_dQ$", name):
+            if name not in {*measured, *_BUILT_IN} and not re.match("loss|force_|shift_dQ$", name):
                 yield f"{key} names {name}, but no history has such a column"

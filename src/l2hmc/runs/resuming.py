@@ -15,7 +15,7 @@ from l2hmc.configs.schema.defaults import shipped
 from l2hmc.configs.schema.fields import ARCHITECTURE, OPERATIONAL, SHARING, keys_with
 from l2hmc.configs.schema.idle import HMC_KEYS, LEARNED_KEYS
 from l2hmc.configs.schema.keys import among, show
-from l2hmc.configs.schema.parts import sampler_name
+from l2hmc.configs.schema.parts import NAMED_OBSERVABLES, sampler_name
 from l2hmc.configs.schema.validate import (
     ADAPTIVE,
     BETAS,
@@ -172,13 +172,17 @@ def own_checkpoint(config: Config, folder: RunFolder) -> Checkpoint | None:
     return read_checkpoint(folder.checkpoint)
 
 
+def _of_unmeasured_observables(config: Config) -> list[str]:
+    """The groups of keys that have the name of an observable which this run does not measure."""
+    return [name for name in NAMED_OBSERVABLES if name not in config.observables]
+
+
 def lasting_values(config: Config) -> dict[str, Any]:
     """What a resumed run must keep."""
     values = {k: a for k, a in flat_values(config).items() if not among(k, _MAY_CHANGE)}
     counts = {"nchains": config.eval_chains, "network.sweeps": config.sweeps}
-    if "wilson_loops" not in config.observables:
-        values |= {key: None for key in values if among(key, ["wilson_loops"])}
-    elif config.group.abelian:
+    values |= {key: None for key in values if among(key, _of_unmeasured_observables(config))}
+    if config.group.abelian:
         values["wilson_loops.smearing"] = None
     return values | {_BATCH: config.global_batch} | counts
 
@@ -187,7 +191,7 @@ def changed_keys(earlier: Config, config: Config) -> list[str]:
     """The lasting values that differ. Observables may be added."""
     stored, wanted = lasting_values(earlier), lasting_values(config)
     if all(entry in config.observables for entry in earlier.observables):
-        free = ["observables", *["wilson_loops"] * ("wilson_loops" not in earlier.observables)]
+        free = ["observables", *_of_unmeasured_observables(earlier)]
         wanted = {key: value for key, value in wanted.items() if not among(key, free)}
     return [key for key, value in wanted.items() if value != stored[key]]
 

@@ -68,10 +68,11 @@ class Sampling(Stage):
         self._transition = samplers.prepare(name, self._beta, self.nchains, notes, check_signals)
         unsettled = simulation.starts.need_settling and not self._transition.settles
         self.settling = min(SETTLING_STEPS, self._fewest_thermalising // 2) if unsettled else 0
-        self.columns = {**simulation.measurer.columns, **self._transition.statistics}
+        self.columns = {**simulation.measurer.sampled_columns, **self._transition.statistics}
         settings = {key: a for key, a in notes.get("settings", {}).items() if key != "tuned"}
         notes["force_evals"] = self._transition.force_evals
         self.attrs = history_attrs(config) | {"beta": self._beta} | settings
+        self.attrs |= simulation.measurer.attrs
         self.attrs |= {"force_evals": self._transition.force_evals} | notes.get("attrs", {})
         tabled = {n: c.long_name for n, c in self.columns.items() if c.tabled and not c.dims}
         notes["label"], notes["tabled"] = samplers.label(name), tabled
@@ -102,6 +103,7 @@ class Sampling(Stage):
         with abandonable():
             state, _ = self._transition.step(chains.state, self._beta, self._noise)
             self._simulation.measurer.measure(state.x)
+            self._simulation.measurer.measure_occasional(state.x, 0, self._noise, self._own)
 
     def step(self, chains: Chains, index: int) -> tuple[Chains, Row | None]:
         simulation, noise = self._simulation, self._noise.at(index)
@@ -112,11 +114,15 @@ class Sampling(Stage):
         with abandonable():
             if index < self.settling:
                 settled, _ = simulation.dynamics.settling.step(chains.state, self._beta, noise)
+                if index == self.settling - 1:
+                    simulation.starts.check(settled.x, noise.at("check"))
                 state, statistics = self._started(settled.x), dict[str, np.ndarray]()
             else:
                 state, statistics = self._transition.step(chains.state, self._beta, noise)
             updated = time.perf_counter()
             chains, row = chains.moved_to(state, simulation.measurer, flow)
+            if draw >= 0:
+                row |= simulation.measurer.measure_occasional(state.x, draw, noise, self._own)
             measuring = time.perf_counter() - updated
         if self._draws and draw >= 0:
             self._draws.add(row, draw + 1)

@@ -4,6 +4,7 @@ from typing import Any, Protocol
 
 import numpy as np
 
+from l2hmc.build.theory import quark_couplings
 from l2hmc.configs.schema.config import Config
 from l2hmc.samplers import State
 from l2hmc.samplers.chains import Chains
@@ -36,4 +37,5 @@ class Stage(Protocol):
 
 def history_attrs(config: Config) -> dict[str, Any]:
     attrs = {"group": config.dynamics.group, "latvolume": np.array(config.dynamics.latvolume)}
+    attrs |= quark_couplings(config)
     return attrs if config.group.abelian else attrs | {"flow_every": config.flow.every}

@@ -113,6 +113,10 @@ class BuiltIn(ABC, Generic[Settings]):
         """Settings that are good enough for `l2hmc check`. HMC works with the `workable` ones."""
         return {}
 
+    def derived(self, settings: Settings) -> dict[str, Any]:
+        """What follows from the settings, and is recorded beside them."""
+        return {}
+
     @abstractmethod
     def transition(self, settings: Settings, context: Context) -> Transition: ...
 

@@ -42,6 +42,12 @@ class OnHost(Transition):
         return state._replace(x=adopted), statistics
 
 
+def on_own_arrays(lattice: Lattice, x: Array, noise: Noise) -> tuple[Array, Noise]:
+    """The run's links and random numbers, for work on this lattice, which may be a host."""
+    own = x if lattice.framework is lattice.ops else lattice.framework.to_numpy(x)
+    return own, replace(noise, lattice=lattice)
+
+
 def placed(transition: Transition, lattice: Lattice) -> Transition:
     """A transition of this lattice, for the links of the run's framework."""
     return transition if lattice.framework is lattice.ops else OnHost(transition, lattice)

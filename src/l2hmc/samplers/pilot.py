@@ -45,12 +45,12 @@ class Pilot:
         self._measurer, self._context, self.nchains = tuning.measurer, context, context.nchains
         self._ranks, self._flow_every = tuning.ranks, tuning.flow_every
         self._planned = _PLANNED_OVER_GIVEN * tuning.seconds
-        self._noise, self.own_chains = tuning.noise.shared(tuning.ranks.share(context.nchains))
+        self.noise, self.own_chains = tuning.noise.shared(tuning.ranks.share(context.nchains))
         start = tuning.starts.links if settling else tuning.starts.settled
-        x = start(context.beta, self.own_chains, self._noise)
+        x = start(context.beta, self.own_chains, self.noise)
         if settling:
             steps = SETTLING_STEPS if tuning.starts.need_settling else 1
-            x = thermalised(x, settling, steps, context.beta, self._noise.at("settle"))
+            x = thermalised(x, settling, steps, context.beta, self.noise.at("settle"))
         self._state, self._steps = State(x, {}), 0
         self._countdown = Countdown(f"{context.name}: tuning")
         self.measure()  # compiles it before any trial is timed
@@ -61,14 +61,14 @@ class Pilot:
 
     def restart(self, transition: Transition) -> None:
         """Gives the chains the `extra` state of a transition, in place of what they had."""
-        noise = self._noise.at("start", self._steps)
+        noise = self.noise.at("start", self._steps)
         with abandonable():
             self._state = transition.start(State(self.links, {}), self._context.beta, noise)
 
     def step(self, transition: Transition) -> Statistics:
         self._context.check_signals()
         self._steps += 1
-        noise = self._noise.at(self._steps)
+        noise = self.noise.at(self._steps)
         with abandonable():
             self._state, statistics = transition.step(self._state, self._context.beta, noise)
         self._countdown.spend(self._planned)
@@ -87,7 +87,14 @@ class Pilot:
     def cost_of_measuring(self) -> float:
         """The seconds of a draw's measurements, on average over the draws between two flows."""
         flowed, unflowed = (self.measuring_seconds(flow) for flow in (True, False))
-        return (flowed + (self._flow_every - 1) * unflowed) / self._flow_every
+        seconds = (flowed + (self._flow_every - 1) * unflowed) / self._flow_every
+        for observable in self._measurer.occasional:
+            with abandonable():
+                observable.measure(self.links, self.noise)  # compiles it
+                started = time.perf_counter()
+                observable.measure(self.links, self.noise)
+            seconds += (time.perf_counter() - started) / observable.every
+        return seconds
 
     def measuring_seconds(self, flow: bool) -> float:
         """The median time of a measurement, over a quarter of a second."""

@@ -1,5 +1,7 @@
 """The first links of new chains."""
 
+from collections.abc import Callable
+
 from l2hmc.countdown import counted_down
 from l2hmc.distributed.signals import abandonable
 from l2hmc.lattice.noise import Noise
@@ -31,14 +33,19 @@ class Starts:
         self._heat_bath, self._updates = heat_bath, updates
         # Whether the Metropolis step of a trajectory would accept nothing from `links`.
         self.need_settling = is_far_from_equilibrium(name) and not heat_bath
+        # It is shown new links before and after their settling, and may refuse them.
+        self.check: Callable[[Array, Noise], None] = lambda x, noise: None
 
     def links(self, beta: float, nchains: int, noise: Noise) -> Array:
         x = noise.links(self._name, beta, nchains)
         if self._heat_bath:
-            return thermalised(x, self._heat_bath, self._updates, beta, noise.at("thermalise"))
+            x = thermalised(x, self._heat_bath, self._updates, beta, noise.at("thermalise"))
+        self.check(x, noise.at("check"))
         return x
 
     def settled(self, beta: float, nchains: int, noise: Noise) -> Array:
         """`links`, brought close to equilibrium by short trajectories if they need that."""
         x, steps = self.links(beta, nchains, noise), SETTLING_STEPS * self.need_settling
-        return thermalised(x, self._settling, steps, beta, noise.at("settle"))
+        x = thermalised(x, self._settling, steps, beta, noise.at("settle"))
+        self.check(x, noise.at("check"))
+        return x

@@ -11,12 +11,12 @@ from l2hmc.storage.config_text import escaped, unescaped
 if TYPE_CHECKING:
     import xarray as xr
 
-CONFIG_FORMAT = 2
+CONFIG_FORMAT = 3
 
 Tree = dict[str, Any]
 
 # A config of format 1 may lack these keys. These values give the run that it describes.
-_ADDED_KEYS: Tree = {
+_ADDED_IN_2: Tree = {
     **dict.fromkeys(("ds_config", "samplers", "default_mode", "start_sha256")),
     **{name: [] for name in ("action_terms", "observables", "keep", "skip")},
     "remeasure": False,
@@ -33,6 +33,12 @@ _ADDED_KEYS: Tree = {
     "bias": dict.fromkeys(("move", "smearing", "proposals", "cycles", "step_size"))
     | {"tolerance": 0.3},
     "wilson_loops": dict.fromkeys(("max_r", "max_t", "smearing", "weight")) | {"steps": 20},
+}
+_ADDED_IN_3: Tree = {
+    "quarks": dict.fromkeys(("kappa", "mass"))
+    | {"flavours": 0, "csw": 0.0, "boundary": "antiperiodic", "max_iterations": 20000},
+    "mesons": {"kappa": [], "csw": None, "sources": 4, "every": 1},
+    "hmc": dict.fromkeys(("masses", "inner_steps", "solver", "tolerance", "action_tolerance")),
 }
 # Every config that a run stored has these groups. A file that lacks one was typed by hand.
 _GROUPS_OF_A_STORED_CONFIG = {
@@ -65,12 +71,15 @@ def _completed(tree: Mapping[str, Any], usual: Mapping[str, Any]) -> Tree:
 
 def config(stored: Mapping[str, Any]) -> Tree:
     """A config of any format, as nested dicts, in today's format."""
-    if str(stored.get("format")) != "1":
+    if (version := str(stored.get("format"))) not in ("1", "2"):
         return dict(stored)
     tree = {name: a for name, a in stored.items() if name != "streams"} | {"format": CONFIG_FORMAT}
     if not all(isinstance(tree.get(name), Mapping) for name in _GROUPS_OF_A_STORED_CONFIG):
         return tree
-    tree = _completed(tree, _ADDED_KEYS)
+    tree = _completed(tree, _ADDED_IN_3)
+    if version == "2":
+        return tree
+    tree = _completed(tree, _ADDED_IN_2)
     if tree["network"]["sweeps"] is None and tree["network"].get("patch") is not None:
         tree["network"]["sweeps"] = 0
     return tree
@@ -112,7 +121,8 @@ def _notes(name: str, stored: Tree, tree: Tree) -> Tree:
 
 def progress(stored: Mapping[str, Any], config: Mapping[str, Any]) -> Tree:
     """The content of progress.json. `config` is that of its run, and empty for an analysis."""
-    stored = {"is_wilson": False, **stored}  # it matters only to groups that those did not have
+    # Those had no quarks, and `is_wilson` matters only to groups that they did not have.
+    stored = {"is_wilson": False, "quarks": {}, **stored}
     if "effective_c1" in stored:
         return dict(stored)
     known = {"forgot_start": config.get("start") == "exact"}

@@ -37,6 +37,7 @@ from l2hmc.configs.schema.parts import (
     Stages,
     sampler_name,
 )
+from l2hmc.configs.schema.quarks import Mesons, Quarks
 from l2hmc.configs.schema.samplers import BiasKeys, Heatbath, Hmc, LatticeDiffusion, Tempering
 from l2hmc.configs.schema.synonyms import PRECISIONS, SYNONYMS
 from l2hmc.configs.schema.tracking import Wandb
@@ -65,7 +66,7 @@ class Config(KeyGroup):
         *("learning_rate", "annealing_schedule"),
     )
 
-    format: Annotated[Literal[2], OPERATIONAL]
+    format: Annotated[Literal[3], OPERATIONAL]
     """The version of the config format."""
     name: Annotated[Text | None, OPERATIONAL]
     """A label for the table, the plots and the summary."""
@@ -128,7 +129,7 @@ class Config(KeyGroup):
 
     start: Annotated[Text, Field(min_length=1), PER_STAGE]
     """`hot`, `cold`, `exact` (U(1): equilibrium draws) or a gauge file. null: `exact` for U(1) and
-    `cold` for SU(N), but `hot` below the bulk transition of SU(5) to SU(8)."""
+    `cold` for SU(N), but `hot` below the bulk transition of SU(5) to SU(8). With quarks: `cold`."""
     start_sha256: Annotated[Text | None, Nullable, OPERATIONAL]
     """The digest that the gauge file of `start` must have. null: it is found, then recorded."""
     c1: Annotated[Real, Field(ge=-10, lt=0.125)]
@@ -144,9 +145,10 @@ class Config(KeyGroup):
     samplers: Annotated[Samplers, OPERATIONAL, PER_STAGE]
     """What is measured, in order: `eval` (the learned sampler), `hmc`, `winding` (U(1)),
     `heatbath`, `tempering`, or a block with a `name` and a `_target_`. Without `eval`, nothing is
-    trained. null: `hmc`; and with training or a `load`, also `eval` and in U(1) `winding`."""
+    trained. null: `hmc`; and with training or a `load`, also `eval` and in U(1) `winding`.
+    Dynamical quarks have only `hmc`."""
     observables: Annotated[Observables, PER_STAGE]
-    """What is measured besides the usual: `wilson_loops`, in SU(N) `plaquette_energy` and
+    """What is measured besides the usual: `wilson_loops`, `mesons`, in SU(N) `plaquette_energy` and
     `improved_charge`, and blocks with a `_target_`."""
     action_terms: ActionTerms
     """Terms that are added to the action: each a `path` with a `coefficient`, or a block with a
@@ -195,12 +197,14 @@ class Config(KeyGroup):
     steps: Annotated[Steps, PER_STAGE]
     annealing_schedule: Annotated[Annealing, PER_STAGE]
     dynamics: Dynamics
+    quarks: Quarks
     hmc: Annotated[Hmc, PER_STAGE]
     heatbath: Annotated[Heatbath, PER_STAGE]
     tempering: Annotated[Tempering, PER_STAGE]
     bias: Annotated[BiasKeys, PER_STAGE]
     flow: Annotated[Flow, PER_STAGE]
     wilson_loops: Annotated[WilsonLoops, PER_STAGE]
+    mesons: Annotated[Mesons, PER_STAGE]
     diffusion: Annotated[LatticeDiffusion, PER_STAGE]
     save_gauge: Annotated[SaveGauge, OPERATIONAL, PER_STAGE]
     network: Annotated[Network, ARCHITECTURE]
@@ -213,12 +217,15 @@ class Config(KeyGroup):
     @model_validator(mode="wrap")
     @classmethod
     def _fill_from_group(cls, tree: dict, validate: Callable[[dict], Self]) -> Self:
-        """`precision` and `start` default to what suits the group and the coupling."""
+        """`precision`, `start` and `samplers` default to what suits the theory."""
         dynamics = tree.get("dynamics")
         group = group_named(dynamics.get("group") if isinstance(dynamics, dict) else None)
         suited = {"precision": group.precision, "start": group.starts[0]}
         filled = tree | {key: value for key, value in suited.items() if tree.get(key) is None}
         config = validate(filled)
+        if config.quarks.flavours:
+            start, samplers = tree.get("start") or "cold", config.samplers or ["hmc"]
+            return validate(filled | {"start": start, "samplers": samplers})
         if tree.get("start") is None and config.is_below_bulk_transition:
             return validate(filled | {"start": "hot"})
         return config
@@ -305,8 +312,26 @@ class Config(KeyGroup):
         return 0.0 if self.flow.time == "scales" or self.group.abelian else self.flow.time
 
     @property
+    def kappa(self) -> float | None:
+        """That of the dynamical quarks, if there are any."""
+        return self.quarks.hopping(self.dynamics.dim) if self.quarks.flavours else None
+
+    @property
+    def valence_kappas(self) -> list[float]:
+        """Those at which mesons are measured."""
+        usual = self.quarks.hopping(self.dynamics.dim)
+        chosen = self.mesons.kappa or ([usual] if usual else [])
+        return list(chosen) if "mesons" in self.observables else []
+
+    @property
+    def measuring_period(self) -> int:
+        """The draws after which the same is measured again."""
+        return math.lcm(self.flow.every, self.mesons.every if self.valence_kappas else 1)
+
+    @property
     def is_wilson(self) -> bool:
-        return not (self.c1 or self.action_terms)
+        """Whether Wilson's gauge action is the whole action."""
+        return not (self.c1 or self.action_terms or self.quarks.flavours)
 
     @property
     def is_below_bulk_transition(self) -> bool:

@@ -18,6 +18,7 @@ def _within(group: str, names: str) -> tuple[str, ...]:
 
 
 HMC_KEYS = ("hmc.integrator", "hmc.nleapfrog", "dynamics.eps_hmc")
+_HMC_WITH_QUARKS = _within("hmc", "masses inner_steps solver tolerance action_tolerance")
 _OF_GRADIENT_DESCENT = (
     *("loss", "learning_rate", "optimizer", "compression", "ds_config", "ds_config_path"),
     *("steps.window", "dynamics.eps_fixed", "annealing_schedule.dynamic"),
@@ -56,6 +57,7 @@ def idle_keys(config: Config, backend: str | None = None) -> dict[str, str]:
         measured += ["eval", "hmc", "heatbath", "tempering"]  # a user's sampler may build on them
     conditions = [
         *_of_the_group(config),
+        *_of_the_quarks(config),
         *_of_the_stages(config, measured),
         *_of_the_learned_sampler(config),
         *_of_the_training(config),
@@ -88,6 +90,16 @@ def _of_the_group(config: Config) -> Iterator[Condition]:
     yield ("compile",), compiles or abelian, mend + " in PyTorch"
     as_arrays = config.network.tied_to_volume or config.diffusion.moves or not config.kernels
     yield ("compile",), compiles or as_arrays, " in PyTorch, because the kernels do the work"
+
+
+def _of_the_quarks(config: Config) -> Iterator[Condition]:
+    dynamical, mesons = config.quarks.flavours, config.valence_kappas
+    yield _HMC_WITH_QUARKS, dynamical, " without dynamical quarks"
+    yield ("mesons",), mesons, " without mesons in observables"
+    unused = " without dynamical quarks, or mesons that use it"
+    yield ("quarks.boundary", "quarks.max_iterations"), dynamical or mesons, unused
+    yield ("quarks.kappa", "quarks.mass"), dynamical or (mesons and not config.mesons.kappa), unused
+    yield ("quarks.csw",), dynamical or (mesons and config.mesons.csw is None), unused
 
 
 def _of_the_stages(config: Config, measured: list[str]) -> Iterator[Condition]:
@@ -168,6 +180,7 @@ def _of_the_samplers(config: Config, measured: list[str]) -> Iterator[Condition]
     yield ("rng",), has_momenta or config.rng == "native", ": sweeps have their own streams"
     tuned = (
         (hmc and None in map(config.get, HMC_KEYS))
+        or (config.quarks.flavours and None in map(config.get, _HMC_WITH_QUARKS))
         or ("heatbath" in measured and None in map(config.get, sweeps))
         or ("winding" in measured and not config.winding)
         or (biased and (config.trains or "eval" in measured))

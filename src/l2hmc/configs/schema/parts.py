@@ -65,6 +65,7 @@ Samplers = Annotated[
 # The fewest dimensions in which each can be measured.
 NAMED_OBSERVABLES = {
     "wilson_loops": 2,
+    "mesons": 2,
     "plaquette_energy": 4,
     "improved_charge": 4,
 }

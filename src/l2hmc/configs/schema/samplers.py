@@ -3,7 +3,7 @@
 from itertools import pairwise
 from typing import Annotated, Self
 
-from pydantic import Field, field_validator, model_validator
+from pydantic import BeforeValidator, Field, field_validator, model_validator
 
 from l2hmc.configs.schema.fields import (
     OPERATIONAL,
@@ -15,6 +15,7 @@ from l2hmc.configs.schema.fields import (
     Positive,
     Real,
     StepCount,
+    as_list,
     one_of,
 )
 from l2hmc.configs.schema.key_group import KeyGroup
@@ -25,6 +26,15 @@ MOST_STOUT_STEPS = 12
 LayeredIntegrator = Annotated[str, one_of("leapfrog", "omf2", "omf4")]
 _Integrator = Annotated[str, one_of("leapfrog", "omf2", "force_gradient", "omf4")]
 _Factors = Annotated[tuple[Real, ...], Field(min_length=2, max_length=MOST_REPLICAS)]
+_Masses = Annotated[
+    tuple[Annotated[Real, Field(gt=0, le=100)], ...], BeforeValidator(as_list), Field(max_length=4)
+]
+_InnerSteps = Annotated[
+    tuple[Annotated[Integer, Field(ge=0, le=100)], ...],
+    BeforeValidator(as_list),
+    Field(min_length=1, max_length=5),
+]
+_Tolerance = Annotated[Real, Field(ge=1e-14, le=1e-2)]
 
 
 class Hmc(KeyGroup):
@@ -36,12 +46,42 @@ class Hmc(KeyGroup):
     """The scheme of a step, with 1, 2, 3 or 5 force evaluations. null: tuned."""
     nleapfrog: Annotated[StepCount | None, Nullable]
     """The mean number of steps in a trajectory. null: tuned."""
+    masses: Annotated[_Masses | None, Nullable]
+    """With quarks: the rising shifts of Hasenbusch's mass splitting. `[]`: none. null: tuned."""
+    inner_steps: Annotated[_InnerSteps | None, Nullable]
+    """With quarks: for each of the `masses`, and then for the gauge action, the steps of its level
+    in each drift of the level outside. 0 puts a mass on that outer level. null: tuned."""
+    solver: Annotated[Annotated[str, one_of("cg", "bicgstab")] | None, Nullable]
+    """With quarks: the solver. null: the faster."""
+    tolerance: Annotated[_Tolerance | None, Nullable]
+    """With quarks: the relative residue of the solves for a force. null: the largest that passes
+    a test of reversibility."""
+    action_tolerance: Annotated[Annotated[_Tolerance, Field(le=1e-7)] | None, Nullable]
+    """The same for the action, which decides on acceptance. null: tuned."""
     jitter: Fraction
     """Each trajectory's length varies uniformly by up to this fraction."""
     tune_seconds: Annotated[Positive, OPERATIONAL]
     """The most time for tuning the trajectory length. Tuning the step size takes about as long
     again. For HMC it is an estimate of the work, so that a seed gives one choice. It is also the
     time for tuning the heat bath, and for trying it before the bias."""
+
+    @field_validator("masses")
+    @classmethod
+    def _rise(cls, masses: tuple[float, ...] | None) -> tuple[float, ...] | None:
+        if any(a >= b for a, b in pairwise(masses or ())):
+            raise ValueError("use masses that rise")
+        return masses
+
+    @model_validator(mode="after")
+    def _has_steps_for_each_level(self) -> Self:
+        if (steps := self.inner_steps) is None:
+            return self
+        if not steps[-1] or (self.masses is not None and len(steps) != len(self.masses) + 1):
+            raise ValueError(
+                f"hmc.inner_steps={list(steps)} needs a number for each of hmc.masses, and then "
+                "at least 1 for the gauge action"
+            )
+        return self
 
 
 class Heatbath(KeyGroup):

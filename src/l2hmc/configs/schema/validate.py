@@ -2,6 +2,7 @@
 
 import math
 from collections.abc import Callable, Iterator, Mapping
+from itertools import permutations
 from typing import Annotated, Any, TypeVar
 
 from l2hmc.configs.schema.config import Config
@@ -10,8 +11,9 @@ from l2hmc.configs.schema.defaults import defaults
 from l2hmc.configs.schema.fields import Beta, Nullable, Section
 from l2hmc.configs.schema.key_group import Origin
 from l2hmc.configs.schema.keys import among, flatten, overlaid, show, unflatten
-from l2hmc.configs.schema.parts import NAMED_OBSERVABLES
+from l2hmc.configs.schema.parts import NAMED_OBSERVABLES, sampler_name
 from l2hmc.configs.schema.problems import validate_section
+from l2hmc.configs.schema.quarks import misfits
 from l2hmc.errors import ConfigError
 from l2hmc.groups import names_of
 
@@ -37,7 +39,11 @@ def validate_as(schema: type[AnyConfig], tree: Mapping[str, Any]) -> AnyConfig:
         config = validate_section(schema, "", unflatten(values))
     except (TypeError, AttributeError):
         raise ConfigError("a key is given both as a value and as a group of keys") from None
-    if contradictions := [*_contradictions(config), *_training_contradictions(config)]:
+    if contradictions := [
+        *_contradictions(config),
+        *_quark_contradictions(config),
+        *_training_contradictions(config),
+    ]:
         raise ConfigError("\n".join(contradictions))
     return config
 
@@ -76,6 +82,9 @@ def implied_values(values: Mapping[str, Any], priority: Callable[[str], int]) ->
     if isinstance(settings := values.get("ds_config"), dict):
         imply("ds_config", keys_set_by(settings))
     imply("steps.test", {ADAPTIVE: False})
+    for given, other in permutations(("quarks.kappa", "quarks.mass")):
+        if str(values.get(given)).lower() not in ("none", "null", ""):
+            imply(given, {other: None, "quarks.flavours": values.get("quarks.flavours") or 2})
     if isinstance(betas := values.get(BETAS), list | tuple) and betas:
         eras = len(betas) if values.get("steps.nera") else 0
         imply(BETAS, {"steps.nera": eras, FIRST_BETA: betas[0], LAST_BETA: betas[-1]})
@@ -140,6 +149,26 @@ def _contradictions(config: Config) -> Iterator[str]:
             f"init_wandb={show(config.init_wandb)} contradicts use_wandb={show(config.use_wandb)}: "
             "l2hmc starts the run that it logs to, so set both alike. wandb.setup.id joins a run"
         )
+
+
+def _quark_contradictions(config: Config) -> Iterator[str]:
+    yield from misfits(
+        [*filter(None, [config.kappa]), *config.valence_kappas], config.dynamics.latvolume
+    )
+    if "mesons" in config.observables and not config.valence_kappas:
+        yield "the observable mesons needs mesons.kappa, or dynamical quarks"
+    if not config.quarks.flavours:
+        return
+    others = [sampler_name(entry) for entry in config.samplers or () if entry != "hmc"]
+    ignoring = [f"the sampler {name}" for name in others]
+    ignoring += [
+        f"{key}={config[key]}" for key in ("winding", "diffusion.moves", "load") if config[key]
+    ]
+    ignoring += ["start=exact"] * (config.start == "exact") + ["training"] * (
+        config.trains and not others
+    )
+    for part in ignoring:
+        yield f"{part} would ignore the dynamical quarks, which only HMC samples: leave it out"
 
 
 def _training_contradictions(config: Config) -> Iterator[str]:

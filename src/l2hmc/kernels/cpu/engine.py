@@ -11,8 +11,9 @@ from l2hmc.kernels.compiled import Call, Fields
 from l2hmc.kernels.cpu.codegen import CACHE_LINE, KernelSource
 from l2hmc.kernels.cpu.jit import compile_kernel, vector_bytes
 from l2hmc.kernels.cpu.program import Kernel, Program
+from l2hmc.kernels.cpu.totals import total_source
 from l2hmc.kernels.recording import Routine
-from l2hmc.kernels.stencil import Pattern
+from l2hmc.kernels.stencil import Pattern, listed_pattern
 from l2hmc.kernels.trajectory import CompiledEngine
 from l2hmc.ops import Array, Ops
 from l2hmc.ops.protocol import Spec
@@ -25,6 +26,16 @@ _MOST_CACHED_BYTES = 2**23
 def _compiled(routine: Routine, lanes: int, prefetch: bool) -> Kernel:
     source = KernelSource(routine, lanes, prefetch)
     return Kernel(compile_kernel(source.text()), lanes, source.operations)
+
+
+@cache
+def _total(
+    dtype: str, lanes: int, shape: tuple[int, ...], over_lanes: bool
+) -> tuple[Kernel, Pattern]:
+    slices, width, stride = shape
+    source = total_source(dtype, lanes, stride, width, over_lanes)
+    rows = listed_pattern(np.arange(slices)[:, None], slices)
+    return Kernel(compile_kernel(source), lanes, width), rows
 
 
 def native_lanes(dtype: str) -> int:
@@ -119,6 +130,9 @@ class CpuEngine(CompiledEngine):
         _vectors(copy, vector)[...] = _vectors(field, vector).transpose(0, 3, 1, 2)[..., None]
         return copy.reshape(-1, entries, width, vector)
 
+    def constant(self, field: np.ndarray) -> np.ndarray:
+        return self.working_copy(field) if self._chains_in_lanes else self.readable(field)
+
     def restored(self, field: np.ndarray, lanes: int) -> np.ndarray:
         if field.shape[-1] == lanes:
             return field
@@ -133,6 +147,20 @@ class CpuEngine(CompiledEngine):
     def run(self, calls: Sequence[Call]) -> None:
         Program(calls).run(self._threads)
 
+    def total(self, sums: np.ndarray, target: np.ndarray, over_lanes: bool) -> Call:
+        lanes = self._vector(len(sums), sums.shape[-1])
+        return Call(*_total(self.dtype, lanes, sums.shape[1:], over_lanes), [sums, target])
+
+    def _program(
+        self, name: Hashable, listing: Callable[..., list[Call]], fields: Fields
+    ) -> Program:
+        key = (name, *(field.shape[-4:] for field in fields))
+        if (program := self._programs.get(key)) is None:
+            # A view of each tells the arguments apart, even if one array is given twice.
+            views = [field[0] if field.ndim == 5 else field[...] for field in fields]
+            program = self._programs[key] = Program(listing(*views), views)
+        return program
+
     def run_rows(
         self,
         name: Hashable,
@@ -140,9 +168,10 @@ class CpuEngine(CompiledEngine):
         fields: Fields,
         active: np.ndarray | None = None,
     ) -> None:
-        key = (name, *(field.shape[-4:] for field in fields))
-        if (program := self._programs.get(key)) is None:
-            # A view of each tells the arguments apart, even if one array is given twice.
-            views = [field[0] if field.ndim == 5 else field[...] for field in fields]
-            program = self._programs[key] = Program(listing(*views), views)
-        program.run(self._threads, fields, active)
+        self._program(name, listing, fields).run(self._threads, fields, active)
+
+    def repeat(
+        self, name: Hashable, listing: Callable[..., list[Call]], fields: Fields, count: int
+    ) -> None:
+        program = self._program(name, listing, fields)
+        program.run(self._threads, fields, np.ones((count, program.calls), bool))

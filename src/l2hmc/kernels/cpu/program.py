@@ -38,6 +38,7 @@ class Program:
     def __init__(self, calls: Sequence[Call], arguments: Sequence[np.ndarray] = ()) -> None:
         width = max(HEADER_WORDS + max(len(call.fields) for call in calls), BARRIER_WORDS)
         words, by_batch, by_vector = np.zeros((3, len(calls), width), np.int64)
+        self.calls = len(calls)
         self._owners = np.full(words.shape, len(arguments))
         numbers = {id(argument): number for number, argument in enumerate(arguments)}
         self._patterns, self._own_fields = [call.pattern for call in calls], []

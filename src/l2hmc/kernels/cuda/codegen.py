@@ -237,6 +237,19 @@ def slice_sum_source(routine: Routine, width: int) -> str:
     return _module(routine, body)
 
 
+def total_sources(routine: Routine, width: int, over_lanes: bool) -> tuple[str, str]:
+    """The two launches of `Kernels.total`, from field 0 to field 1. An item is a component."""
+    slices = "for (long long slice = 0; slice < length; slice++)"
+    entry = f"((double*)field(0))[(slice * {width} + item) * LANES + {{}}]"
+    lanes = "other = 0; other < LANES" if over_lanes else "other = lane; other == lane"
+    adding = [
+        "double sum = 0;",
+        f"{slices} for (int {lanes}; other++) sum += {entry.format('other')};",
+        "field(1)[item * LANES + lane] = real(sum);",
+    ]
+    return _module(routine, adding), _module(routine, [f"{slices} {entry.format('lane')} = 0;"])
+
+
 def blocks(header: Header, lanes: int) -> int:
     """The size of the grid that a launch needs."""
     return header.batch * math.ceil(header.items * lanes / BLOCK_THREADS)

@@ -4,7 +4,7 @@ A kernel finds its fields through its words. So a graph serves any fields, and a
 those words and the parameters to the device.
 """
 
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Hashable, Iterator, Sequence
 from functools import partial
 from typing import Any
 
@@ -13,9 +13,9 @@ import numpy as np
 from l2hmc.kernels.compiled import Call, Field, Fields
 from l2hmc.kernels.cuda.arrays import DeviceArray, Memory
 from l2hmc.kernels.cuda.codegen import Header, blocks
-from l2hmc.kernels.cuda.plan import Planner, Step
+from l2hmc.kernels.cuda.plan import Launch, Planner
 from l2hmc.kernels.recording import Routine
-from l2hmc.kernels.stencil import MASK_BITS, Pattern
+from l2hmc.kernels.stencil import MASK_BITS, Pattern, listed_pattern
 from l2hmc.kernels.trajectory import CompiledEngine
 from l2hmc.ops import Array, Ops
 from l2hmc.ops.protocol import Spec
@@ -24,6 +24,7 @@ from l2hmc.ops.protocol import Spec
 GPU_LANES = 2**MASK_BITS
 
 _MOST_GRAPHS = 256
+_UNUSED_PATTERN = listed_pattern(np.zeros((1, 1), int), 1)
 
 
 class CudaEngine(CompiledEngine):
@@ -73,10 +74,10 @@ class CudaEngine(CompiledEngine):
 
         return self.ops.on_device(partial(on_fields, forward), partial(on_fields, backward), inputs)
 
-    def _kernel(self, routine: Routine, pattern: Pattern, fields: Fields) -> list[Step]:
+    def _kernel(self, routine: Routine, pattern: Pattern, fields: Fields) -> list[Launch]:
         return self._planner.steps(routine, pattern)
 
-    def _launches(self, calls: Sequence[Call], batch: int) -> Iterator[tuple[Step, Fields]]:
+    def _launches(self, calls: Sequence[Call], batch: int) -> Iterator[tuple[Launch, Fields]]:
         """A sum is first written row by row to a field of its own, and then added up."""
         spare: dict[tuple[int, ...], DeviceArray] = {}
         for steps, pattern, fields in calls:
@@ -92,7 +93,17 @@ class CudaEngine(CompiledEngine):
                     given if step.summed is None else [given[step.summed], fields[step.summed]],
                 )
 
-    def run(self, calls: Sequence[Call]) -> None:
+    def total(self, sums: DeviceArray, target: DeviceArray, over_lanes: bool) -> Call:
+        return Call(
+            self._planner.total(sums.shape[1:], over_lanes), _UNUSED_PATTERN, [sums, target]
+        )
+
+    def repeat(
+        self, name: Hashable, listing: Callable[..., list[Call]], fields: Fields, count: int
+    ) -> None:
+        self.run(listing(*fields), count)
+
+    def run(self, calls: Sequence[Call], count: int = 1) -> None:
         if not calls:
             return
         batch = max(len(field) for call in calls for field in call.fields)
@@ -115,17 +126,20 @@ class CudaEngine(CompiledEngine):
             # With one grid for each kernel, a graph serves the same launches in any order.
             needed = blocks(header, fields[0].shape[-1])
             grids[int(step.kernel)] = max(grids.get(int(step.kernel), 0), needed)
-        graph, stored = self._graph([(s.kernel, grids[int(s.kernel)]) for s, _ in launches], width)
+        sized = [(step.kernel, grids[int(step.kernel)]) for step, _ in launches]
+        graph, stored = self._graph(sized, width, count)
         self.gpu.copy(stored.address, words.ctypes.data, words.nbytes)
         self.gpu.replay(graph)
 
-    def _graph(self, launches: list[tuple[Any, int]], width: int) -> tuple[Any, DeviceArray]:
-        """The graph of these kernels and grids, and the memory from which they read their words."""
-        key = (width, *((int(kernel), grid) for kernel, grid in launches))
+    def _graph(
+        self, launches: list[tuple[Any, int]], width: int, count: int
+    ) -> tuple[Any, DeviceArray]:
+        """The graph that runs these kernels and grids `count` times, and the memory of their words."""
+        key = (width, count, *((int(kernel), grid) for kernel, grid in launches))
         if (found := self._graphs.pop(key, None)) is None:
             words = self._memory.holding(np.zeros((len(launches), width), np.int64))
             placed = [(*launch, words.address + 8 * width * n) for n, launch in enumerate(launches)]
-            found = self.gpu.record(placed), words
+            found = self.gpu.record(placed * count), words
         self._graphs[key] = found
         if len(self._graphs) > _MOST_GRAPHS:
             self.gpu.forget(self._graphs.pop(next(iter(self._graphs)))[0])

@@ -13,14 +13,14 @@ import numpy as np
 from l2hmc.kernels.cuda import codegen
 from l2hmc.kernels.cuda.arrays import DeviceArray, Memory
 from l2hmc.kernels.recording import Routine, Slot, record
-from l2hmc.kernels.stencil import MASK_BITS, SLICE, Pattern
+from l2hmc.kernels.stencil import MASK_BITS, SLICE, Pattern, zeros
 
 # The entries within which alike lists are put side by side, so that a warp takes one branch.
 _TILE = 48
 _recorded = cache(record)
 
 
-class Step(NamedTuple):
+class Launch(NamedTuple):
     kernel: Any
     items: int
     table: DeviceArray | None = None
@@ -56,7 +56,7 @@ class Planner:
 
     def __init__(self, memory: Memory) -> None:
         self._memory = memory
-        self.steps = cache(self._steps)
+        self.steps, self.total = cache(self._steps), cache(self._total)
         self._table = cache(lambda pattern: memory.holding(pattern.table))
         self._lists = cache(self._gathering)
 
@@ -66,7 +66,13 @@ class Planner:
         lists = gathering_lists(pattern.table[:, columns] >> MASK_BITS)
         return None if lists is None else (self._memory.holding(lists), len(lists), lists.shape[1])
 
-    def _steps(self, routine: Routine, pattern: Pattern) -> list[Step]:
+    def _total(self, shape: tuple[int, ...], over_lanes: bool) -> list[Launch]:
+        slices, width, lanes = shape
+        routine = Routine(zeros(width), 0, self._memory.dtype.name, lanes=lanes)
+        sources = codegen.total_sources(routine, width, over_lanes)
+        return [Launch(self._memory.gpu.kernel(source), width, length=slices) for source in sources]
+
+    def _steps(self, routine: Routine, pattern: Pattern) -> list[Launch]:
         """The steps that gather come first, because the next may overwrite what they read."""
         kernel, table, rows = self._memory.gpu.kernel, self._table(pattern), len(pattern.table)
         written = sorted(_recorded(routine).writes)
@@ -77,14 +83,14 @@ class Planner:
             if found := self._lists(pattern, tuple(slot.column for slot in slots)):
                 lists, entries, length = found
                 source = _gather_source(routine, slots)
-                steps.append(Step(kernel(source), entries, table, lists, length))
+                steps.append(Launch(kernel(source), entries, table, lists, length))
             else:
                 direct += slots
         if direct or sums:
-            steps.append(Step(kernel(_row_source(routine, direct + sums)), rows, table))
+            steps.append(Launch(kernel(_row_source(routine, direct + sums)), rows, table))
         for field, _, width in sums:
             adding = kernel(codegen.slice_sum_source(routine, width))
             steps.append(
-                Step(adding, pattern.slices * width, table, None, rows // pattern.slices, field)
+                Launch(adding, pattern.slices * width, table, None, rows // pattern.slices, field)
             )
         return steps

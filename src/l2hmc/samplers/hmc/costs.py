@@ -6,6 +6,7 @@ The tuner uses these in place of the clock, so a seed gives one choice. Only the
 from typing import NamedTuple
 
 from l2hmc.lattice.action import Action
+from l2hmc.lattice.fields import Lattice
 from l2hmc.lattice.loop_action import plaquette_action
 from l2hmc.lattice.terms import GaugeTerm
 
@@ -15,6 +16,7 @@ _PORTABLE_FACTOR = 20
 # In steps of leapfrog with Wilson's action.
 _REST_OF_A_DRAW, _FLOW_STEP = 10, 5
 # Python's share.
+_SECONDS_A_CYCLE = 1e-3  # of a solver
 _SECONDS_A_DRAW, _SECONDS_A_HOP, _SECONDS_A_CHAINS_HOP = 5e-4, 4e-6, 4e-8
 
 
@@ -41,3 +43,14 @@ def usual_costs(action: Action, chains: int, flow_steps: float, closed_hops: boo
     draw = _SECONDS_A_DRAW + wilson * (_REST_OF_A_DRAW + _FLOW_STEP * flow_steps) + step - wilson
     hop = _SECONDS_A_HOP + _SECONDS_A_CHAINS_HOP * chains if closed_hops else 2 * step + draw / 3
     return Costs(step, draw, hop)
+
+
+def quark_seconds(
+    lattice: Lattice, chains: int, work: float, gauge_work: float, cycles: int
+) -> float:
+    """For the operations of one chain's quarks and gauge action, in these cycles of a solver."""
+    unit = chains * (1 if lattice.engine is lattice.compiled else _PORTABLE_FACTOR)
+    seconds = (
+        work * _SECONDS_AN_OPERATION["float32"] + gauge_work * _SECONDS_AN_OPERATION[lattice.dtype]
+    )
+    return unit * seconds + _SECONDS_A_CYCLE * cycles

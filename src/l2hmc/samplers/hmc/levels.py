@@ -43,6 +43,12 @@ class Level(NamedTuple):
         drifting = drifts * (self.inner.work(lattice) if self.inner else lattice.drift_work)
         return forces * sum(term.work() for term in self.terms) + displacing + drifting
 
+    def innermost_work(self, lattice: Lattice) -> float:
+        """The part of `work` that the innermost level takes."""
+        if not self.inner:
+            return self.work(lattice)
+        return self.steps * len(self.scheme.drifts) * self.inner.innermost_work(lattice)
+
     def integrate(self, lattice: Lattice, x: Array, v: Array, length: float) -> tuple[Array, Array]:
         """The links and momenta after this time. The map is reversible and keeps the volume."""
         ops, eps = lattice.ops, length / self.steps

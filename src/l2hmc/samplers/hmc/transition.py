@@ -17,12 +17,18 @@ from l2hmc.samplers.hmc.levels import Level
 from l2hmc.samplers.metropolis import Proposal, TrajectoryTransition, accept, finite_or_infinite
 from l2hmc.samplers.on_host import placed
 from l2hmc.samplers.protocol import State, Statistics, Transition
+from l2hmc.samplers.starts import Starts
 
 
 class HmcSettings(NamedTuple):
     integrator: str
     eps: float  # the step size
     nleapfrog: int  # the mean number of steps
+
+    @property
+    def length(self) -> float:
+        """The mean length of a trajectory."""
+        return self.eps * self.nleapfrog
 
     @property
     def force_evals(self) -> int:
@@ -68,6 +74,18 @@ class Hmc(TrajectoryTransition):
         back = self._proposal(level, end.x, -end.v, length)
         return back._replace(v=-back.v)
 
+    def there_and_back(self, x: Array, beta: float, noise: Noise) -> tuple[np.ndarray, np.ndarray]:
+        """dH of a trajectory, and of that and its reverse together, which should be 0."""
+        lattice, (level, length) = self._lattice, self._drawn(x, beta, noise)
+        v = noise.momenta(lattice.nchains(x))
+        end = self._proposal(level, x, v, length).projected(lattice)
+        back = self._proposal(level, end.x, -end.v, length).projected(lattice)
+        first, *later = (
+            lattice.ops.to_numpy(lattice.dot(w, w) / 2 + sum(t.value(y) for t in level.all_terms()))
+            for y, w in ((x, v), end[:2], back[:2])
+        )
+        return later[0] - first, later[1] - first
+
     @np.errstate(over="ignore", invalid="ignore")  # such a proposal is rejected
     def step(self, state: State, beta: float, noise: Noise) -> tuple[State, Statistics]:
         lattice, ops, x = self._lattice, self._lattice.ops, state.x
@@ -92,7 +110,7 @@ class MolecularDynamics:
     """The trajectories of one gauge action, on one level."""
 
     def __init__(self, action: Action, jitter: float) -> None:
-        self.action, self.lattice, self._jitter = action, action.lattice, jitter
+        self.action, self.lattice, self.jitter = action, action.lattice, jitter
 
     def level(self, settings: HmcSettings, beta: float) -> Level:
         scheme = INTEGRATORS[settings.integrator]
@@ -100,9 +118,7 @@ class MolecularDynamics:
 
     def unplaced(self, settings: HmcSettings) -> Hmc:
         """HMC on arrays of the action's own lattice."""
-        return Hmc(
-            self.lattice, lambda beta: self.level(settings, beta), settings.eps, self._jitter
-        )
+        return Hmc(self.lattice, lambda beta: self.level(settings, beta), settings.eps, self.jitter)
 
     def hmc(self, settings: HmcSettings) -> Transition:
         return placed(self.unplaced(settings), self.lattice)
@@ -110,6 +126,13 @@ class MolecularDynamics:
     @cached_property
     def settling(self) -> Transition:
         return placed(Settling(self), self.lattice)
+
+    def cautious(self, beta: float) -> Hmc:
+        """Short trajectories that are stable on any links."""
+        return self.unplaced(HmcSettings("leapfrog", 0.2 * self.action.stable_step(beta), 12))
+
+    def starts(self, name: str, heat_bath: Transition | None = None, updates: int = 0) -> Starts:
+        return Starts(name, self.settling, heat_bath, updates)
 
 
 class Settling(Transition):
@@ -123,9 +146,10 @@ class Settling(Transition):
         self._dynamics, self.statistics = dynamics, {}
 
     def step(self, state: State, beta: float, noise: Noise) -> tuple[State, Statistics]:
-        dynamics, lattice = self._dynamics, self._dynamics.lattice
-        hmc = dynamics.unplaced(
-            HmcSettings("leapfrog", 0.2 * dynamics.action.stable_step(beta), 12)
-        )
-        end = hmc.propose(state.x, noise.momenta(lattice.nchains(state.x)), beta, noise)
-        return state._replace(x=lattice.project(end.x)), {}
+        lattice, x = self._dynamics.lattice, state.x
+        with np.errstate(over="ignore", invalid="ignore"):
+            end = self._dynamics.cautious(beta).propose(
+                x, noise.momenta(lattice.nchains(x)), beta, noise
+            )
+            is_finite = lattice.ops.isfinite(lattice.dot(end.v, end.v))
+        return state._replace(x=lattice.select(is_finite, lattice.project(end.x), x)), {}

@@ -14,11 +14,14 @@ COLOURS = range(2, 9)  # of SU(N)
 # Loose enough for single-precision links that were stored again in double precision.
 _UNITARITY_TOLERANCE = 1e-4
 _OUTLIER_FACTOR = 1000
+QUARK_ENTRIES = {"flavours": int, "kappa": float, "csw": float, "quark_boundary": str}
 # The header entries that are written, and kept by a conversion.
 METADATA: dict[str, Any] = {
     **{"action": str, "beta": float, "c1": float, "trajectory": int},
     **{"action_terms": str, "effective_c1": float, "run": str, "sampler": str, "chain": int},
     **{"replica": int, "replicas": int, "forgot_start": int, "acceptance": float, "charge": float},
+    **QUARK_ENTRIES,
+    "solver_failed": int,
 }
 
 

@@ -1,0 +1,148 @@
+"""The terms of HMC for two flavours. det D^2 = det A_o^2 det M^+ M."""
+
+import math
+from abc import abstractmethod
+from collections.abc import Sequence
+from copy import copy
+from itertools import pairwise
+
+import numpy as np
+
+from l2hmc.kernels.recording import operations
+from l2hmc.lattice.noise import Noise
+from l2hmc.lattice.terms import Term
+from l2hmc.ops import Array
+from l2hmc.quarks import hopping
+from l2hmc.quarks.layout import EVEN, Layout
+from l2hmc.quarks.operator import Couplings, Dirac, Preconditioned
+from l2hmc.quarks.solvers import Solver
+
+# The rest of a force, in products with M in float32: the operator, and the derivative.
+_REST_OF_A_FORCE = {False: 25, True: 60}  # without and with a clover term
+
+
+class Sea:
+    """The dynamical quarks. It keeps the operator of the latest links, which all terms share."""
+
+    def __init__(self, layout: Layout, couplings: Couplings, flavours: int) -> None:
+        self.layout, self.couplings, self.flavours = layout, couplings, flavours
+        self._latest: tuple[Array, Dirac] | None = None
+
+    def dirac(self, x: Array) -> Dirac:
+        if not self._latest or self._latest[0] is not x:
+            self._latest = None  # frees its memory first
+            self._latest = x, Dirac(self.layout, x, self.couplings)
+        return self._latest[1]
+
+    def work(self, products: float, forces: float = 1.0) -> float:
+        """The operations in float32 of these products with M, and of the rest of these forces."""
+        group, clover = self.layout.group, bool(self.couplings.csw)
+        site = operations(hopping.hop_and_subtract(group, clover, False), 2)
+        return (products + forces * _REST_OF_A_FORCE[clover]) * site * self.layout.geometry.volume
+
+    def pseudofermions(
+        self, masses: Sequence[float], for_force: Solver, for_action: Solver
+    ) -> list[list["Pseudofermion"]]:
+        """For each factor of the determinant, from the lightest on, a term for each two flavours."""
+        return [
+            [Pseudofermion(self, *shifts, for_force, for_action) for _ in range(self.flavours // 2)]
+            for shifts in pairwise([0.0, *masses, None])
+        ]
+
+
+class _QuarkTerm(Term):
+    """A level often asks for the force twice on the same links, so it keeps the latest."""
+
+    _latest: tuple[Array, Array] | None = None
+
+    def force(self, x: Array) -> Array:
+        if not self._latest or self._latest[0] is not x:
+            self._latest = None  # frees its memory first
+            self._latest = x, self._force(x)
+        return self._latest[1]
+
+    @abstractmethod
+    def _force(self, x: Array) -> Array: ...
+
+
+class CloverDeterminant(_QuarkTerm):
+    """S = -flavours log det A_o."""
+
+    def __init__(self, sea: Sea) -> None:
+        self._sea = sea
+
+    def value(self, x: Array) -> Array:
+        assert (clover := self._sea.dirac(x).clover)
+        return -self._sea.flavours * clover.odd_log_determinant
+
+    def _force(self, x: Array) -> Array:
+        layout, clover = self._sea.layout, self._sea.dirac(x).clover
+        assert clover
+        return layout.gauge.taken_from(
+            layout.lattice, clover.log_determinant_gradient(-self._sea.flavours)
+        )
+
+    def work(self) -> float:
+        return self._sea.work(0, 0.5)
+
+
+class Pseudofermion(_QuarkTerm):
+    """S = |(L^+)^-1 W^+ phi|^2, whose integral over phi is det L^+ L / det W^+ W.
+
+    L = M + `light` and W = M + `heavy` (Hasenbusch, hep-lat/0107019). Without a `heavy`, W = 1.
+    """
+
+    def __init__(
+        self, sea: Sea, light: float, heavy: float | None, for_force: Solver, for_action: Solver
+    ) -> None:
+        self._sea, self._light, self._heavy = sea, light, heavy
+        self._for_force, self._for_action, self._products = for_force, for_action, 0.0
+        self._phi: Array = None
+        self._start: tuple[Array, Array] = (None, None)  # the links of `refresh`, and S on them
+
+    def refresh(self, x: Array, noise: Noise) -> "Pseudofermion":
+        """phi = (W^+)^-1 L^+ eta, for eta with the weight exp(-|eta|^2)."""
+        layout, dirac, term = self._sea.layout, self._sea.dirac(x), copy(self)
+        shape = (1, *layout.lattice.shape, 2 * math.prod(layout.spinor_shape))
+        generators = noise.per_chain("pseudofermion", dirac.nchains)
+        drawn = np.stack([rng.standard_normal(shape) for rng in generators])
+        eta = math.sqrt(0.5) * layout.half(layout.lattice.from_numpy(drawn), EVEN)
+        if self._heavy is None:
+            term._phi = Preconditioned(dirac, self._light).adjoint(eta)
+        else:
+            solution = self._for_action.solve(Preconditioned(dirac, self._heavy).adjoint, eta)
+            term._phi = eta - (self._heavy - self._light) * solution
+        term._start, term._latest = (x, self._norms(eta)), None
+        return term
+
+    def _norms(self, field: Array) -> Array:
+        layout = self._sea.layout
+        return layout.ops.asarray(layout.squared_norms(field), "float64")
+
+    def _source(self, dirac: Dirac) -> Array:
+        """W^+ phi."""
+        if self._heavy is None:
+            return self._phi
+        return Preconditioned(dirac, self._heavy).adjoint(self._phi)
+
+    def value(self, x: Array) -> Array:
+        if x is self._start[0]:
+            return self._start[1]
+        dirac = self._sea.dirac(x)
+        light = Preconditioned(dirac, self._light)
+        return self._norms(self._for_action.solve(light.adjoint, self._source(dirac)))
+
+    def _force(self, x: Array) -> Array:
+        """dS = -2 Re (Y - phi)^+ dM X, with Y = (L^+)^-1 W^+ phi and X = L^-1 Y.
+
+        Without a W, the phi is absent from this.
+        """
+        dirac, solver = self._sea.dirac(x), self._for_force
+        before = solver.tally.products
+        y, solution = solver.solve_both(Preconditioned(dirac, self._light), self._source(dirac))
+        self._products = solver.tally.products - before
+        solver.tally.forces += 1
+        return dirac.gradient(y if self._heavy is None else y - self._phi, solution, -2.0)
+
+    def work(self) -> float:
+        return self._sea.work(self._products)
