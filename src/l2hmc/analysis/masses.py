@@ -28,7 +28,7 @@ _LARGEST_MASS = 50.0
 
 
 def effective_mass(pion: np.ndarray) -> np.ndarray:
-    """For t from 0 to T/2 - 1: the m with which cosh m (T/2 - t) falls as C does from t to t + 1."""
+    """For t below T/2: the m with which cosh m (T/2 - t) falls as C does from t to t + 1."""
     half = len(pion) // 2
     folded = (pion + np.roll(pion[::-1], 1))[: half + 1]
 
@@ -58,7 +58,7 @@ def plateau(
     """The estimates of a function of t, the correlated fit of a constant to them, and its facts.
 
     The fit starts one step after the first range that fits, and its range is fixed in the error.
-    If none fits, it takes the last two points, and widens its error by sqrt(chi^2).
+    If none fits, the result is the last point, and its error includes the step to that point.
     """
     points = derive(function, *series)
     last = first + [*points[first:], None].index(None) - 1
@@ -98,8 +98,9 @@ def plateau(
         return points, None, None
     times, weights, facts = found
     value = derive(lambda *means: weights @ function(*means)[times], *series)
-    if value and not is_confirmed:
-        value = estimate(value["mean"], value["error"] * math.sqrt(max(facts["chi2"], 1)))
+    if not is_confirmed:
+        step = points[last]["mean"] - points[latest]["mean"]
+        value = estimate(points[last]["mean"], math.hypot(points[last]["error"], step))
     return points, value, value and facts | {"confirmed": is_confirmed}
 
 
@@ -144,7 +145,7 @@ def meson_warnings(sampler: Mapping[str, Any]) -> Iterator[str]:
                 "estimates. That kappa may be too close to the critical one, or beyond it."
             )
         elif _is_negative(own["pcac_mass"]):
-            yield f"kappa={own['kappa']:g} is beyond the critical one: its PCAC mass is negative, so it has no pion mass."
+            yield f"the PCAC mass {at} is negative, so that kappa is beyond the critical one."
         elif not (own["pion_fit"] and own["pcac_fit"]):
             yield f"the correlators {at} are too few, or the lattice too short in time, for masses."
         elif unsure := [n for n in FIRST_TIMES if not own[f"{n}_fit"]["confirmed"]]:

@@ -38,7 +38,7 @@ def main(arguments: list[str]) -> None:
     options = parser.parse_intermixed_args(arguments)
     if options.csw and not options.kappa:
         parser.error("--csw needs --kappa")
-    options.valence = options.kappa and Mesons(kappa=options.kappa, csw=options.csw or 0)
+    options.valence = options.kappa and Mesons(**{"kappa": options.kappa, "csw": options.csw or 0})
     checked_flow(options.flow_time, options.flow_step)
 
     keep_freed_memory()

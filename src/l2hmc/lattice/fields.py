@@ -9,7 +9,8 @@ from typing import Literal
 import numpy as np
 
 from l2hmc.groups import Group
-from l2hmc.kernels.cpu.engine import CpuEngine, aligned, native_lanes
+from l2hmc.kernels.cpu.codegen import CACHE_LINE
+from l2hmc.kernels.cpu.engine import CpuEngine, native_lanes
 from l2hmc.kernels.cuda.engine import GPU_LANES, CudaEngine
 from l2hmc.kernels.philox import key_field
 from l2hmc.kernels.portable import PortableEngine
@@ -98,11 +99,11 @@ class Lattice:
         return twin
 
     def by_parity(self, dtype: str) -> "Lattice":
-        """The same lattice in a layout that parts even from odd sites, and serves either type."""
-        lanes = None if self._engine_name == "cuda" else native_lanes("float32")
+        """The same lattice in that type, and in a layout that parts even from odd sites."""
         arguments = (self.ops, self.group, self.shape, dtype, self._engine_name)
-        layout = {"chains_in_lanes": self.chains_in_lanes, "most_lanes": lanes, "by_parity": True}
-        return Lattice(*arguments, threads=self.threads, **layout)  # type: ignore[arg-type]
+        return Lattice(
+            *arguments, threads=self.threads, chains_in_lanes=self.chains_in_lanes, by_parity=True
+        )
 
     def taken_from(self, source: "Lattice", field: Array) -> Array:
         """A field of another layout in this one. Both must place the chains alike."""
@@ -116,13 +117,11 @@ class Lattice:
         by_block = ops.reshape(moved, (batch, own.blocks, own.lanes, -1))
         return ops.reshape(ops.permute_dims(by_block, (0, 1, 3, 2)), (batch, -1, width, own.lanes))
 
-    def as_float32(self, field: Array) -> Array:
-        """A copy in float32. On a CPU it starts on a cache line."""
-        if not isinstance(field, np.ndarray):
-            return self.ops.astype(field, "float32")
-        rounded = aligned(field.shape, "float32")
-        rounded[...] = field
-        return rounded
+    def aligned(self, field: Array) -> Array:
+        """The field for many calls to read. On a CPU it starts on a cache line."""
+        if not isinstance(field, np.ndarray) or not field.ctypes.data % CACHE_LINE:
+            return field
+        return self.compiled.array(field.shape, field)
 
     def with_chains_in_lanes(self) -> "Lattice":
         """The same lattice in the layout that has the sites in their own order."""

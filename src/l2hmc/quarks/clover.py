@@ -30,7 +30,7 @@ from l2hmc.ops.matrices import (
 )
 from l2hmc.ops.scalars import Arithmetic, Scalar, Scalars
 from l2hmc.quarks.hopping import clover_width
-from l2hmc.quarks.layout import ODD, Layout
+from l2hmc.quarks.layout import EVEN, ODD, Layout
 from l2hmc.quarks.spin import sigma_blocks, spinor_width, turned
 
 _SMALLEST_PIVOT = 1e-6  # a block with a smaller one counts as singular
@@ -46,7 +46,7 @@ def _leaves(group: Group) -> Stencil:
     """Each plaquette adds its part of G at its four corners."""
 
     def leaves(arithmetic: Arithmetic, loop: Loop, _: Scalars) -> list[Scalars]:
-        found, size = [], range(group.colours)
+        found, size = list[Scalars](), range(group.colours)
         for corner in map(loop.corner, range(_CORNERS)):
             p = entries(_matrix(group, arithmetic, loop.whole(corner)))
             g = [[turned(p[i][j].minus(p[j][i].conj()), -1j) for j in size] for i in size]
@@ -64,7 +64,7 @@ def _blocks(group: Group) -> Stencil:
 
     def blocks(_arithmetic: Arithmetic, inputs: Inputs, params: Scalars) -> list[Scalars]:
         fields = list(map(hermitian_entries, split(inputs[0], [n * n] * planes)))
-        places, found = list(product(range(spins), range(n))), []
+        places, found = list(product(range(spins), range(n))), list[Scalar]()
         for sigma in sigmas:
 
             def entry(
@@ -171,7 +171,7 @@ def _leaf_gradient(group: Group) -> Stencil:
             from_entries([[turned(z, -1j) for z in row] for row in hermitian_entries(k)])
             for k in inputs[_CORNERS:]
         )
-        carried, found = [first, *map(between, ways, others)], []
+        carried, found = [first, *map(between, ways, others)], list[Scalars]()
         for n, sign in enumerate(SQUARE):
             total = times(ways[-1], reduce(plus, carried[: n + 1]))
             if after := carried[n + 1 :]:
@@ -210,7 +210,7 @@ class Clover:
         field = ops.reshape(field, (field.shape[0], layout.geometry.blocks, -1, field.shape[3]))
         params = ops.asarray([strength], "float64")
         blocks = lattice.apply(_blocks(group), layout.on_sites(None), [field], params)
-        self.even, self.odd = (layout.half(blocks, parity) for parity in (0, 1))
+        self.even, self.odd = (lattice.aligned(layout.half(blocks, p)) for p in (EVEN, ODD))
         self.odd_inverse, sums = lattice.engine.apply(
             _inverse(group), layout.on_sites(ODD), [self.odd]
         )

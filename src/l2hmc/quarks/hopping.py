@@ -22,7 +22,7 @@ from l2hmc.ops.matrices import (
     parts,
     real_dot,
 )
-from l2hmc.ops.scalars import Arithmetic, Scalars
+from l2hmc.ops.scalars import Arithmetic, Scalar, Scalars
 from l2hmc.quarks.spin import Spinor, added, gamma_blocks, on_spins, projected, spinor_width
 
 _OWN_COLUMNS = 2  # of `Layout.hops`, before those of the links
@@ -56,7 +56,8 @@ def _transported(matrix: Scalars, half: Spinor) -> Spinor:
 
 def _hop(group: Group, arithmetic: Arithmetic, inputs: Inputs, adjoint: bool) -> Scalars:
     """H psi. Each link acts on only the half of the spinor that its projector leaves."""
-    count, total = 2 * group.dimensions, list[Spinor]()
+    count = 2 * group.dimensions
+    total: Spinor = []
     links, spinors, signs = inputs[:count], inputs[count : 2 * count], inputs[2 * count]
     for number, (link, spinor) in enumerate(zip(links, spinors, strict=True)):
         mu, behind = divmod(number, 2)
@@ -66,8 +67,8 @@ def _hop(group: Group, arithmetic: Arithmetic, inputs: Inputs, adjoint: bool) ->
             half = [[z.scaled(signs[behind]) for z in vector] for vector in half]
         half = _transported(dagger(matrix) if behind else matrix, half)
         both = [*half, *on_spins(e.conj().T, half)]
-        total = added(total, both) if total else both  # type: ignore[assignment]
-    return from_entries(total)  # type: ignore[arg-type]
+        total = added(total, both) if total else both
+    return from_entries(total)
 
 
 def _hop_reads(group: Group) -> tuple[Operand, ...]:
@@ -110,7 +111,7 @@ def hop_and_subtract(group: Group, with_clover: bool, adjoint: bool) -> Stencil:
     def outputs(arithmetic: Arithmetic, inputs: Inputs, params: Scalars) -> list[Scalars]:
         (shift, factor), (chi, partner, *blocks) = params, inputs[4 * group.dimensions + 1 :]
         hopped = _hop(group, arithmetic, inputs, adjoint)
-        diagonal = times_blocks(*blocks, chi) if with_clover else chi
+        diagonal = times_blocks(blocks[0], chi) if with_clover else chi
         out = [a + shift * b - factor * c for a, b, c in zip(diagonal, chi, hopped, strict=True)]
         return [out, [*inner_product(partner, out), squared_norm(out)]]
 
@@ -125,7 +126,7 @@ def inner_product(a: Scalars, b: Scalars) -> Complex:
     return dot(left[::2], right[::2]).plus(dot(left[1::2], right[1::2]))
 
 
-def squared_norm(a: Scalars) -> Scalars:
+def squared_norm(a: Scalars) -> Scalar:
     return real_dot(a[::2], a[::2]) + real_dot(a[1::2], a[1::2])
 
 

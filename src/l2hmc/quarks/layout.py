@@ -1,7 +1,7 @@
 """Fields of spinors, on the whole lattice or on the sites of one parity."""
 
 from collections.abc import Mapping, Sequence
-from functools import cache
+from functools import cache, cached_property
 
 import numpy as np
 
@@ -16,21 +16,49 @@ EVEN, ODD = 0, 1
 
 
 class Layout:
-    """The quarks of a `gauge` lattice have a layout of their own, which both types share.
+    """The quarks of a `gauge` lattice have a layout of their own for each type.
 
     A field may hold several spinors at each site. A kernel then reads each link once for all.
     """
 
-    def __init__(self, gauge: Lattice) -> None:
+    def __init__(self, gauge: Lattice, dtype: str = "float64") -> None:
         self.gauge, self.ops, self.group = gauge, gauge.ops, gauge.group
-        self.lattice = gauge.by_parity("float64")
+        self.lattice = gauge.by_parity(dtype)
         self.geometry = self.lattice.geometry
-        self._engines = {
-            "float64": self.lattice.engine,
-            "float32": gauge.by_parity("float32").engine,
-        }
         self._blocks = [self.geometry.blocks_of(parity) for parity in (EVEN, ODD)]
         self.on_sites, self.hops = cache(self._on_sites), cache(self._hops)
+        self._joined = cache(self._joined_entries)
+
+    @cached_property
+    def single(self) -> "Layout":
+        """That in float32. One of its vectors holds one or two of this layout's."""
+        return Layout(self.gauge, "float32")
+
+    def _joined_entries(self, parity: int | None, entries: int) -> np.ndarray:
+        """For a field on that parity or on all sites: [part of a vector, entry of `single`]."""
+        own, single = self.geometry, self.single
+        sites = (
+            single.geometry.sites
+            if parity is None
+            else single.geometry.sites[single._blocks[parity]]
+        )
+        blocks = own.positions[sites[:, :: own.lanes].T] // own.lanes
+        blocks = blocks if parity is None else np.searchsorted(self._blocks[parity], blocks)
+        per_site = entries // blocks.size
+        return (blocks[..., None] * per_site + np.arange(per_site)).reshape(len(blocks), -1)
+
+    def to_single(self, field: Array, parity: int | None = EVEN) -> Array:
+        ops, field = self.ops, self.ops.astype(field, "float32")
+        if len(joined := self._joined(parity, field.shape[1])) > 1:
+            field = ops.concat([ops.take(field, entries, 1) for entries in joined], 3)
+        return self.single.lattice.aligned(field)
+
+    def from_single(self, even: Array) -> Array:
+        ops, lanes = self.ops, self.geometry.lanes
+        if (parts := self.single.geometry.lanes // lanes) > 1:
+            even = ops.concat([even[..., n * lanes : (n + 1) * lanes] for n in range(parts)], 1)
+            even = ops.take(even, np.argsort(self._joined(EVEN, even.shape[1]).ravel()), 1)
+        return ops.astype(even, "float64")
 
     def sources(self, half: Array) -> int:
         """The spinors at each site of a field on one parity."""
@@ -64,10 +92,8 @@ class Layout:
         ]
         return geometry.pattern(terms, parity, gathers=True)
 
-    def iteration(
-        self, steps: Sequence[Step], fields: Mapping[str, Array], dtype: str = "float64"
-    ) -> Iteration:
-        return self._engines[dtype].iteration(steps, fields, self.lattice.chains_in_lanes)
+    def iteration(self, steps: Sequence[Step], fields: Mapping[str, Array]) -> Iteration:
+        return self.lattice.engine.iteration(steps, fields, self.lattice.chains_in_lanes)
 
     def result(self, steps: Sequence[Step], fields: Mapping[str, Array]) -> Array:
         """The first field that the last step writes."""
@@ -101,10 +127,10 @@ class Layout:
         flags = self.lattice.per_chain(self.ops.asarray(condition, "float64"))
         return self.ops.where(flags > 0, chosen, other)
 
-    def numbers_to_field(self, values: np.ndarray, dtype: str) -> Array:
+    def numbers_to_field(self, values: np.ndarray) -> Array:
         """Numbers [chain, component] as a field to read at WHOLE."""
         field = np.repeat(values[:, None, :, None], self.geometry.lanes, 3)
-        return self.ops.asarray(self.lattice.chains_first(field), dtype)
+        return self.ops.asarray(self.lattice.chains_first(field), self.lattice.dtype)
 
     def field_to_numbers(self, field: Array) -> np.ndarray:
         return self.lattice.chains_first(self.ops.to_numpy(field))[:, 0, :, 0].astype(np.float64)

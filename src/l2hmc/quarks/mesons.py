@@ -28,7 +28,7 @@ class Correlators(NamedTuple):
 def _from_slices(
     dirac: Dirac, solver: Solver, values: np.ndarray, times: np.ndarray
 ) -> Correlators:
-    """For sources with the `values` [chain, source, space, spin, colour] at `times` [chain, source]."""
+    """The sources have the `values` [chain, source, space, spin, colour] at their `times`."""
     layout, found = dirac.layout, []
     extent, chains = layout.lattice.shape[0], np.arange(len(values))[:, None]
     for first in range(0, values.shape[1], SOURCES_A_PASS):
@@ -55,9 +55,9 @@ def _from_slices(
 def stochastic_correlators(
     dirac: Dirac, solver: Solver, generators: Sequence[np.random.Generator], count: int
 ) -> Correlators:
-    """From `count` time slices of Z4 noise, evenly spread from a random one. Each chain has a generator.
+    """From `count` time slices of Z4 noise, evenly spread from a random one.
 
-    Their means are those of a point source.
+    Each chain has a generator. Their means are those of a point source.
     """
     (extent, *space), spinor = dirac.layout.lattice.shape, dirac.layout.spinor_shape
     shape = (count, math.prod(space), *spinor)

@@ -4,7 +4,8 @@ M = A_e - kappa^2 H A_o^-1 H acts on the even sites, and det D = det A_o det M.
 """
 
 import math
-from functools import cache, cached_property
+from copy import copy
+from functools import cached_property
 from typing import NamedTuple
 
 import numpy as np
@@ -36,44 +37,45 @@ class Couplings(NamedTuple):
         return self
 
 
-@cache
-def _signs(shape: tuple[int, ...], boundary: str) -> np.ndarray:
-    """The factor of the hop in time from ahead and from behind: [t, 2]."""
-    signs = np.ones((shape[0], 2))
+def _signs(layout: Layout, boundary: str, nchains: int) -> Array:
+    """For each time slice, the factors of the hops in time from ahead and from behind."""
+    lattice, geometry = layout.lattice, layout.geometry
+    signs = np.ones((lattice.shape[0], 2))
     signs[-1, 0] = signs[0, 1] = 1 if boundary == "periodic" else -1
-    return signs
+    times = geometry.sites[:: geometry.blocks // geometry.slices] // math.prod(lattice.shape[1:])
+    field = np.repeat(signs[times].transpose(0, 2, 1)[None], nchains, 0)
+    return layout.ops.asarray(lattice.chains_first(field), lattice.dtype)
 
 
 class Dirac:
     """D on the links x, which are in the layout of `layout.gauge`. Its spinors are in float64."""
 
     def __init__(self, layout: Layout, x: Array, couplings: Couplings) -> None:
-        self.layout, self.kappa = layout, couplings.kappa
-        lattice, geometry, ops = layout.lattice, layout.geometry, layout.ops
+        self.layout, self.kappa, self._boundary = layout, couplings.kappa, couplings.boundary
+        lattice, ops = layout.lattice, layout.ops
         links, self.nchains = lattice.taken_from(layout.gauge, x), layout.gauge.nchains(x)
         # A trajectory that has left the range of its integrator has links that are NaN.
         self.has_finite_links = np.isfinite(ops.to_numpy(lattice.chain_sum(links)))
         self.clover = Clover(layout, links, self.kappa * couplings.csw) if couplings.csw else None
 
-        first_sites = geometry.sites[:: geometry.blocks // geometry.slices]
-        signs = _signs(lattice.shape, couplings.boundary)[
-            first_sites // math.prod(lattice.shape[1:])
-        ]
-        signs = np.repeat(signs.transpose(0, 2, 1)[None], self.nchains, 0)
-        self._fields = {
+        self.fields = {  # that its steps read
             "links": lattice.entrywise(hopping.compress(layout.group), links),
-            "signs": ops.asarray(lattice.chains_first(signs), "float64"),
+            "signs": _signs(layout, couplings.boundary, self.nchains),
         }
         if self.clover:
-            self._fields |= {"clover": self.clover.even, "inverse": self.clover.odd_inverse}
+            self.fields |= {"clover": self.clover.even, "inverse": self.clover.odd_inverse}
 
     @cached_property
-    def _single(self) -> dict[str, Array]:
-        return {name: self.layout.lattice.as_float32(a) for name, a in self._fields.items()}
-
-    def fields(self, dtype: str = "float64") -> dict[str, Array]:
-        """Those that its steps read."""
-        return self._single if dtype == "float32" else self._fields
+    def single(self) -> "Dirac":
+        """A copy whose `fields` and steps are in float32. It has no other use."""
+        layout, single = self.layout, copy(self)
+        parities = {"links": None, "clover": EVEN, "inverse": ODD}
+        single.layout = layout.single
+        single.fields = {
+            n: layout.to_single(a, parities[n]) for n, a in self.fields.items() if n in parities
+        }
+        single.fields["signs"] = _signs(layout.single, self._boundary, self.nchains)
+        return single
 
     def hop_to_odd(self, source: str, target: str, sources: int, adjoint: bool = False) -> Step:
         """target = A_o^-1 H source."""
@@ -100,7 +102,7 @@ class Dirac:
         reads, sources = ("psi", "chi", "chi"), self.layout.sources(psi)
         step = self.hop_and_subtract(parity, reads, ("out", "sums"), (0.0, factor), sources)
         own = {"clover": self.clover.odd} if self.clover and parity == ODD else {}
-        return self.layout.result([step], self._fields | own | {"psi": psi, "chi": chi})
+        return self.layout.result([step], self.fields | own | {"psi": psi, "chi": chi})
 
     def __call__(self, psi: Array) -> Array:
         """D psi, on the whole lattice."""
@@ -112,7 +114,7 @@ class Dirac:
     def _odd_part(self, even: Array, adjoint: bool = False) -> Array:
         """kappa A_o^-1 H even. With it, D gives 0 on the odd sites."""
         step = self.hop_to_odd("even", "odd", self.layout.sources(even), adjoint)
-        return self.kappa * self.layout.result([step], self._fields | {"even": even})
+        return self.kappa * self.layout.result([step], self.fields | {"even": even})
 
     def _odd_inverse_times(self, odd: Array) -> Array:
         if not self.clover:
@@ -134,7 +136,7 @@ class Dirac:
 
     def gradient(self, y: Array, x: Array, factor: float) -> Array:
         """That of `factor` Re y^+ M x in the links, shaped like the momenta of `layout.gauge`."""
-        layout, fields, ops = self.layout, self._fields, self.layout.ops
+        layout, fields, ops = self.layout, self.fields, self.layout.ops
         x, y = layout.whole(x, self._odd_part(x)), layout.whole(y, self._odd_part(y, adjoint=True))
         reads = [fields["links"], x, fields["signs"], y, x, y]
         params = ops.asarray([-factor * self.kappa], "float64")
@@ -170,4 +172,4 @@ class Preconditioned(NamedTuple):
     def __call__(self, psi: Array) -> Array:
         layout = self.dirac.layout
         steps = self.steps("psi", "out", "psi", layout.sources(psi))
-        return layout.result(steps, self.dirac.fields() | {"psi": psi})
+        return layout.result(steps, self.dirac.fields | {"psi": psi})

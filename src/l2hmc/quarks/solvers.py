@@ -15,9 +15,10 @@ import numpy as np
 
 from l2hmc.kernels.stencil import Step
 from l2hmc.ops import Array
-from l2hmc.quarks import krylov
-from l2hmc.quarks.krylov import Progress
+from l2hmc.quarks.krylov import Progress, bicgstab, conjugate_gradient
 from l2hmc.quarks.operator import Dirac, Preconditioned
+
+Method = Callable[[Preconditioned, int], list[Step]]
 
 MOST_ITERATIONS = 20_000
 TIGHT_TOLERANCE = 1e-12
@@ -27,6 +28,7 @@ _FLOORS = {"float32": 1e-12, "float64": 1e-28}
 _MARGIN = 0.8  # of a cycle's goal, for the drift of its iterated residue
 _LEAST_GAIN = 0.25  # a cycle that leaves more of |r|^2 has stagnated
 _LONGEST_BICGSTAB_CYCLE = 400
+_REST_OF_A_CYCLE = 15  # in products with M in float32
 _FIRST_RUN, _LONGEST_RUN = 8, 200  # iterations between two looks at the residue
 
 
@@ -77,30 +79,38 @@ class Solver(ABC):
     @np.errstate(invalid="ignore", divide="ignore", over="ignore")
     def _refined(
         self,
-        dirac: Dirac,
+        method: Method,
+        matrix: Preconditioned,
         source: Array,
-        times: Callable[[Array], Array],
-        steps: list[Step],
         cycles: dict[str, int],
+        times: Callable[[Array], Array] | None = None,
         lift: Callable[[Array], Array] = lambda step: step,
     ) -> tuple[Array, np.ndarray]:
-        """Solves times(x) = source with these steps. `cycles` has the longest cycle of each type.
+        """Solves times(x) = source, by default with times = matrix.
 
-        A chain that stagnates in one type goes on in the next. `lift` turns what the steps find
-        into a change of x.
+        `cycles` has the longest cycle of each type, and a chain that stagnates in one type goes on
+        in the next. `lift` turns what a cycle finds into a change of x.
         """
-        layout = dirac.layout
+        layout = matrix.dirac.layout
         x, r, square = layout.ops.zeros_like(source), source, layout.squared_norms(source)
         target, left = self.tolerance**2 * square, np.full(len(square), self.most_iterations)
         for dtype, longest in cycles.items():
-            hopeful = dirac.has_finite_links.copy()
+            hopeful = matrix.dirac.has_finite_links
             while (wanted := hopeful & (square > target) & (left > 0)).any():
                 norm = np.where(wanted, np.sqrt(square), np.inf)
                 goal = np.where(wanted, np.maximum(_MARGIN * target / square, _FLOORS[dtype]), 2)
-                start = Progress(1.0, goal, np.minimum(left, longest))
-                step, taken = self._cycle(dirac, steps, layout.scaled(1 / norm, r), start, dtype)
+                start, unit = (
+                    Progress(1.0, goal, np.minimum(left, longest)),
+                    layout.scaled(1 / norm, r),
+                )
+                if dtype == "float32":
+                    single = matrix._replace(dirac=matrix.dirac.single)
+                    step, taken = self._cycle(method, single, layout.to_single(unit), start)
+                    step = layout.from_single(step)
+                else:
+                    step, taken = self._cycle(method, matrix, unit, start)
                 trial = x + layout.scaled(norm, lift(step))
-                residue = source - times(trial)
+                residue = source - (times or matrix)(trial)
                 new_square = layout.squared_norms(residue)
                 better = wanted & (new_square < np.maximum(_LEAST_GAIN * square, target))
                 x, r = layout.select(better, trial, x), layout.select(better, residue, r)
@@ -108,23 +118,24 @@ class Solver(ABC):
         return x, square <= target
 
     def _cycle(
-        self, dirac: Dirac, steps: list[Step], r: Array, start: Progress, dtype: str
+        self, method: Method, matrix: Preconditioned, r: Array, start: Progress
     ) -> tuple[Array, np.ndarray]:
         """The solution for a residue of norm 1, and the iterations of each chain."""
-        layout, tally, read = dirac.layout, self.tally, {n for step in steps for n in step.reads}
-        r = layout.lattice.as_float32(r) if dtype == "float32" else r
-        state = layout.numbers_to_field(np.stack(np.broadcast_arrays(*start), 1), dtype)
+        layout, tally = matrix.dirac.layout, self.tally
+        state = layout.numbers_to_field(np.stack(np.broadcast_arrays(*start), 1))
         fields = {"r": r, "p": r, "b": r, "x": layout.ops.zeros_like(r), "state": state}
-        fields = dirac.fields(dtype) | {name: a for name, a in fields.items() if name in read}
-        iteration, count, done = layout.iteration(steps, fields, dtype), _FIRST_RUN, 0
+        iteration = layout.iteration(
+            method(matrix, layout.sources(r)), matrix.dirac.fields | fields
+        )
+        count, done = _FIRST_RUN, 0
         while count:
             iteration.run(count)
             now = Progress(*layout.field_to_numbers(iteration.field("state")).T)
             count = _next_run(now, done := done + count)
         taken = np.rint(start.left - now.left).astype(int)
         tally.iterations, tally.cycles = tally.iterations + taken, tally.cycles + 1
-        tally.products += 2 * taken.mean() * layout.sources(r) * (1 + (dtype == "float64"))
-        return layout.ops.astype(iteration.field("x"), "float64"), taken
+        tally.products += (2 * taken.mean() + _REST_OF_A_CYCLE) * layout.sources(r)
+        return iteration.field("x"), taken
 
 
 def _next_run(now: Progress, done: int) -> int:
@@ -139,18 +150,20 @@ def _next_run(now: Progress, done: int) -> int:
 class ConjugateGradient(Solver):
     """CG on the normal equations. It converges for any matrix that can be inverted."""
 
-    def _iterated(
-        self, matrix: Preconditioned, source: Array, times: Callable[[Array], Array], **lift: Any
-    ) -> tuple[Array, np.ndarray]:
-        steps = krylov.conjugate_gradient(matrix, matrix.dirac.layout.sources(source))
-        cycles = {"float32": math.ceil(self.most_iterations / 2), "float64": self.most_iterations}
-        return self._refined(matrix.dirac, source, times, steps, cycles, **lift)
+    @property
+    def _cycles(self) -> dict[str, int]:
+        return {"float32": math.ceil(self.most_iterations / 2), "float64": self.most_iterations}
 
     def _solution(self, matrix: Preconditioned, source: Array) -> tuple[Array, np.ndarray]:
-        return self._iterated(matrix, source, matrix, lift=matrix.adjoint)
+        return self._refined(
+            conjugate_gradient, matrix, source, self._cycles, lift=matrix.adjoint.__call__
+        )
 
     def solve_both(self, matrix: Preconditioned, source: Array) -> tuple[Array, Array]:
-        found = self._iterated(matrix.adjoint, source, lambda x: matrix.adjoint(matrix(x)))
+        def normal(x: Array) -> Array:
+            return matrix.adjoint(matrix(x))
+
+        found = self._refined(conjugate_gradient, matrix.adjoint, source, self._cycles, normal)
         x = self._counted(matrix.dirac, *found)
         return matrix(x), x
 
@@ -160,11 +173,7 @@ class BiCGStab(Solver):
 
     def _solution(self, matrix: Preconditioned, source: Array) -> tuple[Array, np.ndarray]:
         layout = matrix.dirac.layout
-        steps, cycles = (
-            krylov.bicgstab(matrix, layout.sources(source)),
-            {"float32": _LONGEST_BICGSTAB_CYCLE},
-        )
-        x, solved = self._refined(matrix.dirac, source, matrix, steps, cycles)
+        x, solved = self._refined(bicgstab, matrix, source, {"float32": _LONGEST_BICGSTAB_CYCLE})
         if solved.all():
             return x, solved
         other = ConjugateGradient(self.tolerance, self.most_iterations, self.tally)

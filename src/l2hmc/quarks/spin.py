@@ -1,7 +1,7 @@
 """Gamma matrices in the chiral basis, and their action on the scalars of a spinor.
 
-gamma_mu = [[0, e_mu], [e_mu^+, 0]] and gamma_5 = diag(1, -1). In four dimensions e = (1, -i sigma_k),
-and in two e = (1, -i). A spinor is [spin, colour, real or imaginary part].
+gamma_mu = [[0, e_mu], [e_mu^+, 0]] and gamma_5 = diag(1, -1). In four dimensions
+e = (1, -i sigma_k), and in two e = (1, -i). A spinor is [spin, colour, real or imaginary part].
 """
 
 from collections.abc import Sequence

@@ -4,7 +4,6 @@ import math
 from abc import abstractmethod
 from collections.abc import Sequence
 from copy import copy
-from itertools import pairwise
 
 import numpy as np
 
@@ -18,7 +17,12 @@ from l2hmc.quarks.operator import Couplings, Dirac, Preconditioned
 from l2hmc.quarks.solvers import Solver
 
 # The rest of a force, in products with M in float32: the operator, and the derivative.
-_REST_OF_A_FORCE = {False: 25, True: 60}  # without and with a clover term
+_REST_OF_A_FORCE = {False: 40, True: 75}  # without and with a clover term
+
+
+def factors(masses: Sequence[float]) -> list[tuple[float, float | None]]:
+    """The `light` and the `heavy` shift of each pseudofermion, for Hasenbusch's masses."""
+    return list(zip([0.0, *masses], [*masses, None], strict=True))
 
 
 class Sea:
@@ -43,10 +47,10 @@ class Sea:
     def pseudofermions(
         self, masses: Sequence[float], for_force: Solver, for_action: Solver
     ) -> list[list["Pseudofermion"]]:
-        """For each factor of the determinant, from the lightest on, a term for each two flavours."""
+        """For each factor of the determinant, the lightest first: a term for each two flavours."""
         return [
             [Pseudofermion(self, *shifts, for_force, for_action) for _ in range(self.flavours // 2)]
-            for shifts in pairwise([0.0, *masses, None])
+            for shifts in factors(masses)
         ]
 
 
@@ -72,7 +76,8 @@ class CloverDeterminant(_QuarkTerm):
         self._sea = sea
 
     def value(self, x: Array) -> Array:
-        assert (clover := self._sea.dirac(x).clover)
+        clover = self._sea.dirac(x).clover
+        assert clover
         return -self._sea.flavours * clover.odd_log_determinant
 
     def _force(self, x: Array) -> Array:

@@ -183,9 +183,9 @@ class KernelSource:
         vector_bytes = self._lanes * np.dtype(self._routine.dtype).itemsize
         yield f"%far = add i64 %i, {_PREFETCH_ROWS}\n%inside = icmp slt i64 %far, %word2"
         yield "%later = select i1 %inside, i64 %far, i64 %i"
+        wide = [slot for slot in self._slots if slot.width > _MOST_PREFETCHED_WIDTH]
         for n, slot in enumerate(self._slots):
-            fits = slot.width <= _MOST_PREFETCHED_WIDTH or len(self._slots) <= _FEW_ENTRIES
-            if slot.column < 0 or not fits:
+            if slot.column < 0 or (slot in wide and len(wide) > _FEW_ENTRIES):
                 continue
             yield from self._cell(f"%p{n}.cell", "%later", slot.column)
             yield f"%p{n}.entry = lshr i32 %p{n}.cell, {MASK_BITS}"

@@ -61,6 +61,11 @@ class Program:
         self._whole_work = len(self._words) * sum(work)
         self._shares: dict[int, list[_Share]] = {}
 
+    def useful_threads(self, slices_a_thread: int) -> int:
+        """As many as get a unit each, or else that many time slices."""
+        units, slices = len(self._words), max(pattern.slices for pattern in self._patterns)
+        return max(units, units * slices // slices_a_thread)
+
     def run(
         self, threads: int, arguments: Sequence[np.ndarray] = (), active: np.ndarray | None = None
     ) -> None:

@@ -7,6 +7,7 @@ from l2hmc.kernels.cpu.instructions import Instructions
 def total_source(dtype: str, lanes: int, stride: int, width: int, over_lanes: bool) -> str:
     """Its rows are the slices. Lanes are added in pairs, so that all get the same rounding."""
     ir, doubles = Instructions(dtype, lanes, stride), f"<{lanes} x double>"
+    entry = f"[{width * stride} x double]"
     lines = ["define void @kernel(ptr %call) {", "entry:"]
     for word, name in enumerate(("%rows", "%sums", "%target"), HEADER_WORDS - 1):
         lines.append(f"{name}.at = getelementptr i64, ptr %call, i64 {word}")
@@ -16,7 +17,7 @@ def total_source(dtype: str, lanes: int, stride: int, width: int, over_lanes: bo
         lines.append(f"%old{n} = phi {doubles} [zeroinitializer, %entry], [%sum{n}.0, %row]")
     for n in range(width):
         lines += [
-            f"%at{n} = getelementptr [{width * stride} x double], ptr %sums, i64 %i, i64 {n * stride}",
+            f"%at{n} = getelementptr {entry}, ptr %sums, i64 %i, i64 {n * stride}",
             f"%part{n} = load {doubles}, ptr %at{n}, align 8",
             f"store {doubles} zeroinitializer, ptr %at{n}, align 8",
             f"%sum{n}.0 = fadd {doubles} %old{n}, %part{n}",

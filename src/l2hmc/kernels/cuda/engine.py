@@ -134,7 +134,7 @@ class CudaEngine(CompiledEngine):
     def _graph(
         self, launches: list[tuple[Any, int]], width: int, count: int
     ) -> tuple[Any, DeviceArray]:
-        """The graph that runs these kernels and grids `count` times, and the memory of their words."""
+        """The graph that runs these launches `count` times, and the memory of their words."""
         key = (width, count, *((int(kernel), grid) for kernel, grid in launches))
         if (found := self._graphs.pop(key, None)) is None:
             words = self._memory.holding(np.zeros((len(launches), width), np.int64))

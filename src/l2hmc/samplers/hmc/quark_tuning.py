@@ -9,14 +9,14 @@ import logging
 import math
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from functools import cache
-from itertools import combinations, pairwise, product
+from itertools import combinations, product
 from typing import Any, NamedTuple
 
 import numpy as np
 
 from l2hmc.distributed.signals import abandonable
 from l2hmc.quarks.solvers import SOLVERS, TIGHT_TOLERANCE, Tally
-from l2hmc.quarks.terms import Pseudofermion
+from l2hmc.quarks.terms import Pseudofermion, factors
 from l2hmc.samplers.hmc.costs import quark_seconds
 from l2hmc.samplers.hmc.integrators import INTEGRATORS
 from l2hmc.samplers.hmc.quark_dynamics import QuarkDynamics, Splitting
@@ -38,7 +38,7 @@ _FEWEST_TRIALS, _MOST_TRIALS, _ENOUGH_SAMPLES = 4, 60, 400
 _TRIAL_TOLERANCES = {"tolerance": 1e-5, "action_tolerance": 1e-9}
 _TOLERANCES = (1e-4, 1e-5, 1e-6, 1e-7, 1e-8, 1e-9, 1e-10)
 _ACTION_TOLERANCES = (1e-8, 1e-9, 1e-10, 1e-11, TIGHT_TOLERANCE)
-# The most that a trajectory and its reverse may differ in H, and that a solve may change the action.
+# The most that a trajectory and its reverse may change H, and that a solve may change the action.
 MOST_IRREVERSIBILITY, _MOST_ACTION_ERROR = 1e-4, 1e-5
 _MOST_CHANGE_OF_DH = 0.03  # by the inexact force
 
@@ -131,13 +131,13 @@ class Tuner:
     ) -> tuple[float, float]:
         """The error, sum |F|^2 eps^2 over the terms, and the seconds, both of one step of size 1."""
         error = seconds = 0.0
-        for n, shifts in enumerate(pairwise([0.0, *masses, None])):
+        for n, shifts in enumerate(factors(masses)):
             force, repeats = self._force(solver, *shifts), math.prod(2 * s for s in steps[:n] if s)
             error, seconds = error + force.square / repeats**2, seconds + force.seconds * repeats
         return error, seconds + repeats * self._seconds(Tally(forces=2))
 
     def _candidates(self, solver: str) -> Iterator[_Candidate]:
-        """The model's best splittings, of which each has its own number of masses or of levels."""
+        """The model's best splittings. Each has its own number of masses or of levels."""
         given, best = self._given, dict[tuple, tuple]()
         counts = (
             [len(given["inner_steps"]) - 1] if "inner_steps" in given else range(_MOST_MASSES + 1)
@@ -231,7 +231,7 @@ class Tuner:
         return self._largest(_ACTION_TOLERANCES, passes)
 
     def _tolerance(self, settings: HmcSettings, splitting: Splitting) -> float:
-        """The trajectory must be as reversible as rounding allows, and dH about that of exact solves."""
+        """The trajectory must be reversible, and its dH about that of exact solves."""
 
         def there_and_back(tolerance: float) -> tuple[np.ndarray, float]:
             hmc = self._dynamics.unplaced(settings, splitting._replace(tolerance=tolerance))

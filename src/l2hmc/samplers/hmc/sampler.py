@@ -2,8 +2,8 @@
 
 import logging
 import math
-from collections.abc import Iterator, Mapping
-from typing import Any, NamedTuple
+from collections.abc import Callable, Iterator, Mapping
+from typing import Any, ClassVar, NamedTuple
 
 import numpy as np
 import xarray as xr
@@ -47,7 +47,8 @@ class Settings(NamedTuple):
 class HmcSampler(BuiltIn[Settings]):
     """A draw is one trajectory, followed by the run's further moves."""
 
-    label, settings_type = "HMC", Settings
+    label = "HMC"
+    settings_type: ClassVar[Callable[..., Any]] = Settings
     keys = {"integrator": "hmc.integrator", "eps": "dynamics.eps_hmc", "nleapfrog": "hmc.nleapfrog"}  # noqa: RUF012
     columns = TRAJECTORY_COLUMNS | winding.COLUMNS | diffusion.COLUMNS
 
@@ -154,7 +155,8 @@ class QuarkHmcSampler(HmcSampler):
     @classmethod
     def warnings(cls, history: xr.Dataset, entry: Mapping[str, Any]) -> Iterator[str]:
         if (failed := int(history["solver_failures"].sum())) and not entry["failure"]:
-            yield f"a solve failed in {failed} of {history['solver_failures'].size} trajectories, which were rejected."
+            total = history["solver_failures"].size
+            yield f"a solve failed in {failed} of {total} trajectories, which were rejected."
 
 
 class _Trials:
