@@ -343,3 +343,8 @@ def gauge_transform(x, v=None):
         return links, None
     momenta = np.tensordot(v, generators(x.shape[-1]), 1)
     return links, algebra_components(turn @ momenta @ dagger(turn))
+
+
+# HMC with quarks, with nothing left to tune.
+QUARKS = ["quarks.kappa=0.12", "hmc.masses=[0.3]", "hmc.inner_steps=[0,1]", "hmc.solver=bicgstab"]
+QUARKS += ["hmc.tolerance=1e-5", "hmc.action_tolerance=1e-9", "steps.nera=0"]

@@ -11,6 +11,10 @@ from l2hmc.lattice.loop_action import path_action, plaquette_action
 from l2hmc.lattice.lumps import Lumps, Smearing
 from l2hmc.lattice.paths import orientations, parse_path
 from l2hmc.lattice.terms import GaugeTerm, Term
+from l2hmc.quarks.layout import Layout
+from l2hmc.quarks.operator import Couplings
+from l2hmc.quarks.solvers import BiCGStab, ConjugateGradient
+from l2hmc.quarks.terms import CloverDeterminant, Pseudofermion, Sea
 from l2hmc.samplers import Noise, State
 from l2hmc.samplers.bias.moves import BiasTerm
 from l2hmc.samplers.bias.potential import LEVELS, Potential
@@ -49,6 +53,10 @@ def weighted(lattice):
     return ActionSum(plaquette_action(lattice, -0.3), plaquette_action(lattice)).weighted(weights)
 
 
+def sea(lattice, csw=0.0):
+    return Sea(Layout(lattice), Couplings(0.4 / len(lattice.shape), csw), 2)
+
+
 TERMS = {
     "Wilson": lambda a: GaugeTerm(plaquette_action(a), 2.0),
     "rectangles": lambda a: GaugeTerm(plaquette_action(a, -1.4088), 0.3),
@@ -56,18 +64,34 @@ TERMS = {
     "weighted sum": lambda a: GaugeTerm(weighted(a), 2.0),
     "bias": lambda a: BiasTerm(a, Lumps(a, Smearing((0.1,), 0.3), 2), Potential(9 * LEVELS)),
     "auxiliary": Auxiliary,
+    "pseudofermion": lambda a: Pseudofermion(sea(a), 0.1, None, *[ConjugateGradient(1e-14)] * 2),
+    "ratio": lambda a: Pseudofermion(sea(a, 1.5), 0.0, 0.4, *[BiCGStab(1e-14)] * 2),
+    "clover determinant": lambda a: CloverDeterminant(sea(a, 1.5)),
 }
+QUARKS = list(TERMS)[-3:]
 CASES = [(SU3_GROUP, name) for name in TERMS] + [
     (GROUPS["SU4"], "Wilson"),
     (GROUPS["SU2"], "rectangles"),
 ]
-CASES += [(U1_GROUP, name) for name in ("Wilson", "rectangles", "weighted sum", "auxiliary")]
+CASES += [
+    (U1_GROUP, name) for name in ("Wilson", "rectangles", "weighted sum", "auxiliary", *QUARKS)
+]
+CASES += [(GROUPS["SU2"], "clover determinant"), (GROUPS["SU4"], "ratio")]
 
 
-@pytest.fixture(params=CASES, ids=lambda case: f"{case[0].name} {case[1]}")
+WITHOUT_SPINORS = [case for case in CASES if case[1] not in ("pseudofermion", "ratio")]
+
+
+def name_of(case):
+    return f"{case[0].name} {case[1]}"
+
+
+@pytest.fixture(params=CASES, ids=name_of)
 def case(request):
     group, name = request.param
-    lattice = lattice_for((3, 4, 2, 4)[: group.dimensions], group=group)
+    lattice = lattice_for(
+        ((2, 4, 2, 2) if name in QUARKS else (3, 4, 2, 4))[: group.dimensions], group=group
+    )
     x, v = fields_of(lattice)
     if name == "bias":  # its levels end at a height of 1
         x = Level([TERMS["Wilson"](lattice)], INTEGRATORS["omf2"], 9).integrate(
@@ -83,6 +107,7 @@ def test_the_force_is_the_gradient(case):
     assert abs(slope).min() > 1e-3 and term.work() > lattice.geometry.volume
 
 
+@pytest.mark.parametrize("case", WITHOUT_SPINORS, indirect=True, ids=name_of)
 def test_the_value_is_gauge_invariant(case):
     lattice, term, x, _ = case
     turned = lattice.gauge_transformed(np.random.default_rng(0), lattice.links_to_numpy(x))

@@ -4,13 +4,13 @@ Each is linearised about the means, and the Gamma method runs on that one series
 """
 
 import math
-from collections.abc import Callable, Sequence
+from collections.abc import Callable
 from typing import Any, NamedTuple
 
 import numpy as np
 from numpy.typing import ArrayLike
 
-from l2hmc.analysis.estimate import estimate
+from l2hmc.analysis.estimate import Estimate, estimate
 from l2hmc.analysis.gamma import gamma_method
 from l2hmc.analysis.spacing import as_chains
 from l2hmc.errors import ConfigError
@@ -20,17 +20,39 @@ from l2hmc.errors import ConfigError
 _STEP = 1e-3
 
 
-class _Linear(NamedTuple):
+class Linear(NamedTuple):
+    """A function of some means, linearised about them."""
+
     values: np.ndarray  # of the function at the means
     slopes: np.ndarray  # [mean, value]
     deviations: np.ndarray  # from the means: [chain, draw, mean]
     times: np.ndarray | None
 
-    def error(self, slope: np.ndarray) -> float:
+    def _error(self, slope: np.ndarray) -> float:
         if not (used := np.flatnonzero(slope)).size or not np.isfinite(slope).all():
             return math.nan
         found = gamma_method(self.deviations[..., used] @ slope[used], times=self.times).mean
         return found["error"] if found else math.nan
+
+    def estimates(self) -> Any:
+        found = np.empty(self.values.size, object)
+        found[:] = list(map(estimate, self.values.ravel(), map(self._error, self.slopes.T)))
+        return found.reshape(self.values.shape).tolist()
+
+    def part(self, chosen: slice) -> "Linear":
+        """Some values of a vector."""
+        return self._replace(values=self.values[chosen], slopes=self.slopes[:, chosen])
+
+    def weighted_sum(self, weights: np.ndarray) -> Estimate | None:
+        return estimate(self.values @ weights, self._error(self.slopes @ weights))
+
+    def covariance(self) -> np.ndarray:
+        """That of a vector. Each of its principal axes has its own autocorrelations."""
+        changes = (self.deviations @ self.slopes).reshape(-1, self.values.size)
+        changes = changes[np.isfinite(changes).all(1)]
+        axes = np.linalg.eigh(changes.T @ changes).eigenvectors
+        errors = np.array([self._error(self.slopes @ axis) for axis in axes.T])
+        return (axes * errors**2) @ axes.T
 
 
 def derive(function: Callable[..., ArrayLike], *series: ArrayLike) -> Any:
@@ -39,23 +61,10 @@ def derive(function: Callable[..., ArrayLike], *series: ArrayLike) -> Any:
     A function that returns an array gives nested lists, with None for what has no finite error.
     A series may be complex, and its chains may differ in length.
     """
-    linear = _linearised(function, series)
-    found = np.empty(linear.values.size, object)
-    found[:] = list(map(estimate, linear.values.ravel(), map(linear.error, linear.slopes.T)))
-    return found.reshape(linear.values.shape).tolist()
+    return linearised(function, *series).estimates()
 
 
-def covariance(function: Callable[..., ArrayLike], *series: ArrayLike) -> np.ndarray:
-    """That of the vector `function(*means)`. Each principal axis has its own autocorrelations."""
-    linear = _linearised(function, series)
-    changes = (linear.deviations @ linear.slopes).reshape(-1, linear.values.size)
-    changes = changes[np.isfinite(changes).all(1)]
-    axes = np.linalg.eigh(changes.T @ changes).eigenvectors
-    errors = np.array([linear.error(linear.slopes @ axis) for axis in axes.T])
-    return (axes * errors**2) @ axes.T
-
-
-def _linearised(function: Callable[..., ArrayLike], series: Sequence[ArrayLike]) -> _Linear:
+def linearised(function: Callable[..., ArrayLike], *series: ArrayLike) -> Linear:
     chains = list(map(as_chains, series))
     arrays = [np.asarray(one) for one, _ in chains]
     arrays = [np.ascontiguousarray(a, np.result_type(a, np.float64)) for a in arrays]
@@ -83,4 +92,4 @@ def _linearised(function: Callable[..., ArrayLike], series: Sequence[ArrayLike])
         shift = steps[index] * (np.arange(len(means)) == index)
         with np.errstate(invalid="ignore"):
             slopes[index] = (at(means + shift) - at(means - shift)).ravel() / (2 * steps[index])
-    return _Linear(values, slopes, data, times)
+    return Linear(values, slopes, data, times)

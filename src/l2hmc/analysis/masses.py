@@ -4,14 +4,14 @@ The correlators are arrays [t] of the whole time extent T.
 """
 
 import math
-from collections.abc import Callable, Iterator, Mapping
+from collections.abc import Iterator, Mapping
 from typing import Any
 
 import numpy as np
 import xarray as xr
 from scipy import optimize, special
 
-from l2hmc.analysis.derived import covariance, derive
+from l2hmc.analysis.derived import Linear, derive, linearised
 from l2hmc.analysis.diagnostics import SIGMAS
 from l2hmc.analysis.estimate import Estimate, estimate
 from l2hmc.analysis.gamma import gamma_method
@@ -52,56 +52,44 @@ def effective_pcac_mass(pion: np.ndarray, axial: np.ndarray) -> np.ndarray:
     return (top / (4 * bottom))[: len(pion) // 2 + 1]
 
 
+def _constant(linear: Linear, first: int, last: int) -> tuple[Estimate | None, dict[str, Any]]:
+    """The correlated fit of a constant to the values from `first` to `last`, and its facts."""
+    own, dof = linear.part(slice(first, last + 1)), last - first
+    if not np.isfinite(matrix := own.covariance()).all():
+        return None, {}
+    inverse = np.linalg.pinv(matrix, hermitian=True)
+    weights = inverse.sum(0) / inverse.sum()
+    misses = own.values - weights @ own.values
+    chi2 = float(misses @ inverse @ misses) if dof else 0.0
+    p_value = float(special.chdtrc(dof, chi2)) if dof else None
+    facts = {"range": [first, last], "chi2": chi2, "dof": dof, "p_value": p_value}
+    return own.weighted_sum(weights), facts
+
+
 def plateau(
-    function: Callable[..., np.ndarray], series: list[xr.DataArray], first: int
+    linear: Linear, first: int
 ) -> tuple[list[Estimate | None], Estimate | None, dict[str, Any] | None]:
-    """The estimates of a function of t, the correlated fit of a constant to them, and its facts.
+    """The estimates of a function of t, the fit to their plateau, and the facts of that fit.
 
     The fit starts one step after the first range that fits, and its range is fixed in the error.
     If none fits, the result is the last point, and its error includes the step to that point.
     """
-    points = derive(function, *series)
-    last = first + [*points[first:], None].index(None) - 1
-    if last < first:
+    points = linear.estimates()
+    if (last := first + [*points[first:], None].index(None) - 1) < first:
         return points, None, None
-    samples = int(np.isfinite(series[0].values[..., 0]).sum())
-    most = min(max(samples // _SAMPLES_A_POINT, 2), _MOST_POINTS)
-
-    def fit(start: int) -> tuple[slice, np.ndarray, dict[str, Any]] | None:
-        times = slice(start, min(start + most, last + 1))
-        matrix = covariance(lambda *means: function(*means)[times], *series)
-        if not np.isfinite(matrix).all():
-            return None
-        values, inverse = (
-            np.array([p["mean"] for p in points[times]]),
-            np.linalg.pinv(matrix, hermitian=True),
-        )
-        weights = inverse.sum(0) / inverse.sum()
-        misses, dof = values - weights @ values, len(values) - 1
-        chi2 = float(misses @ inverse @ misses) if dof else 0.0
-        p_value = float(special.chdtrc(dof, chi2)) if dof else None
-        return (
-            times,
-            weights,
-            {"range": [start, times.stop - 1], "chi2": chi2, "dof": dof, "p_value": p_value},
-        )
-
-    latest, found = max(last - 1, first), None
-    for start in range(first, latest + 1):
-        if (found := fit(start)) and (found[2]["p_value"] or 0) >= _LEAST_P_VALUE:
-            found = fit(min(start + 1, latest)) or found
-            is_confirmed = True
-            break
-    else:
-        is_confirmed = False
-    if not found:
+    samples = np.isfinite(linear.deviations[..., 0]).sum()
+    most = int(np.clip(samples // _SAMPLES_A_POINT, 2, _MOST_POINTS))
+    starts = range(first, max(last, first + 1))
+    fits = [_constant(linear, start, min(start + most - 1, last)) for start in starts]
+    if not (fits := [fit for fit in fits if fit[0]]):
         return points, None, None
-    times, weights, facts = found
-    value = derive(lambda *means: weights @ function(*means)[times], *series)
-    if not is_confirmed:
-        step = points[last]["mean"] - points[latest]["mean"]
-        value = estimate(points[last]["mean"], math.hypot(points[last]["error"], step))
-    return points, value, value and facts | {"confirmed": is_confirmed}
+    for number, (_, facts) in enumerate(fits):
+        if (facts["p_value"] or 0) >= _LEAST_P_VALUE:
+            value, facts = fits[min(number + 1, len(fits) - 1)]
+            return points, value, facts | {"confirmed": True}
+    step = points[last]["mean"] - points[starts[-1]]["mean"]
+    value = estimate(points[last]["mean"], math.hypot(points[last]["error"], step))
+    return points, value, fits[-1][1] | {"confirmed": False}
 
 
 def _of_one_kappa(history: xr.Dataset, kappa: float) -> dict[str, Any]:
@@ -114,7 +102,7 @@ def _of_one_kappa(history: xr.Dataset, kappa: float) -> dict[str, Any]:
         ("pcac", effective_pcac_mass, [pion, axial]),
     ):
         keys = (f"effective_{name}_mass", f"{name}_mass", f"{name}_fit")
-        found |= zip(keys, plateau(function, series, FIRST_TIMES[name]), strict=True)
+        found |= zip(keys, plateau(linearised(function, *series), FIRST_TIMES[name]), strict=True)
     if _is_negative(found["pcac_mass"]):
         found |= {"pion_mass": None, "pion_fit": None}
     return found

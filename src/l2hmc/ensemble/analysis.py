@@ -116,7 +116,7 @@ def _settled_keys(folder: RunFolder, given: Keys) -> tuple[Keys, bool]:
 
 def _meson_keys(keys: Keys, paths: Iterable[Path]) -> Keys:
     """The keys of the valence quarks that are not given are those of the first file's own."""
-    header = {}
+    header: dict[str, Any] = {}
     for path in paths:
         with suppress(StorageError):
             header = read_gauge(path, keys["latvolume"]).metadata

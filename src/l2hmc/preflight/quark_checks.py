@@ -13,9 +13,12 @@ from l2hmc.preflight.theory_checks import force_miss
 from l2hmc.quarks.layout import Layout
 from l2hmc.quarks.operator import Couplings, Dirac
 from l2hmc.quarks.solvers import SOLVERS
-from l2hmc.samplers.hmc.quark_dynamics import QuarkDynamics, Splitting
+from l2hmc.samplers.hmc.quark_dynamics import QuarkDynamics, QuarkHmc, Splitting
+from l2hmc.samplers.hmc.quark_tuning import MOST_IRREVERSIBILITY
 from l2hmc.samplers.hmc.transition import HmcSettings
 from l2hmc.samplers.on_host import on_own_arrays
+
+_UNSTABLE_DH = 5
 
 
 def check(simulation: Simulation) -> Iterator[Finding]:
@@ -57,7 +60,7 @@ def _of_the_terms(
     dynamics: QuarkDynamics, x: Array, noise: Noise, masses: tuple[float, ...] | None
 ) -> Iterator[Finding]:
     lattice, chosen = dynamics.lattice, Splitting().masses if masses is None else masses
-    splitting = Splitting(chosen, [0] * (len(chosen) + 1))
+    splitting = Splitting(chosen, [0] * (len(chosen) + 1), tolerance=1e-11, action_tolerance=1e-13)
     level = dynamics.level(HmcSettings("omf2", 0.1, 1), 1.0, splitting).refreshed(x, noise)
     for name, term in dict(zip(dynamics.names(splitting), level.terms, strict=False)).items():
         miss = force_miss(lattice, term.value, term.force(x), x, noise.momenta(lattice.nchains(x)))
@@ -66,3 +69,11 @@ def _of_the_terms(
         yield within(
             f"{name}: action against its refreshment", [(first - again) / (abs(first) + 1)], 1e-9
         )
+
+
+def reversibility(hmc: QuarkHmc, x: Array, beta: float, noise: Noise) -> Finding:
+    """A trajectory that meets a tiny eigenvalue magnifies any error, but is never accepted."""
+    dH, miss = hmc.there_and_back(x, beta, noise)
+    stable = abs(dH) < _UNSTABLE_DH
+    typical = np.sqrt(np.mean(miss[stable] ** 2)) if stable.any() else np.inf
+    return within("reversibility of H", [typical], 10 * MOST_IRREVERSIBILITY)

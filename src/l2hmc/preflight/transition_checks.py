@@ -15,8 +15,10 @@ from l2hmc.build.theory import exact_values
 from l2hmc.lattice.fields import Lattice
 from l2hmc.lattice.view import NetworkView
 from l2hmc.ops import Array
+from l2hmc.preflight import quark_checks
 from l2hmc.samplers import Noise, State, Transition
 from l2hmc.samplers.hmc.integrators import INTEGRATORS
+from l2hmc.samplers.hmc.quark_dynamics import QuarkHmc
 from l2hmc.samplers.hmc.transition import HmcSettings
 from l2hmc.samplers.metropolis import TrajectoryTransition
 from l2hmc.samplers.on_host import OnHost, on_own_arrays
@@ -35,6 +37,7 @@ def check(samplers: Samplers, names: list[str]) -> Iterator[Finding]:
     numbers = config.dynamics.dim * config.group.link_width
     beta = config.beta
     chains = min(max(_NUMBERS_OF_A_SITE // numbers, _FEWEST_CHAINS), _MOST_CHAINS)
+    chains = _FEWEST_CHAINS if config.kappa else chains
     lattice = "x".join(map(str, simulation.lattice.shape))
     x, workable = _equilibrium(simulation, beta, chains)
     for name in names:
@@ -95,6 +98,10 @@ class Walk:
         inner, lattice, x, noise = self._transition, self._lattice, self._states[0].x, self._noise
         if isinstance(inner, OnHost):
             (x, noise), lattice, inner = inner.enter(x, noise), inner.lattice, inner.inner
+        if isinstance(inner, QuarkHmc):
+            yield quark_checks.reversibility(inner, x, self._beta, noise.at("retrace"))
+            yield self.balance()
+            return
         if isinstance(inner, TrajectoryTransition):
             yield self._retraces(inner, lattice, x, noise.at("retrace"))
             yield self.balance()

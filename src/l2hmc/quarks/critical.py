@@ -14,8 +14,8 @@ from l2hmc.quarks.solvers import BiCGStab
 from l2hmc.quarks.terms import Sea
 
 _MASS_STEP, _SOURCES, _TOLERANCE = 0.1, 8, 1e-4
-# A PCAC mass counts as negative if it lies this much, and so many errors, below 0.
-_MARGIN, _SIGMAS = 0.02, 4
+# A PCAC mass is negative if it lies so many errors below 0. That of one field varies this much.
+_SIGMAS, _SPREAD_OF_A_FIELD = 4, 0.03
 
 
 def refuse_beyond_critical(
@@ -46,8 +46,8 @@ def refuse_beyond_critical(
         if samples < _SOURCES:
             return  # the trajectories count the solves that fail
         mean = first / samples
-        error = math.sqrt(max(second / samples - mean**2, 0) / (samples - 1))
-        if mean + _SIGMAS * error < -_MARGIN:
+        variance = max(second / samples - mean**2, 0) + _SOURCES * _SPREAD_OF_A_FIELD**2
+        if mean < -_SIGMAS * math.sqrt(variance / (samples - 1)):
             raise ConfigError(
                 f"kappa={couplings.kappa:g} is beyond the critical one at this beta: the PCAC mass "
                 f"is {mean:.2f} at kappa={kappa:.4g}. Use a smaller kappa, or a larger mass"

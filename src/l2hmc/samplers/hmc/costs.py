@@ -16,7 +16,7 @@ _PORTABLE_FACTOR = 20
 # In steps of leapfrog with Wilson's action.
 _REST_OF_A_DRAW, _FLOW_STEP = 10, 5
 # Python's share.
-_SECONDS_A_CYCLE = 1e-3  # of a solver
+_SECONDS_A_CYCLE = 2e-3  # of a solver
 _SECONDS_A_DRAW, _SECONDS_A_HOP, _SECONDS_A_CHAINS_HOP = 5e-4, 4e-6, 4e-8
 
 

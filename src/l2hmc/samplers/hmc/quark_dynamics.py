@@ -11,7 +11,7 @@ from l2hmc.lattice.noise import Noise
 from l2hmc.lattice.terms import GaugeTerm, Term
 from l2hmc.ops import Array
 from l2hmc.quarks.critical import refuse_beyond_critical
-from l2hmc.quarks.solvers import SOLVERS, TIGHT_TOLERANCE, Tally
+from l2hmc.quarks.solvers import SOLVERS, Tally
 from l2hmc.quarks.terms import CloverDeterminant, Sea
 from l2hmc.samplers.hmc.integrators import INTEGRATORS
 from l2hmc.samplers.hmc.levels import Level
@@ -38,8 +38,8 @@ class Splitting(NamedTuple):
     masses: Sequence[float] = (0.3,)
     inner_steps: Sequence[int] = (0, 0)  # a last 0 stands for as many as the gauge action needs
     solver: str = "bicgstab"
-    tolerance: float = 1e-11
-    action_tolerance: float = TIGHT_TOLERANCE
+    tolerance: float = 2e-6
+    action_tolerance: float = 1e-11
 
 
 class QuarkHmc(Hmc):
