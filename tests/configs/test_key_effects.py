@@ -20,7 +20,7 @@ from l2hmc.observables.measurer import Measurer
 from l2hmc.runs.sampling import Sampling
 from l2hmc.runs.training import TrainingStage
 from l2hmc.samplers.chains import Chains
-from support import BIAS, DENSE, SHIFT, SMALL, SU3, quick_config
+from support import BIAS, DENSE, QUARKS, SHIFT, SMALL, SU3, quick_config
 
 CONVOLVED = (DENSE, "conv=default")
 DIFFUSED = ("diffusion.moves=1", "diffusion.fit_steps=0", "dynamics.latvolume=[2,2]")
@@ -37,6 +37,8 @@ SMALL_SU3 = (*SU3, "steps.nera=0", "nchains=1")
 LOOPS = ("observables=[wilson_loops]", "steps.nera=0")
 SMEARED = (*SMALL_SU3, *LOOPS, "wilson_loops.smearing=stout", "steps.test=1")
 SHORT_BIAS = (*BIAS, "steps.nera=1", "steps.nepoch=1", "steps.therm=0", "steps.test=1")
+SEA = (*QUARKS, "steps.therm=0", "steps.test=1", "nchains=2")
+MESONS = ("observables=[mesons]", "mesons.kappa=0.1", "steps.nera=0", "steps.test=2")
 # A changed key, and the settings under which it matters.
 CHANGES = {
     "precision=float32": (),
@@ -142,6 +144,21 @@ CHANGES = {
     "wilson_loops.smearing=ape": SMEARED,
     "wilson_loops.steps=2": SMEARED,
     "wilson_loops.weight=0.15": SMEARED,
+    "quarks.kappa=0.1": SEA,
+    "quarks.mass=1": SEA,
+    "quarks.flavours=4": SEA,
+    "quarks.csw=1": SEA,
+    "quarks.boundary=periodic": SEA,
+    "quarks.max_iterations=2": SEA,
+    "hmc.masses=[0.5]": SEA,
+    "hmc.inner_steps=[1,1]": SEA,
+    "hmc.solver=cg": SEA,
+    "hmc.tolerance=1e-3": SEA,
+    "hmc.action_tolerance=1e-7": SEA,
+    "mesons.kappa=0.11": MESONS,
+    "mesons.csw=1": MESONS,
+    "mesons.sources=1": MESONS,
+    "mesons.every=2": MESONS,
 }
 # The other keys, by the test that shows their effect.
 TESTED_ELSEWHERE = {
@@ -251,13 +268,14 @@ CONTEXTS = [
     ("steps.test=2", "steps.nera=0", "load=u1-16x16-beta6", "samplers=[eval]"),
     (*SU3, "steps.test=2", "steps.nera=1", "dynamics.nchains=1", "nchains=1", "steps.therm=0"),
     (*SHORT_BIAS, "steps.nepoch=2", "steps.test=2", "start=hot"),
+    (*SEA, "observables=[mesons]", "steps.test=2"),
 ]
 # These act only once the training stalls or collapses, or the tuner runs.
 REACTING = ("optimizer.collapse_acceptance", "steps.window", "annealing_schedule.dynamic")
 # A value for each key that leaves the rows alone. `TESTED_ELSEWHERE` shows what it does.
 OTHER_CHANGES = """
 name=n print_config=true width=50 steps.print=2 debug_mode=true ignore_warnings=true threads=2
-device=cpu framework=pt hmc.tune_seconds=1 tempering.tune_seconds=1 bias.tolerance=1 format=2
+device=cpu framework=pt hmc.tune_seconds=1 tempering.tune_seconds=1 bias.tolerance=1 format=3
 checkpoint_seconds=1 learning_rate.verbose=true dynamics.group=U1 kernels=true compile=false
 profile=true stages=[] callbacks=[] network.custom=null loss.terms=[] observables=[] load=null
 outdir=o save=false restore=false save_gauge.every=2 save_gauge.format=h5 backend=null
@@ -350,8 +368,8 @@ def test_threads_and_device(make, framework):
 
 
 def test_a_config_of_a_later_format_is_refused(make):
-    with pytest.raises(ConfigError, match="format=3"):
-        make("format=3")
+    with pytest.raises(ConfigError, match="format=4"):
+        make("format=4")
 
 
 def test_checkpoint_seconds_sets_how_often_a_run_saves(make, monkeypatch):

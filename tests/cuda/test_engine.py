@@ -15,8 +15,13 @@ from l2hmc.kernels.cuda import driver, engine, plan
 from l2hmc.lattice import sweeps
 from l2hmc.lattice.gpu_check import check_gpu
 from l2hmc.lattice.loop_action import plaquette_action
+from l2hmc.lattice.noise import Noise
 from l2hmc.ops.numpy import NumpyOps
 from l2hmc.ops.pytorch import TorchOps
+from l2hmc.quarks.layout import Layout
+from l2hmc.quarks.operator import Couplings
+from l2hmc.quarks.solvers import BiCGStab, ConjugateGradient
+from l2hmc.quarks.terms import Pseudofermion, Sea
 from support import SU3_GROUP, U1_GROUP, fields_of, lattice_for, needs
 
 
@@ -140,6 +145,24 @@ def test_a_planted_race_in_a_sum_shows_in_the_last_bits(shim, monkeypatch):
     assert not np.array_equal(*in_two_orders(shim, trajectory(lattice)))
 
 
+def with_quarks(ops, group, engine):
+    """A force and an action, each of which needs both solvers' kinds of step."""
+    lattice = lattice_for((2, 4, 2, 2)[: group.dimensions], ops=ops, group=group, engine=engine)
+    sea, x = Sea(Layout(lattice), Couplings(0.03, 1.0), 2), fields_of(lattice)[0]
+    term = Pseudofermion(sea, 0.0, 0.3, ConjugateGradient(1e-9), BiCGStab(1e-9))
+    term = term.refresh(x, Noise(lattice, True, (0,)))
+    value = ops.to_numpy(term.value(x + 0))
+    return np.r_[lattice.momenta_to_numpy(term.force(x)).ravel(), value / 1000]
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize("group", [U1_GROUP, GROUPS["SU2"]], ids=lambda group: group.name)
+def test_quarks_equal_the_cpus_in_any_thread_order(shim, group):
+    first, second = in_two_orders(shim, lambda: with_quarks(TorchOps(), group, "cuda"))
+    assert_array_equal(first, second)
+    assert_allclose(first, with_quarks(NumpyOps(), group, "cpu"), atol=1e-8)
+
+
 @needs("cuda")
 def test_a_failed_compilation_names_its_cause():
     with pytest.raises(DeviceError, match=r"sm_35.*gpu-architecture"):
@@ -153,3 +176,5 @@ def test_on_a_real_gpu():
     assert_close(first, results(TorchOps(), (4, 2, 6, 4), 2), 1e-10)
     assert_close(first, second, 0)
     check_gpu(TorchOps("cuda:0"), SU3_GROUP, "float32")
+    on_gpu = with_quarks(TorchOps("cuda:0"), SU3_GROUP, "cuda")
+    assert_allclose(on_gpu, with_quarks(NumpyOps(), SU3_GROUP, "cpu"), atol=1e-8)

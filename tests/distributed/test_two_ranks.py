@@ -11,7 +11,19 @@ import pytest
 
 from l2hmc.gauge import read_gauge
 from launching import assert_alike, ended, finish, free_port, launcher, logged, started
-from support import BIAS, SHIFT, SMALL, SU3, SWITCHES, fastest, histories, needs, pull, wait_for
+from support import (
+    BIAS,
+    QUARKS,
+    SHIFT,
+    SMALL,
+    SU3,
+    SWITCHES,
+    fastest,
+    histories,
+    needs,
+    pull,
+    wait_for,
+)
 
 JOBS = Path(__file__).with_name("jobs.py")
 slow = pytest.mark.slow
@@ -69,6 +81,8 @@ def test_two_ranks_do_the_work_of_one(make, examples, framework, backend):
         cases["forgetting"] = ([*forgetting, "save_gauge.every=5"], ["dynamics.nchains=3"])
         pair = [*BIAS, "steps.test=3", "dynamics.nchains=2", "nchains=5"]
         cases["bias"] = (pair, ["dynamics.nchains=1"])
+        sea = [*QUARKS, "quarks.kappa=0.26", "hmc.tolerance=null", "observables=[mesons]"]
+        cases["quarks"] = ([*sea, "steps.test=3"], [])
         cases["su2"] = ([*cases["su3"][0], "dynamics.group=SU2"], ["dynamics.nchains=1"])
         cases["su3"][0].append("action_terms=[{path:x y z -x -y -z,coefficient:0.01}]")
     if backend == "deepspeed":

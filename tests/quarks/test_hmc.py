@@ -6,15 +6,18 @@ import numpy as np
 import pytest
 import xarray as xr
 
+from l2hmc.cli import analyse, check, plan
 from l2hmc.configs import get_experiment
 from l2hmc.errors import ConfigError, Interrupted, L2hmcError
 from l2hmc.preflight import quark_checks
 from l2hmc.quarks import operator
 from l2hmc.quarks.terms import Pseudofermion
 from l2hmc.runs.sampling import Sampling
+from l2hmc.storage.limits import memory_limit
 from quark_reference import dense
 from support import (
     QUARKS,
+    SMALL,
     U1_GROUP,
     after_calls,
     assert_same_histories,
@@ -272,8 +275,6 @@ def test_failed_solves_are_rejected_counted_and_if_common_leave_no_estimates(mak
     assert history["acc"].values[~failed].mean() > 0.3 and np.isfinite(history["plaqs"]).all()
     found = summary["samplers"]["hmc"]
     assert f"failed in {int(failed.sum())} of its 384" in found["failure"] and not found["plaqs"]
-    from l2hmc.cli import analyse
-
     Path("run/hmc/gauge").rename("moved")
     with pytest.raises(L2hmcError, match="no file gives an estimate"):
         analyse.main(["moved", "-o", "out"])
@@ -333,6 +334,31 @@ def test_kappa_mass_and_flavours_follow_from_each_other():
     quenched = quick_config("experiment=qcd", "quarks.flavours=0", "samplers=[heatbath]")
     assert quenched.kappa is None and quenched.valence_kappas == [0.153]
     assert get_experiment({"quarks": {"kappa": 0.1}}).config.quarks.flavours == 2
+
+
+@pytest.mark.slow
+def test_check_and_plan_know_the_quarks(make, monkeypatch, capsys):
+    words = [*SMALL, *QUARKS, "quarks.kappa=0.2", "quarks.csw=1", "observables=[mesons]"]
+    monkeypatch.setattr("sys.argv", ["l2hmc"])
+    check.main(words)
+    said = capsys.readouterr().out
+    assert all(name in said for name in ("gamma_5", "covariance", "clover: force", "reversibility"))
+    plan.main(words)
+    assert "hmc: " in capsys.readouterr().out
+    with pytest.raises(ConfigError, match="GB of memory"):
+        make(*QUARKS, "dynamics.latvolume=512x512", f"nchains={memory_limit() // (200 * 512**2)}")
+
+    refresh = Pseudofermion.refresh
+
+    def too_wide(*given):
+        term = refresh(*given)
+        term._phi, term._start = 1.3 * term._phi, (None, None)
+        return term
+
+    monkeypatch.setattr(Pseudofermion, "refresh", too_wide)
+    with pytest.raises(L2hmcError, match="did not pass"):
+        check.main(words)
+    assert "FAILED hmc, HMC: equilibrium" in capsys.readouterr().out
 
 
 def test_the_checks_of_the_operator_and_the_forces_can_fail(make, monkeypatch):

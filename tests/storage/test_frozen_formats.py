@@ -90,3 +90,18 @@ def test_a_run_with_a_config_of_format_2_knows_its_code_its_tables_and_its_files
     assert not list(Path("run").rglob("*earlier*"))
     headers = [read_gauge(path).metadata for path in Path("run/heatbath/gauge").iterdir()]
     assert len(headers) == 3 and len({header["run"] for header in headers}) == 1
+
+
+def test_a_run_with_quarks_and_a_config_of_format_3_goes_on():
+    frozen = FIXTURES / "config-3"
+    shutil.copytree(frozen, "run")
+    summary = get_experiment(["outdir=run", "steps.test=7"]).run()
+    stored = json.loads((frozen / "summary.json").read_text())["samplers"]["hmc"]
+    assert summary["samplers"]["hmc"]["settings"] == stored["settings"]
+    now, then = (histories(folder)["hmc"] for folder in ("run", frozen))
+    xr.testing.assert_identical(now.isel(draw=slice(4)), then)
+    assert now.sizes["draw"] == 7 and now["pion"][:, 6].notnull().all()
+    headers = [read_gauge(path).metadata for path in Path("run/hmc/gauge").iterdir()]
+    assert len(headers) == 3 and {(a["kappa"], a["run"]) for a in headers} == {
+        (0.2, headers[0]["run"])
+    }
