@@ -1,4 +1,4 @@
-"""Runs each `sh` and `python` block of the README and the tutorial, as a reader would."""
+"""Runs each `sh` and `python` block of the README and the tutorials, as a reader would."""
 
 import os
 import re
@@ -11,7 +11,9 @@ environment = os.environ | {
     "FI_TCP_IFACE": "lo",
     "PATH": f"{Path(sys.executable).parent}{os.pathsep}{os.environ['PATH']}",
 }
-text = "\n".join((root / page).read_text() for page in ("README.md", "docs/tutorial.md"))
+text = "\n".join(
+    (root / page).read_text() for page in ("README.md", "docs/tutorial.md", "docs/pion.md")
+)
 blocks = re.findall(r"^```(sh|python)\n(.*?)^```", text, re.M | re.S)
 assert blocks, "the README has no examples"
 for language, code in blocks:

@@ -94,7 +94,7 @@ def memory() -> None:
     brief = "experiment=qcd seed=1 start=hot flow.time=0 figures=false steps.therm=0 steps.test=2 "
     brief += "quarks.kappa=0.11 hmc.integrator=force_gradient hmc.nleapfrog=1 dynamics.eps_hmc=0.1 "
     brief += "hmc.masses=[0.2] hmc.inner_steps=[1,1] hmc.solver=bicgstab hmc.tolerance=1e-5 "
-    brief += "hmc.action_tolerance=1e-8 heatbath.thermalise=1"
+    brief += "hmc.action_tolerance=1e-8 hmc.twist=0 heatbath.thermalise=1"
     for csw in (0, 1.5):
         words = [*brief.split(), f"quarks.csw={csw}"]
         small, large = (run(*words, f"dynamics.latvolume={[n] * 4}")["peak_gb"] for n in (4, 16))

@@ -131,6 +131,7 @@ hmc:
   solver: null
   tolerance: null
   action_tolerance: null
+  twist: null
   jitter: 0.1
   tune_seconds: 8
 

@@ -347,4 +347,4 @@ def gauge_transform(x, v=None):
 
 # HMC with quarks, with nothing left to tune.
 QUARKS = ["quarks.kappa=0.12", "hmc.masses=[0.3]", "hmc.inner_steps=[0,1]", "hmc.solver=bicgstab"]
-QUARKS += ["hmc.tolerance=1e-5", "hmc.action_tolerance=1e-9", "steps.nera=0"]
+QUARKS += ["hmc.tolerance=1e-5", "hmc.action_tolerance=1e-9", "hmc.twist=0", "steps.nera=0"]

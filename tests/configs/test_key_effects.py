@@ -153,6 +153,7 @@ CHANGES = {
     "hmc.masses=[0.5]": SEA,
     "hmc.inner_steps=[1,1]": SEA,
     "hmc.solver=cg": SEA,
+    "hmc.twist=0.1": SEA,
     "hmc.tolerance=1e-3": SEA,
     "hmc.action_tolerance=1e-7": SEA,
     "mesons.kappa=0.11": MESONS,

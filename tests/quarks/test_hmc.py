@@ -9,6 +9,7 @@ import xarray as xr
 from l2hmc.cli import analyse, check, plan
 from l2hmc.configs import get_experiment
 from l2hmc.errors import ConfigError, Interrupted, L2hmcError
+from l2hmc.gauge import read_gauge
 from l2hmc.preflight import quark_checks
 from l2hmc.quarks import operator
 from l2hmc.quarks.terms import Pseudofermion
@@ -46,8 +47,6 @@ FOUR = [
     "flow.time=0",
     "hmc.integrator=force_gradient",
 ]
-OPEN = [f"{word.partition('=')[0]}=null" for word in QUARKS[1:-1]]
-OPEN += ["hmc.integrator=null", "hmc.nleapfrog=null", "dynamics.eps_hmc=null"]
 
 
 def agrees(series, known, known_error, largest_error):
@@ -59,7 +58,7 @@ def agrees(series, known, known_error, largest_error):
 @pytest.mark.slow
 def test_the_schwinger_model_on_4x4(make):
     sizes = ["nchains=256", "steps.test=120", "observables=[mesons]", "mesons.sources=2"]
-    history = make(*SCHWINGER, *sizes).evaluate("hmc")
+    history = make(*SCHWINGER, *sizes, "hmc.twist=0.2").evaluate("hmc")
     assert agrees(history["plaqs"], 0.49508, 49e-5, 0.002)
     assert agrees(history["intQ"] ** 2, 0.5007, 19e-4, 0.008)
     assert agrees(history["condensate"], 1.83804, 4e-4, 0.002)
@@ -104,6 +103,30 @@ def test_four_clover_flavours_on_nested_levels(make):
         history["plaqs"], *with_two, 0.015
     )
     assert history["acc"].mean() > 0.5
+
+
+@pytest.mark.slow
+def test_near_the_critical_kappa_the_tuned_twist_lets_the_determinant_change_its_sign(make):
+    theory, chains = (
+        ["beta=2", "quarks.kappa=0.276", "dynamics.latvolume=16x16", "hmc.masses=[0.5]"],
+        32,
+    )
+    theory += [
+        "hmc.inner_steps=[0,1]",
+        "dynamics.eps_hmc=0.2",
+        "hmc.nleapfrog=10",
+        "hmc.twist=null",
+    ]
+    sizes = [f"nchains={chains}", "steps.therm=8", "steps.test=31", "save_gauge.every=10"]
+    found = make(*SCHWINGER, *theory, *sizes, "outdir=run").run()["samplers"]["hmc"]
+    links = [read_gauge(path).links for path in sorted(Path("run/hmc/gauge").iterdir())]
+    signs = np.reshape(
+        [np.linalg.slogdet(dense(U1_GROUP, x, 0.276))[0].real for x in links], (chains, -1)
+    )
+    assert 0.015 < found["settings"]["twist"] < 0.05 and found["acceptance"] > 0.5
+    assert np.count_nonzero(np.diff(signs < 0)) >= 3 and np.mean(signs < 0) < 0.15
+    heavy = make(*QUARKS, "hmc.twist=null", "steps.test=1").run()["samplers"]["hmc"]
+    assert heavy["settings"]["twist"] == 0
 
 
 def test_a_wrong_factor_in_a_pseudofermions_action_shows(make, monkeypatch):
@@ -163,7 +186,7 @@ def test_beta_and_kappa_are_enough_and_a_seed_gives_one_tuning(caplog):
 
     tuned = settings()
     assert not [r for r in caplog.records if "no effect" in r.getMessage()]
-    assert len(tuned["tuned"]) == 8 and tuned == settings("threads=2")
+    assert len(tuned["tuned"]) == 9 and tuned == settings("threads=2")
     assert 1.4 < tuned["length"] < 2.6 and len(tuned["inner_steps"]) == len(tuned["masses"]) + 1
     assert tuned["action_tolerance"] < tuned["tolerance"] <= 1e-4
     partly = settings(
@@ -175,6 +198,7 @@ def test_beta_and_kappa_are_enough_and_a_seed_gives_one_tuning(caplog):
     )
 
 
+@pytest.mark.slow
 def test_the_tolerance_follows_the_test_of_reversibility(make, monkeypatch):
     def tolerance(allowed):
         monkeypatch.setattr("l2hmc.samplers.hmc.quark_tuning._MOST_CHANGE_OF_DH", allowed)

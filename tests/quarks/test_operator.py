@@ -102,7 +102,7 @@ def test_the_portable_engine_agrees(solver, group):
 def test_the_true_residue_meets_the_tolerance(solver, tolerance):
     x, psi = random_fields(SU3_GROUP, SHAPE)
     dirac = operator_of(x, SU3_GROUP, Couplings(0.2))
-    layout, matrix = dirac.layout, Preconditioned(dirac, 0.01)
+    layout, matrix = dirac.layout, Preconditioned(dirac, 0.01, 0.02)
     b = layout.half(layout.from_numpy(psi[:, None]), EVEN)
     y, z = solver(tolerance).solve_both(matrix, b)
     for miss, source in ((matrix.adjoint(y) - b, b), (matrix(z) - y, y)):
@@ -130,6 +130,16 @@ def test_no_bit_depends_on_threads_other_chains_or_the_looks_at_the_residue(
     assert_allclose(alone, expected[1:], atol=1e-9 * group.abelian)  # those have other vectors
 
 
+def test_the_twist_adds_its_square():
+    x, psi = random_fields(SU3_GROUP, SHAPE)
+    dirac = operator_of(x, SU3_GROUP, Couplings(0.15, 1.0))
+    b = dirac.layout.half(dirac.layout.from_numpy(psi[:, None]), EVEN)
+    plain, twisted = (
+        m.adjoint(m(b)) for m in (Preconditioned(dirac, 0.1, twist) for twist in (0, 0.3))
+    )
+    assert_allclose(twisted - plain, 0.09 * b, atol=1e-12)
+
+
 @pytest.mark.parametrize("scale", [0, 1e-300, 1e-30, 1e250])
 def test_a_zero_tiny_or_huge_source(scale):
     x, psi = random_fields(U1_GROUP, (4, 4))
@@ -140,7 +150,7 @@ def test_a_zero_tiny_or_huge_source(scale):
 
 
 def test_cg_takes_over_where_bicgstab_stagnates(monkeypatch):
-    (x, psi), calls, rescue = random_fields(U1_GROUP, (16, 16)), [], ConjugateGradient._solution
+    (x, psi), calls, rescue = random_fields(U1_GROUP, (12, 12)), [], ConjugateGradient._solution
     monkeypatch.setattr(ConjugateGradient, "_solution", lambda *a: calls.append(1) or rescue(*a))
     assert_allclose(quarks.dirac(x, quarks.solve(x, psi, 0.9), 0.9), psi, atol=1e-9)
     assert calls

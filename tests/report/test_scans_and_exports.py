@@ -27,7 +27,7 @@ def two_phases(beta, rng, draws=1500):
     }
     history = xr.Dataset({k: (("chain", "draw"), a.repeat(3)[None]) for k, a in columns.items()})
     return SimpleNamespace(
-        record={"beta": beta, "group": "SU3", "latvolume": [2, 8, 8, 8]},
+        record={"beta": beta, "group": "SU3", "quarks": {}, "latvolume": [2, 8, 8, 8]},
         summary={"samplers": {"a": {"failure": None, "frozen": False}}},
         histories={"a": history},
         folder=SimpleNamespace(config=Path("none"), path="here"),

@@ -179,6 +179,7 @@ class Model(Pilot):
 
     def __init__(self, best, sweeps, tuning):
         self._ranks, self._flow_every = tuning.ranks, tuning.flow_every
+        self._measurer = tuning.measurer
         self.nchains, self._rng = 2000, np.random.default_rng(0)
         self._best, self._sweeps, self._energy = best, sweeps, self._rng.normal(size=2000)
 

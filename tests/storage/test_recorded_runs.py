@@ -63,7 +63,7 @@ def assert_goes_on(folder, draws):
         rows = then.sizes["draw"]
         assert after[path].sizes["draw"] == (rows if path.parent.name == "train" else draws)
         xr.testing.assert_equal(after[path].isel(draw=slice(rows)), then)
-    assert now["format"] == 2 and now.keys() == defaults().keys() - {"beta"}
+    assert now["format"] == 3 and now.keys() == defaults().keys() - {"beta"}
     changed = {key for key, a in keys.items() if a is not None and now.get(key) != a}
     assert changed <= {"format", "streams", "outdir", "steps.test", "stages"}
     return now

@@ -16,6 +16,7 @@ from l2hmc.configs.schema.fields import Choices, Section, ingredients
 from l2hmc.configs.schema.keys import among, flatten, show
 from l2hmc.configs.schema.validate import FIRST_BETA, LAST_BETA, BetaKey
 from l2hmc.errors import ConfigError
+from l2hmc.groups import GROUPS
 
 OVERVIEW = """\
 Exact samplers for U(1) and SU(N) lattice gauge theory, standard and learned.
@@ -23,6 +24,7 @@ Exact samplers for U(1) and SU(N) lattice gauge theory, standard and learned.
   l2hmc [key=value ...]         train, measure and compare (default: 2D U(1))
   l2hmc experiment=ensemble beta=6.0 dynamics.latvolume=[8,8,8,8]
                                 an SU(3) ensemble from the heat bath
+  l2hmc experiment=qcd          two flavours of quarks, and the pion's mass
   l2hmc outdir=RUN [key=value]  go on with a run, such as with steps.test=5000
   l2hmc --config FILE ...       take the settings from a YAML file
   l2hmc -m key=a,b ...          a sweep, with a folder for each value
@@ -40,7 +42,6 @@ Presets: {presets}
   l2hmc --help keys             list them all
 """
 
-_MATRIX_GROUP = "SU3"  # its defaults are those of every SU(N), but for beta
 _KINDS = {bool: "true or false", int: "integer", float: "number", str: "text", dict: "mapping"}
 _BOUNDS = {"ge": "at least", "gt": "above", "le": "at most", "lt": "below"}
 
@@ -52,11 +53,13 @@ class Key(NamedTuple):
 
     @property
     def default(self) -> str:
-        usual, own = defaults()[self.name], group_defaults(_MATRIX_GROUP).get(self.name)
-        if own in (None, usual) or self.name == "dynamics.group":
+        usual, of_matrices = defaults()[self.name], group_defaults([*GROUPS][-1])
+        if (own := of_matrices.get(self.name)) in (None, usual) or self.name == "dynamics.group":
             return show(usual)
+        # Every SU(N) has the defaults of one preset, but with a beta that is matched to N.
         is_matched = self.name in (FIRST_BETA, LAST_BETA)
-        return f"{show(usual)} (SU({'3' if is_matched else 'N'}): {show(own)})"
+        title = GROUPS[of_matrices["dynamics.group"]].title if is_matched else "SU(N)"
+        return f"{show(usual)} ({title}: {show(own)})"
 
 
 def _prose(docstring: str | None) -> str:

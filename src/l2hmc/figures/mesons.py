@@ -30,7 +30,7 @@ def pion_correlator(samplers: list[Shown]) -> Figure:
         with_errors(panel, range(len(own["pion"])), own["pion"], label=label, **points(place))
     panel.set(xlabel="$t / a$", ylabel=r"$C_\pi(t)$", yscale="log")
     panel.xaxis.set_major_locator(MaxNLocator(integer=True))
-    panel.legend(frameon=False)
+    panel.legend()
     return figure
 
 
@@ -49,5 +49,5 @@ def effective_masses(samplers: list[Shown]) -> Figure:
                 band(panel, ends, np.full(2, mass["mean"]), np.full(2, mass["error"]), place)
         panel.set(xlabel="$t / a$", ylabel=f"effective {symbol}")
         panel.xaxis.set_major_locator(MaxNLocator(integer=True))
-        panel.legend(frameon=False, fontsize="small")
+        panel.legend(fontsize="small")
     return figure

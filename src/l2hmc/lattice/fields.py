@@ -303,7 +303,7 @@ class Lattice:
         return self.group.links(self.to_numpy(x))
 
     def momenta_from_numpy(self, v: np.ndarray) -> Array:
-        return self.from_numpy(v)
+        return self.from_numpy(v.reshape(-1, *self.momentum_shape))
 
     def momenta_to_numpy(self, v: Array) -> np.ndarray:
         return self.to_numpy(v).reshape(-1, *self.momentum_shape)

@@ -103,16 +103,19 @@ def hop(group: Group, with_clover: bool, adjoint: bool) -> Stencil:
 
 @cache
 def hop_and_subtract(group: Group, with_clover: bool, adjoint: bool) -> Stencil:
-    """out = (A + params[0]) chi - params[1] H psi, and the sums of partner^+ out and |out|^2.
+    """out = (A + a + i b gamma_5) chi - c H psi, and the sums of partner^+ out and |out|^2.
 
     It reads the links, psi, the signs, chi, the partner, and with a clover term A.
+    Its parameters are a, b and c.
     """
 
     def outputs(arithmetic: Arithmetic, inputs: Inputs, params: Scalars) -> list[Scalars]:
-        (shift, factor), (chi, partner, *blocks) = params, inputs[4 * group.dimensions + 1 :]
+        (shift, twist, factor), (chi, partner, *blocks) = params, inputs[4 * group.dimensions + 1 :]
         hopped = _hop(group, arithmetic, inputs, adjoint)
         diagonal = times_blocks(blocks[0], chi) if with_clover else chi
-        out = [a + shift * b - factor * c for a, b, c in zip(diagonal, chi, hopped, strict=True)]
+        rest = numbers([a - factor * b for a, b in zip(diagonal, hopped, strict=True)])
+        masses = [Complex(shift, twist if 2 * n < len(rest) else -twist) for n in range(len(rest))]
+        out = parts([dot([m], [z], w) for m, z, w in zip(masses, numbers(chi), rest, strict=True)])
         return [out, [*inner_product(partner, out), squared_norm(out)]]
 
     spinor = Operand(spinor_width(group))

@@ -88,7 +88,7 @@ class Dirac:
         parity: int,
         reads: tuple[str, str, str],
         writes: tuple[str, str],
-        params: tuple[float, float],
+        params: tuple[float, float, float],
         sources: int,
         adjoint: bool = False,
     ) -> Step:
@@ -100,7 +100,7 @@ class Dirac:
     def _onto(self, parity: int, psi: Array, chi: Array, factor: float) -> Array:
         """A chi - factor H psi, where chi lies on that parity."""
         reads, sources = ("psi", "chi", "chi"), self.layout.sources(psi)
-        step = self.hop_and_subtract(parity, reads, ("out", "sums"), (0.0, factor), sources)
+        step = self.hop_and_subtract(parity, reads, ("out", "sums"), (0.0, 0.0, factor), sources)
         own = {"clover": self.clover.odd} if self.clover and parity == ODD else {}
         return self.layout.result([step], self.fields | own | {"psi": psi, "chi": chi})
 
@@ -150,19 +150,20 @@ class Dirac:
 
 
 class Preconditioned(NamedTuple):
-    """M + shift, or its adjoint."""
+    """M + shift + i twist gamma_5, or its adjoint. The twist adds its square to M^+ M."""
 
     dirac: Dirac
     shift: float = 0.0
+    twist: float = 0.0
     is_adjoint: bool = False
 
     @property
     def adjoint(self) -> "Preconditioned":
-        return self._replace(is_adjoint=not self.is_adjoint)
+        return self._replace(twist=-self.twist, is_adjoint=not self.is_adjoint)
 
     def steps(self, source: str, target: str, partner: str, sources: int) -> list[Step]:
         """They also leave partner^+ target and |target|^2 in the field `<target> sums`."""
-        dirac, params = self.dirac, (self.shift, self.dirac.kappa**2)
+        dirac, params = self.dirac, (self.shift, self.twist, self.dirac.kappa**2)
         reads, writes = ("odd", source, partner), (target, f"{target} sums")
         return [
             dirac.hop_to_odd(source, "odd", sources, self.is_adjoint),

@@ -4,6 +4,7 @@ import math
 from abc import abstractmethod
 from collections.abc import Sequence
 from copy import copy
+from typing import NamedTuple
 
 import numpy as np
 
@@ -18,6 +19,23 @@ from l2hmc.quarks.solvers import Solver
 
 # The rest of a force, in products with M in float32: the operator, and the derivative.
 _REST_OF_A_FORCE = {False: 40, True: 75}  # without and with a clover term
+
+
+_INVERSE_ITERATIONS = 4
+
+
+class Twists(NamedTuple):
+    """The twisted masses of a pseudofermion. HMC is exact if that of its action is 0.
+
+    Where an eigenvalue of D passes through 0 the action is infinite. With a twist in the force, a
+    trajectory can cross that barrier.
+    """
+
+    force: float = 0.0
+    action: float = 0.0
+
+
+NO_TWISTS = Twists()
 
 
 def factors(masses: Sequence[float]) -> list[tuple[float, float | None]]:
@@ -41,17 +59,41 @@ class Sea:
     def work(self, products: float, forces: float = 1.0) -> float:
         """The operations in float32 of these products with M, and of the rest of these forces."""
         group, clover = self.layout.group, bool(self.couplings.csw)
-        site = operations(hopping.hop_and_subtract(group, clover, False), 2)
+        site = operations(hopping.hop_and_subtract(group, clover, False), 3)
         return (products + forces * _REST_OF_A_FORCE[clover]) * site * self.layout.geometry.volume
 
     def pseudofermions(
-        self, masses: Sequence[float], for_force: Solver, for_action: Solver
+        self,
+        masses: Sequence[float],
+        for_force: Solver,
+        for_action: Solver,
+        twists: Twists = NO_TWISTS,
     ) -> list[list["Pseudofermion"]]:
         """For each factor of the determinant, the lightest first: a term for each two flavours."""
         return [
-            [Pseudofermion(self, *shifts, for_force, for_action) for _ in range(self.flavours // 2)]
-            for shifts in factors(masses)
+            [
+                Pseudofermion(
+                    self, light, heavy, for_force, for_action, NO_TWISTS if light else twists
+                )
+                for _ in range(self.flavours // 2)
+            ]
+            for light, heavy in factors(masses)
         ]
+
+    def smallest_singular_values(self, x: Array, noise: Noise, solver: Solver) -> np.ndarray:
+        """That of M for each chain, roughly, by inverse iteration."""
+        layout, matrix = self.layout, Preconditioned(self.dirac(x))
+        vector = _gaussian(layout, noise, matrix.dirac.nchains)
+        for _ in range(_INVERSE_ITERATIONS):
+            image, vector = solver.solve_both(matrix, vector)
+        return np.sqrt(layout.squared_norms(image) / layout.squared_norms(vector))
+
+
+def _gaussian(layout: Layout, noise: Noise, nchains: int) -> Array:
+    """A spinor eta on the even sites, with the weight exp(-|eta|^2)."""
+    shape = (1, *layout.lattice.shape, 2 * math.prod(layout.spinor_shape))
+    drawn = [rng.standard_normal(shape) for rng in noise.per_chain("pseudofermion", nchains)]
+    return math.sqrt(0.5) * layout.half(layout.lattice.from_numpy(np.stack(drawn)), EVEN)
 
 
 class _QuarkTerm(Term):
@@ -98,25 +140,28 @@ class Pseudofermion(_QuarkTerm):
     """
 
     def __init__(
-        self, sea: Sea, light: float, heavy: float | None, for_force: Solver, for_action: Solver
+        self,
+        sea: Sea,
+        light: float,
+        heavy: float | None,
+        for_force: Solver,
+        for_action: Solver,
+        twists: Twists = NO_TWISTS,
     ) -> None:
-        self._sea, self._light, self._heavy = sea, light, heavy
+        self._sea, self._light, self._heavy, self._twists = sea, light, heavy, twists
         self._for_force, self._for_action, self._products = for_force, for_action, 0.0
         self._phi: Array = None
         self._start: tuple[Array, Array] = (None, None)  # the links of `refresh`, and S on them
 
     def refresh(self, x: Array, noise: Noise) -> "Pseudofermion":
         """phi = (W^+)^-1 L^+ eta, for eta with the weight exp(-|eta|^2)."""
-        layout, dirac, term = self._sea.layout, self._sea.dirac(x), copy(self)
-        shape = (1, *layout.lattice.shape, 2 * math.prod(layout.spinor_shape))
-        generators = noise.per_chain("pseudofermion", dirac.nchains)
-        drawn = np.stack([rng.standard_normal(shape) for rng in generators])
-        eta = math.sqrt(0.5) * layout.half(layout.lattice.from_numpy(drawn), EVEN)
-        if self._heavy is None:
-            term._phi = Preconditioned(dirac, self._light).adjoint(eta)
-        else:
-            solution = self._for_action.solve(Preconditioned(dirac, self._heavy).adjoint, eta)
-            term._phi = eta - (self._heavy - self._light) * solution
+        dirac, term = self._sea.dirac(x), copy(self)
+        eta = _gaussian(self._sea.layout, noise, dirac.nchains)
+        term._phi = Preconditioned(dirac, self._light, self._twists.action).adjoint(eta)
+        if self._heavy is not None:
+            term._phi = self._for_action.solve(
+                Preconditioned(dirac, self._heavy).adjoint, term._phi
+            )
         term._start, term._latest = (x, self._norms(eta)), None
         return term
 
@@ -134,7 +179,7 @@ class Pseudofermion(_QuarkTerm):
         if x is self._start[0]:
             return self._start[1]
         dirac = self._sea.dirac(x)
-        light = Preconditioned(dirac, self._light)
+        light = Preconditioned(dirac, self._light, self._twists.action)
         return self._norms(self._for_action.solve(light.adjoint, self._source(dirac)))
 
     def _force(self, x: Array) -> Array:
@@ -144,7 +189,9 @@ class Pseudofermion(_QuarkTerm):
         """
         dirac, solver = self._sea.dirac(x), self._for_force
         before = solver.tally.products
-        y, solution = solver.solve_both(Preconditioned(dirac, self._light), self._source(dirac))
+        y, solution = solver.solve_both(
+            Preconditioned(dirac, self._light, self._twists.force), self._source(dirac)
+        )
         self._products = solver.tally.products - before
         solver.tally.forces += 1
         return dirac.gradient(y if self._heavy is None else y - self._phi, solution, -2.0)

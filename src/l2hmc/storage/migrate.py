@@ -38,7 +38,9 @@ _ADDED_IN_3: Tree = {
     "quarks": dict.fromkeys(("kappa", "mass"))
     | {"flavours": 0, "csw": 0.0, "boundary": "antiperiodic", "max_iterations": 20000},
     "mesons": {"kappa": [], "csw": None, "sources": 4, "every": 1},
-    "hmc": dict.fromkeys(("masses", "inner_steps", "solver", "tolerance", "action_tolerance")),
+    "hmc": dict.fromkeys(
+        ("masses", "inner_steps", "solver", "tolerance", "action_tolerance", "twist")
+    ),
 }
 # Every config that a run stored has these groups. A file that lacks one was typed by hand.
 _GROUPS_OF_A_STORED_CONFIG = {

@@ -18,7 +18,7 @@ def _within(group: str, names: str) -> tuple[str, ...]:
 
 
 HMC_KEYS = ("hmc.integrator", "hmc.nleapfrog", "dynamics.eps_hmc")
-_HMC_WITH_QUARKS = _within("hmc", "masses inner_steps solver tolerance action_tolerance")
+_HMC_WITH_QUARKS = _within("hmc", "masses inner_steps solver tolerance action_tolerance twist")
 _OF_GRADIENT_DESCENT = (
     *("loss", "learning_rate", "optimizer", "compression", "ds_config", "ds_config_path"),
     *("steps.window", "dynamics.eps_fixed", "annealing_schedule.dynamic"),

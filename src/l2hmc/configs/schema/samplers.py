@@ -58,6 +58,9 @@ class Hmc(KeyGroup):
     a test of reversibility."""
     action_tolerance: Annotated[Annotated[_Tolerance, Field(le=1e-7)] | None, Nullable]
     """The same for the action, which decides on acceptance. null: tuned."""
+    twist: Annotated[Annotated[Real, Field(ge=0, le=1)] | None, Nullable]
+    """With quarks: a twisted mass in the force alone, with which a trajectory can cross a zero of
+    the determinant. null: tuned, and 0 if the spectrum has a stable gap."""
     jitter: Fraction
     """Each trajectory's length varies uniformly by up to this fraction."""
     tune_seconds: Annotated[Positive, OPERATIONAL]

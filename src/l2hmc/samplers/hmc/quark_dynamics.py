@@ -2,6 +2,7 @@
 
 import math
 from collections.abc import Callable, Sequence
+from copy import copy
 from typing import NamedTuple
 
 import numpy as np
@@ -12,7 +13,7 @@ from l2hmc.lattice.terms import GaugeTerm, Term
 from l2hmc.ops import Array
 from l2hmc.quarks.critical import refuse_beyond_critical
 from l2hmc.quarks.solvers import SOLVERS, Tally
-from l2hmc.quarks.terms import CloverDeterminant, Sea
+from l2hmc.quarks.terms import CloverDeterminant, Sea, Twists
 from l2hmc.samplers.hmc.integrators import INTEGRATORS
 from l2hmc.samplers.hmc.levels import Level
 from l2hmc.samplers.hmc.transition import Hmc, HmcSettings, MolecularDynamics
@@ -40,6 +41,7 @@ class Splitting(NamedTuple):
     solver: str = "bicgstab"
     tolerance: float = 2e-6
     action_tolerance: float = 1e-11
+    twist: float = 0.0
 
 
 class QuarkHmc(Hmc):
@@ -80,6 +82,8 @@ class QuarkHmc(Hmc):
 class QuarkDynamics(MolecularDynamics):
     """The lightest factor of the determinant is outermost, and the gauge action innermost."""
 
+    _twists_action = False
+
     def __init__(
         self,
         action: Action,
@@ -91,6 +95,12 @@ class QuarkDynamics(MolecularDynamics):
         """`total` adds up an array over all ranks."""
         super().__init__(action, jitter)
         self.sea, self.most_iterations, self._total = sea, most_iterations, total
+
+    def with_twisted_action(self) -> "QuarkDynamics":
+        """It samples another theory. Its dH is the integrator's error alone, which a tuner needs."""
+        other = copy(self)
+        other._twists_action = True
+        return other
 
     def names(self, splitting: Splitting) -> list[str]:
         """That of each term, in the order of the levels."""
@@ -114,10 +124,12 @@ class QuarkDynamics(MolecularDynamics):
         splitting: Splitting | None = None,
         tally: Tally | None = None,
     ) -> Level:
-        masses, (*steps, gauge_steps), solver, *tolerances = splitting or Splitting()
+        masses, (*steps, gauge_steps), solver, *tolerances, twist = splitting or Splitting()
         tally, scheme = tally or Tally(), INTEGRATORS[settings.integrator]
         solvers = (SOLVERS[solver](own, self.most_iterations, tally) for own in tolerances)
-        factors = self.sea.pseudofermions(masses, *solvers)
+        factors = self.sea.pseudofermions(
+            masses, *solvers, Twists(twist, twist * self._twists_action)
+        )
         gauge_steps = gauge_steps or self.gauge_steps(settings, beta, steps)
         level = Level([GaugeTerm(self.action, beta)], _GAUGE_SCHEME, gauge_steps)
         terms: list[Term] = [CloverDeterminant(self.sea)] if self.sea.couplings.csw else []

@@ -40,6 +40,9 @@ _TOLERANCES = (1e-4, 1e-5, 1e-6, 1e-7, 1e-8, 1e-9, 1e-10)
 _ACTION_TOLERANCES = (1e-8, 1e-9, 1e-10, 1e-11, TIGHT_TOLERANCE)
 # The most that a trajectory and its reverse may change H, and that a solve may change the action.
 MOST_IRREVERSIBILITY, _MOST_ACTION_ERROR = 1e-4, 1e-5
+_GAP_SAMPLES, _GAP_TOLERANCE = 12, 1e-3
+# A gap is stable if it is this many times its standard deviation.
+_STABLE_GAP, _TWIST_OVER_GAP = 4, 0.4
 _MOST_CHANGE_OF_DH = 0.03  # by the inexact force
 
 
@@ -87,7 +90,8 @@ class Tuner:
         solver = self._given.get("solver") or min(
             SOLVERS, key=lambda s: self._force(s, 0.0, None).seconds
         )
-        best = self._fastest(list(self._candidates(solver)))
+        twist = self._given["twist"] if "twist" in self._given else self._twist(solver)
+        best = self._fastest(list(self._candidates(solver, twist)))
         settings = self._settings(best, LENGTH)
         *steps, last = best.splitting.inner_steps
         last = last or self._dynamics.gauge_steps(settings, self._context.beta, steps)
@@ -115,6 +119,20 @@ class Tuner:
             quark_seconds(self._dynamics.lattice, self._chains, work, other_work, tally.cycles)
         )
 
+    def _twist(self, solver: str) -> float:
+        """A part of the usual gap of M, if that varies so much that it sometimes closes."""
+        dynamics, gaps = self._dynamics, []
+        for number in range(math.ceil(_GAP_SAMPLES / self._context.nchains)):
+            self._pilot.step(dynamics.settling)
+            own = SOLVERS[solver](_GAP_TOLERANCE, dynamics.most_iterations)
+            with abandonable(), np.errstate(invalid="ignore"):
+                gaps.append(dynamics.sea.smallest_singular_values(*self._own("gap", number), own))
+        found = np.nan_to_num(gaps)  # a solve fails where the gap has closed
+        count, first, second = self._tuning.ranks.sum([found.size, found.sum(), np.sum(found**2)])
+        mean, spread = first / count, math.sqrt(max(second / count - (first / count) ** 2, 0))
+        _log.debug("hmc: the gap is %.3g, and varies by %.3g", mean, spread)
+        return float(f"{_TWIST_OVER_GAP * mean:.2g}") if mean < _STABLE_GAP * spread else 0.0
+
     def _measured_force(self, solver: str, light: float, heavy: float | None) -> _Force:
         dynamics, (x, noise) = self._dynamics, self._own("force")
         solvers = [
@@ -136,7 +154,7 @@ class Tuner:
             error, seconds = error + force.square / repeats**2, seconds + force.seconds * repeats
         return error, seconds + repeats * self._seconds(Tally(forces=2))
 
-    def _candidates(self, solver: str) -> Iterator[_Candidate]:
+    def _candidates(self, solver: str, twist: float) -> Iterator[_Candidate]:
         """The model's best splittings. Each has its own number of masses or of levels."""
         given, best = self._given, dict[tuple, tuple]()
         counts = (
@@ -164,7 +182,9 @@ class Tuner:
                     / (math.sqrt(error + 1e-9) * momenta ** (1 / 8))
                 )
                 eps = given.get("eps", float(f"{min(guess, _LONGEST_STEP):.3g}"))
-                yield _Candidate(name, Splitting(masses, steps, solver, **tolerances), eps)
+                yield _Candidate(
+                    name, Splitting(masses, steps, solver, twist=twist, **tolerances), eps
+                )
 
     def _settings(self, candidate: _Candidate, length: float) -> HmcSettings:
         steps = self._given.get("nleapfrog", max(round(length / candidate.eps), 1))
@@ -185,7 +205,7 @@ class Tuner:
     def _try(self, candidate: _Candidate, length: float, budget: float) -> None:
         """The rate of rejections is the mean of tanh(|dH| / 2), which varies less than they do."""
         dynamics, enough = (
-            self._dynamics,
+            self._dynamics.with_twisted_action(),
             min(_ENOUGH_SAMPLES / self._context.nchains, _MOST_TRIALS),
         )
         for count in range(1, _MOST_TRIALS + 1):

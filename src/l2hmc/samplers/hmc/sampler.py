@@ -114,6 +114,7 @@ class QuarkSettings(NamedTuple):
     solver: str
     tolerance: float
     action_tolerance: float
+    twist: float
 
 
 class QuarkHmcSampler(HmcSampler):
