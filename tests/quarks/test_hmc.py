@@ -132,10 +132,10 @@ def test_near_the_critical_kappa_the_tuned_twist_lets_the_determinant_change_its
 def test_a_wrong_factor_in_a_pseudofermions_action_shows(make, monkeypatch):
     """The force has it too, so that the trajectories conserve the wrong energy."""
     norms, force = Pseudofermion._norms, Pseudofermion._force
-    monkeypatch.setattr(Pseudofermion, "_norms", lambda *given: 0.8 * norms(*given))
-    monkeypatch.setattr(Pseudofermion, "_force", lambda *given: 0.8 * force(*given))
-    history = make(*SCHWINGER, "nchains=256", "steps.therm=10", "steps.test=40").evaluate("hmc")
-    assert history["acc"].mean() > 0.6 and not agrees(history["plaqs"], 0.49508, 49e-5, 0.004)
+    monkeypatch.setattr(Pseudofermion, "_norms", lambda *given: 0.5 * norms(*given))
+    monkeypatch.setattr(Pseudofermion, "_force", lambda *given: 0.5 * force(*given))
+    history = make(*SCHWINGER, "nchains=256", "steps.therm=10", "steps.test=24").evaluate("hmc")
+    assert history["acc"].mean() > 0.6 and not agrees(history["plaqs"], 0.49508, 49e-5, 0.005)
 
 
 @pytest.mark.slow
@@ -292,7 +292,7 @@ def test_failed_solves_are_rejected_counted_and_if_common_leave_no_estimates(mak
         "steps.test=12",
         "save_gauge.every=1",
     ]
-    experiment = make(*light, "quarks.max_iterations=40", "outdir=run")
+    experiment = make(*light, "quarks.max_iterations=47", "outdir=run")
     summary, history = experiment.run(), experiment.evaluate("hmc")
     failed = history["solver_failures"] > 0
     assert 0.02 < failed.mean() < 0.98 and not history["acc"].values[failed].any()

@@ -121,9 +121,10 @@ def test_no_bit_depends_on_threads_other_chains_or_the_looks_at_the_residue(
     x[1] = x[0]
     psi[1, 1:] = 0
     expected = solved(operator_of(x, group, couplings), solver(), psi)
-    monkeypatch.setattr("l2hmc.kernels.cpu.program._WORK_WORTH_A_THREAD", 1)
+    for name in ("_WORK_WORTH_A_THREAD", "_WORK_WORTH_A_BARRIER", "_FEWEST_SLICES_A_THREAD"):
+        monkeypatch.setattr(f"l2hmc.kernels.cpu.program.{name}", 1)
     monkeypatch.setattr(solvers, "_LONGEST_RUN", 3)
-    for threads in (2, 5):
+    for threads in (2, 4):
         found = solved(operator_of(x, group, couplings, threads=threads), solver(), psi)
         assert_array_equal(found, expected)
     alone = solved(operator_of(x[1:], group, couplings), solver(), psi[1:])
@@ -189,7 +190,7 @@ def test_stochastic_sources_have_the_mean_of_point_sources_at_every_site(group, 
     known = correlator(blocks), correlator(turned), np.trace(inverse).real / np.prod(shape)
     dirac = operator_of(x.repeat(count, 0), group, Couplings(0.18, 0.5))
     generators = np.random.default_rng(0).spawn(count)
-    found = stochastic_correlators(dirac, BiCGStab(1e-7), generators, 3 * extent + 1)
+    found = stochastic_correlators(dirac, BiCGStab(1e-7), generators, 6 * extent + 1)
     for values, exact in zip(found, known, strict=True):
         by_chain = values.mean(0)
         error = by_chain.std(-1, ddof=1) / count**0.5

@@ -144,7 +144,7 @@ def _next_run(now: Progress, done: int) -> int:
         return 0
     rate = np.maximum(-np.log(now.square[active]), 1.0) / done
     needed = np.minimum(np.log(now.square / now.goal)[active] / rate, now.left[active]).max()
-    return math.ceil(min(0.8 * needed + 0.5, 2 * done, _LONGEST_RUN))
+    return math.ceil(min(0.8 * needed + 0.02 * done, 2 * done, _LONGEST_RUN))
 
 
 class ConjugateGradient(Solver):

@@ -20,8 +20,6 @@ from l2hmc.ops.protocol import Spec
 
 # A chain's field of more than this does not stay in the cache from one kernel to the next.
 _MOST_CACHED_BYTES = 2**23
-# With fewer, the threads of an iteration spend more on each other's slices than they save.
-_FEWEST_SLICES_A_THREAD = 3
 
 
 @cache
@@ -176,5 +174,5 @@ class CpuEngine(CompiledEngine):
         self, name: Hashable, listing: Callable[..., list[Call]], fields: Fields, count: int
     ) -> None:
         program = self._program(name, listing, fields)
-        threads = min(self._threads, program.useful_threads(_FEWEST_SLICES_A_THREAD))
+        threads = min(self._threads, program.useful_threads())
         program.run(threads, fields, np.ones((count, program.calls), bool))

@@ -15,6 +15,8 @@ from l2hmc.kernels.cpu.threads import BARRIER_WORDS, barrier_words, execute
 
 # A thread finishes this many operations in the time that another takes to wake up.
 _WORK_WORTH_A_THREAD = 1.5e6
+# With less in each call, threads spend more on barriers and on each other's slices than they save.
+_WORK_WORTH_A_BARRIER, _FEWEST_SLICES_A_THREAD = 20_000, 3
 # About a second of work. Python answers a signal only between two trips.
 _MOST_WORK_A_TRIP = 4e9
 
@@ -61,10 +63,11 @@ class Program:
         self._whole_work = len(self._words) * sum(work)
         self._shares: dict[int, list[_Share]] = {}
 
-    def useful_threads(self, slices_a_thread: int) -> int:
-        """As many as get a unit each, or else that many time slices."""
+    def useful_threads(self) -> int:
+        """For many short calls: as many as get a unit each, or else enough slices and work."""
         units, slices = len(self._words), max(pattern.slices for pattern in self._patterns)
-        return max(units, units * slices // slices_a_thread)
+        by_work = self._whole_work // (self.calls * _WORK_WORTH_A_BARRIER)
+        return max(units, min(units * slices // _FEWEST_SLICES_A_THREAD, by_work))
 
     def run(
         self, threads: int, arguments: Sequence[np.ndarray] = (), active: np.ndarray | None = None

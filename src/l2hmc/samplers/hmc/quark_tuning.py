@@ -204,10 +204,8 @@ class Tuner:
 
     def _try(self, candidate: _Candidate, length: float, budget: float) -> None:
         """The rate of rejections is the mean of tanh(|dH| / 2), which varies less than they do."""
-        dynamics, enough = (
-            self._dynamics.with_twisted_action(),
-            min(_ENOUGH_SAMPLES / self._context.nchains, _MOST_TRIALS),
-        )
+        dynamics = self._dynamics.with_twisted_action()
+        enough = _ENOUGH_SAMPLES / self._context.nchains
         for count in range(1, _MOST_TRIALS + 1):
             settings = self._settings(candidate, length)
             hmc = dynamics.unplaced(settings, candidate.splitting)
