@@ -181,7 +181,7 @@ def test_beta_and_kappa_are_enough_and_a_seed_gives_one_tuning(caplog):
         sizes = ["steps.therm=10", "steps.test=20", "hmc.tune_seconds=0.1", "threads=1"]
         summary = get_experiment(quick_config(*words, *sizes)).run()
         assert list(summary["samplers"]) == ["hmc"] and not summary["exact"]
-        assert 0.65 < summary["samplers"]["hmc"]["acceptance"]
+        assert summary["samplers"]["hmc"]["acceptance"] > 0.65
         return summary["samplers"]["hmc"]["settings"]
 
     tuned = settings()

@@ -97,7 +97,7 @@ class QuarkDynamics(MolecularDynamics):
         self.sea, self.most_iterations, self._total = sea, most_iterations, total
 
     def with_twisted_action(self) -> "QuarkDynamics":
-        """It samples another theory. Its dH is the integrator's error alone, which a tuner needs."""
+        """It samples another theory. Its dH is the integrator's error alone, for the tuner."""
         other = copy(self)
         other._twists_action = True
         return other
@@ -126,9 +126,11 @@ class QuarkDynamics(MolecularDynamics):
     ) -> Level:
         masses, (*steps, gauge_steps), solver, *tolerances, twist = splitting or Splitting()
         tally, scheme = tally or Tally(), INTEGRATORS[settings.integrator]
-        solvers = (SOLVERS[solver](own, self.most_iterations, tally) for own in tolerances)
+        for_force, for_action = (
+            SOLVERS[solver](own, self.most_iterations, tally) for own in tolerances
+        )
         factors = self.sea.pseudofermions(
-            masses, *solvers, Twists(twist, twist * self._twists_action)
+            masses, for_force, for_action, Twists(twist, twist * self._twists_action)
         )
         gauge_steps = gauge_steps or self.gauge_steps(settings, beta, steps)
         level = Level([GaugeTerm(self.action, beta)], _GAUGE_SCHEME, gauge_steps)

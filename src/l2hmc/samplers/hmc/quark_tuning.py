@@ -140,14 +140,18 @@ class Tuner:
             for _ in range(2)
         ]
         with abandonable(), np.errstate(invalid="ignore"):
-            force = Pseudofermion(dynamics.sea, light, heavy, *solvers).refresh(x, noise).force(x)
+            force = (
+                Pseudofermion(dynamics.sea, light, heavy, solvers[0], solvers[1])
+                .refresh(x, noise)
+                .force(x)
+            )
         square = self._mean(np.nan_to_num(dynamics.lattice.mean_square(force), nan=1e6))
         return _Force(square, self._seconds(solvers[0].tally))
 
     def _model(
         self, solver: str, masses: Sequence[float], steps: Sequence[int]
     ) -> tuple[float, float]:
-        """The error, sum |F|^2 eps^2 over the terms, and the seconds, both of one step of size 1."""
+        """For one step of size 1: the error, sum |F|^2 eps^2 over the terms, and the seconds."""
         error = seconds = 0.0
         for n, shifts in enumerate(factors(masses)):
             force, repeats = self._force(solver, *shifts), math.prod(2 * s for s in steps[:n] if s)
@@ -155,7 +159,7 @@ class Tuner:
         return error, seconds + repeats * self._seconds(Tally(forces=2))
 
     def _candidates(self, solver: str, twist: float) -> Iterator[_Candidate]:
-        """The model's best splittings. Each has its own number of masses or of levels."""
+        """The model's best splittings, which differ in their numbers of masses or levels."""
         given, best = self._given, dict[tuple, tuple]()
         counts = (
             [len(given["inner_steps"]) - 1] if "inner_steps" in given else range(_MOST_MASSES + 1)
