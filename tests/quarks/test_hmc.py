@@ -318,10 +318,7 @@ def test_failed_solves_are_rejected_counted_and_if_common_leave_no_estimates(mak
             for n in ("heatbath", "tempering", "eval", "winding")
         ),
         ("samplers=[{_target_:my.Sampler}]", "sampler would ignore"),
-        *(
-            (word, "would ignore")
-            for word in ("winding=1", "diffusion.moves=1", "start=exact", "load=x")
-        ),
+        *((word, "would ignore") for word in ("winding=1", "diffusion.moves=1", "start=exact")),
         ("steps.nera=1 steps.test=0", "training would ignore"),
         ("hmc.masses=[0.3,0.1]", "masses that rise"),
         ("hmc.inner_steps=[1]", "a number for each"),
@@ -333,6 +330,22 @@ def test_failed_solves_are_rejected_counted_and_if_common_leave_no_estimates(mak
 def test_refusals(make, words, message):
     with pytest.raises(ConfigError, match=message):
         make(*QUARKS, *words.split()).run()
+
+
+def test_stages_have_the_quarks_too(make):
+    stages = "stages=[{beta:1.5},{beta:2,mesons:{sources:1}}]"
+    make(*QUARKS, "observables=[mesons]", "steps.test=2", stages, "outdir=run").run()
+    assert [histories(stage)["hmc"].attrs["kappa"] for stage in sorted(Path("run").glob("0*"))] == [
+        0.12
+    ] * 2
+
+
+@pytest.mark.slow
+def test_the_pilot_of_the_flow_has_the_quarks(make, monkeypatch):
+    forces, force = [], Pseudofermion._force
+    monkeypatch.setattr(Pseudofermion, "_force", lambda *given: forces.append(1) or force(*given))
+    config = make(*QUARKS, "dynamics.group=SU2", "dynamics.latvolume=2x2x2x2").config
+    assert config.flow.time == 1 and forces
 
 
 def test_no_method_ignores_the_quarks(make):
@@ -380,7 +393,7 @@ def test_check_and_plan_know_the_quarks(make, monkeypatch, capsys):
         return term
 
     monkeypatch.setattr(Pseudofermion, "refresh", too_wide)
-    with pytest.raises(L2hmcError, match="did not pass"):
+    with pytest.raises(SystemExit, match="did not pass"):
         check.main(words)
     assert "FAILED hmc, HMC: equilibrium" in capsys.readouterr().out
 

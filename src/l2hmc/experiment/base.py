@@ -100,7 +100,7 @@ class BaseExperiment(ABC):
             self.progress = RunProgress(simulation, self._folder)
             self.progress.refresh()
             # Everything that may fail is built or read now, before any work is done.
-            if loaded:
+            if loaded and not self.config.kappa:  # no learned sampler knows quarks
                 simulation.load(loaded)
             if self.config.trains and build_networks:
                 _ = simulation.learned

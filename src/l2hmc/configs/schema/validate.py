@@ -161,9 +161,7 @@ def _quark_contradictions(config: Config) -> Iterator[str]:
         return
     others = [sampler_name(entry) for entry in config.samplers or () if entry != "hmc"]
     ignoring = [f"the sampler {name}" for name in others]
-    ignoring += [
-        f"{key}={config[key]}" for key in ("winding", "diffusion.moves", "load") if config[key]
-    ]
+    ignoring += [f"{key}={config[key]}" for key in ("winding", "diffusion.moves") if config[key]]
     ignoring += ["start=exact"] * (config.start == "exact") + ["training"] * (
         config.trains and not others
     )
