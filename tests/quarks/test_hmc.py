@@ -8,7 +8,7 @@ import xarray as xr
 
 from l2hmc.cli import analyse, check, plan
 from l2hmc.configs import get_experiment
-from l2hmc.errors import ConfigError, Interrupted, L2hmcError
+from l2hmc.errors import ConfigError, Interrupted, L2hmcError, SolverError
 from l2hmc.gauge import read_gauge
 from l2hmc.preflight import quark_checks
 from l2hmc.quarks import operator
@@ -320,6 +320,10 @@ def test_failed_solves_are_rejected_counted_and_if_common_leave_no_estimates(mak
         ("samplers=[{_target_:my.Sampler}]", "sampler would ignore"),
         *((word, "would ignore") for word in ("winding=1", "diffusion.moves=1", "start=exact")),
         ("steps.nera=1 steps.test=0", "training would ignore"),
+        *(
+            (w, "beyond the critical")
+            for w in ("quarks.kappa=0.7", "quarks.kappa=null quarks.mass=-2")
+        ),
         ("hmc.masses=[0.3,0.1]", "masses that rise"),
         ("hmc.inner_steps=[1]", "a number for each"),
         ("hmc.inner_steps=[1,0]", "at least 1 for the gauge action"),
@@ -346,6 +350,13 @@ def test_the_pilot_of_the_flow_has_the_quarks(make, monkeypatch):
     monkeypatch.setattr(Pseudofermion, "_force", lambda *given: forces.append(1) or force(*given))
     config = make(*QUARKS, "dynamics.group=SU2", "dynamics.latvolume=2x2x2x2").config
     assert config.flow.time == 1 and forces
+
+
+def test_the_tuner_stops_if_the_solves_keep_failing(make):
+    with pytest.raises(SolverError, match=r"Raise quarks\.max_iterations from 2"):
+        make(
+            *QUARKS, "quarks.max_iterations=2", "dynamics.eps_hmc=null", "hmc.nleapfrog=null"
+        ).run()
 
 
 def test_no_method_ignores_the_quarks(make):

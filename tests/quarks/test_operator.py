@@ -178,7 +178,7 @@ def test_a_singular_clover_block_is_a_failure_and_no_wrong_result():
 
 @pytest.mark.parametrize(("group", "shape"), [(U1_GROUP, (6, 4)), (SU3_GROUP, (4, 2, 2, 2))])
 def test_stochastic_sources_have_the_mean_of_point_sources_at_every_site(group, shape):
-    (x, _), extent, count = random_fields(group, shape, 1), shape[0], 48
+    (x, _), extent, count = random_fields(group, shape, 1), shape[0], 96
     inverse = np.linalg.inv(dense(group, x[0], 0.18, 0.5))
     blocks = inverse.reshape(extent, -1, len(gammas(len(shape))[0]), group.colours, len(inverse))
     turned = np.einsum("ab,txbcs->txacs", gammas(len(shape))[0], blocks)

@@ -79,6 +79,8 @@ def _lengths(sampler: Mapping[str, Any]) -> str:
 
 def _meson_rows(sampler: Mapping[str, Any], kappas: list[float]) -> Iterator[tuple[str, str]]:
     found = {own["kappa"]: own for own in sampler.get("mesons", ())}
+    if len(kappas) == 1:
+        yield "kappa of the mesons", f"{kappas[0]:g}" * bool(found)
     for kappa in kappas:
         own, suffix = found.get(kappa), f", kappa {kappa:g}" * (len(kappas) > 1)
         for name, label in (("pion", "pion mass"), ("pcac", "PCAC mass")):

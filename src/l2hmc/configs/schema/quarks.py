@@ -1,5 +1,6 @@
 """The keys of the quarks, and of the mesons that are measured."""
 
+import math
 from collections.abc import Iterator
 from typing import Annotated, Any, Self
 
@@ -8,7 +9,7 @@ from pydantic import BeforeValidator, Field, model_validator
 from l2hmc.configs.schema.fields import Integer, Nullable, PositiveCount, Real, as_list, one_of
 from l2hmc.configs.schema.key_group import KeyGroup
 
-_Kappa = Annotated[Real, Field(gt=0, lt=0.5)]
+_Kappa = Annotated[Real, Field(gt=0, le=100)]
 _Clover = Annotated[Real, Field(ge=-10, le=10)]
 
 
@@ -21,7 +22,7 @@ class Quarks(KeyGroup):
     """An even number. 0: none. Giving `quarks.kappa` or `quarks.mass` makes it 2."""
     kappa: Annotated[_Kappa | None, Nullable]
     """The hopping parameter."""
-    mass: Annotated[Annotated[Real, Field(gt=-2, le=10**4)] | None, Nullable]
+    mass: Annotated[Annotated[Real, Field(ge=-100, le=10**4)] | None, Nullable]
     """The bare mass, in place of kappa = 1 / (2 mass + 2 dimensions)."""
     csw: _Clover
     """The coefficient of the clover term."""
@@ -51,7 +52,7 @@ class Quarks(KeyGroup):
         """kappa, from whichever key gives it."""
         if self.mass is None:
             return self.kappa
-        return 1 / max(2 * self.mass + 2 * dimensions, 1.0)
+        return 1 / (2 * self.mass + 2 * dimensions) if self.mass > -dimensions else math.inf
 
 
 class Mesons(KeyGroup):

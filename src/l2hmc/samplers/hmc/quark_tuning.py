@@ -15,6 +15,7 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from l2hmc.distributed.signals import abandonable
+from l2hmc.errors import SolverError
 from l2hmc.quarks.solvers import SOLVERS, TIGHT_TOLERANCE, Tally
 from l2hmc.quarks.terms import Pseudofermion, factors
 from l2hmc.samplers.hmc.costs import quark_seconds
@@ -28,7 +29,7 @@ from l2hmc.samplers.protocol import Context
 _log = logging.getLogger(__name__)
 
 LENGTH = 2.0  # of a trajectory, unless the user's settings decide it
-_TRIAL_LENGTH, _LONGEST_STEP = 1.0, 1.0
+_TRIAL_LENGTH, _SHORTEST_STEP, _LONGEST_STEP = 1.0, 0.005, 1.0
 _MASSES = (0.015, 0.03, 0.06, 0.12, 0.25, 0.5, 1.0)
 _MOST_MASSES, _SPLITTINGS_TRIED = 2, 2
 _SCHEMES = ("omf2", "force_gradient", "omf4")
@@ -67,7 +68,8 @@ class _Candidate:
         self._trials.append((rejection / self.eps**self._order, seconds_a_step))
         best = (_REJECTIONS[self._order] / max(self._recent()[0], 1e-12)) ** (1 / self._order)
         if adapts:
-            self.eps = float(f"{min(max(best, 0.6 * self.eps), 1.4 * self.eps, _LONGEST_STEP):.3g}")
+            eps = min(max(best, 0.6 * self.eps, _SHORTEST_STEP), 1.4 * self.eps, _LONGEST_STEP)
+            self.eps = float(f"{eps:.3g}")
 
     def speed(self) -> float:
         """The accepted length a second."""
@@ -84,6 +86,7 @@ class Tuner:
         self._dynamics, self._tuning, self._context = dynamics, tuning, context
         self._given = {name: value for name, value in given.items() if value is not None}
         self._pilot, self._force = Pilot(tuning, context), cache(self._measured_force)
+        self._failures: list[float] = []  # the share of the chains, in each trial
         self._chains = -(-context.nchains // tuning.ranks.size)
 
     def settings(self) -> tuple[HmcSettings, Splitting]:
@@ -213,11 +216,11 @@ class Tuner:
         for count in range(1, _MOST_TRIALS + 1):
             settings = self._settings(candidate, length)
             hmc = dynamics.unplaced(settings, candidate.splitting)
-            dH = self._pilot.step(placed(hmc, dynamics.lattice))["dH"]
-            gauge = dynamics.level(
-                settings, self._context.beta, candidate.splitting
-            ).innermost_work(dynamics.lattice)
-            seconds, rejection = self._seconds(hmc.tally, gauge), self._mean(np.tanh(abs(dH) / 2))
+            row = self._pilot.step(placed(hmc, dynamics.lattice))
+            self._watch(self._mean(row["solver_failures"]))
+            level = dynamics.level(settings, self._context.beta, candidate.splitting)
+            seconds = self._seconds(hmc.tally, level.innermost_work(dynamics.lattice))
+            rejection = self._mean(np.tanh(abs(row["dH"]) / 2))
             candidate.add(rejection, seconds / settings.nleapfrog, "eps" not in self._given)
             budget -= seconds
             if (
@@ -227,6 +230,15 @@ class Tuner:
             ):
                 break
         _log.debug("hmc: %s, %s: %.3g a second", settings, candidate.splitting, candidate.speed())
+
+    def _watch(self, failures: float) -> None:
+        """No step size mends solves that keep failing."""
+        self._failures.append(failures)
+        if len(self._failures) >= 2 * _FEWEST_TRIALS and np.mean(self._failures) > 0.5:
+            raise SolverError(
+                "the solver fails in most trajectories. Raise quarks.max_iterations from "
+                f"{self._dynamics.most_iterations}, or use a kappa further below the critical one"
+            )
 
     def _largest(self, choices: Sequence[float], passes: Callable[[float], bool]) -> float:
         with abandonable(), np.errstate(invalid="ignore", over="ignore"):
