@@ -152,6 +152,7 @@ bias:
   move: null
   smearing: null
   proposals: null
+  sweeps: null
   cycles: null
   step_size: null
   tolerance: 0.3

@@ -176,6 +176,12 @@ def pull(series, expected, transform=None):
     return abs(found["mean"] - expected) / found["error"], found["error"]
 
 
+def agrees(series, known, known_error, largest_error):
+    distance, error = pull(series, known)
+    assert error < largest_error
+    return distance * error < 4 * np.hypot(error, known_error)
+
+
 def histories(outdir):
     paths = sorted(Path(outdir).glob("*/history.h5"))
     return {path.parent.name: xr.load_dataset(path, engine="h5netcdf") for path in paths}

@@ -55,7 +55,7 @@ def assert_block_fits(shape, c1, side):
     assert_allclose(found.ravel(), through.value(x) - open_.value(x), atol=1e-8)
 
     shift = np.arange(1, len(shape) + 1)
-    shifted = to_batch(lattice, block.translated(fields[0, 0], shift)[None, None])
+    shifted = to_batch(lattice, lattice.geometry.translated(fields[0, 0], shift)[None, None])
     expected = np.roll(lattice.links_to_numpy(x)[:1], shift, range(2, 2 + len(shape)))
     assert_allclose(lattice.links_to_numpy(shifted), expected, atol=1e-12)
 

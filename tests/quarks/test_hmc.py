@@ -21,9 +21,9 @@ from support import (
     SMALL,
     U1_GROUP,
     after_calls,
+    agrees,
     assert_same_histories,
     histories,
-    pull,
     quick_config,
 )
 
@@ -47,12 +47,6 @@ FOUR = [
     "flow.time=0",
     "hmc.integrator=force_gradient",
 ]
-
-
-def agrees(series, known, known_error, largest_error):
-    distance, error = pull(series, known)
-    assert error < largest_error
-    return distance * error < 4 * np.hypot(error, known_error)
 
 
 @pytest.mark.slow
@@ -313,13 +307,11 @@ def test_failed_solves_are_rejected_counted_and_if_common_leave_no_estimates(mak
         ("dynamics.latvolume=4x5", "even extents"),
         ("quarks.kappa=null quarks.mass=-1.5", "beyond the critical one"),
         ("dynamics.group=SU3 dynamics.latvolume=4x4x4x4 quarks.kappa=0.26", "beyond the critical"),
-        *(
-            (f"samplers=[hmc,{n}]", f"{n} would ignore")
-            for n in ("heatbath", "tempering", "eval", "winding")
-        ),
+        ("samplers=[hmc,heatbath]", "heatbath would ignore"),
+        ("samplers=[hmc,eval]", "would ignore the dynamical quarks: use network=determinant"),
         ("samplers=[{_target_:my.Sampler}]", "sampler would ignore"),
-        *((word, "would ignore") for word in ("winding=1", "diffusion.moves=1", "start=exact")),
-        ("steps.nera=1 steps.test=0", "training would ignore"),
+        *((word, "would ignore") for word in ("diffusion.moves=1", "start=exact")),
+        ("steps.nera=1 steps.test=0", "network=equivariant would ignore"),
         *(
             (w, "beyond the critical")
             for w in ("quarks.kappa=0.7", "quarks.kappa=null quarks.mass=-2")

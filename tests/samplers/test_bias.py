@@ -54,7 +54,7 @@ def test_the_force_is_right_and_the_move_has_an_inverse(make, move):
 
 def test_the_checks_catch_a_wrong_force_and_a_sweep_that_has_no_inverse(make, monkeypatch):
     simulation, slope = make(*BIAS, "beta=5").simulation, Potential.slope
-    sweeps = simulation.learned.pairing.sweep.sweeps
+    sweeps = simulation.learned.pairing.sweeps
     sweep = sweeps.shuffled_overrelaxation
     monkeypatch.setattr(Potential, "slope", lambda *arguments: 1.01 * slope(*arguments))
     monkeypatch.setattr(sweeps, "shuffled_overrelaxation", lambda x, rng, _: sweep(x, rng, False))
@@ -72,7 +72,7 @@ def test_a_shuffled_sweep_keeps_the_action_whatever_the_threads(make):
         x = simulation.noise.links("hot", 1.0, 1)
         lumps = simulation.learned.pairing.lumps(simulation.learned.bias.smearing, 1)
         lumps.put(x)
-        sweep, rng = simulation.learned.pairing.sweep.sweeps, np.random.default_rng(0)
+        sweep, rng = simulation.learned.pairing.sweeps, np.random.default_rng(0)
         lumps.levels(sweep.shuffled_overrelaxation(lumps.links, rng, backwards=True))
         before, after = (float(simulation.action.value(y)[0]) for y in (x, lumps.taken()))
         assert (
@@ -157,6 +157,8 @@ def test_a_run_goes_on_with_the_settings_that_it_reported_and_no_others(make):
     settings = [*BIAS, "steps.nera=0", "outdir=run"]
     entry = make(*settings, "bias.proposals=null", "steps.test=1").run()["samplers"]["eval"]
     assert entry["settings"]["proposals"] == 16 and entry["sweeps"] == 21
+    trained = make(*BIAS, "bias.smearing=4", "steps.test=1").run()["samplers"]["eval"]
+    assert trained["settings"]["sweeps"] == 3 and trained["sweeps"] == 11
     assert make(*settings, "bias.proposals=16", "steps.test=2").evaluate().sizes["draw"] == 2
     with pytest.raises(ConfigError, match=r"cannot resume .* bias.proposals=3"):
         make(*settings, "bias.proposals=3").run()

@@ -8,6 +8,7 @@ import numpy as np
 import xarray as xr
 
 from l2hmc.analysis import gains
+from l2hmc.analysis.advice import advice
 from l2hmc.analysis.bulk import wrong_phase
 from l2hmc.analysis.diagnostics import chain_average, motion
 from l2hmc.analysis.estimate import Estimate, estimate, ratio
@@ -85,6 +86,7 @@ def summarise_run(
                 f"{sampler['label']}: {text}" for text in own.warnings(histories[name], sampler)
             )
         warnings += correlated_files(sampler, stages[name].get("saved_every", 0))
+    warnings += advice(record, samplers)
     if skipped := record["skipped_steps"]:
         warnings.append(
             f"training skipped {skipped} of {stages['train']['step']} steps, whose gradients were "

@@ -4,11 +4,13 @@ from l2hmc.build.leapfrog import LeapfrogSampler
 from l2hmc.configs.schema.config import Config
 from l2hmc.configs.schema.keys import show
 from l2hmc.errors import ConfigError
-from l2hmc.samplers.bias.sampler import BiasSampler
+from l2hmc.samplers.bias.sampler import BiasSampler, QuarkBiasSampler
 from l2hmc.samplers.built_in import BuiltIn, Learned
+from l2hmc.samplers.determinant.sampler import DeterminantSampler
 from l2hmc.samplers.heatbath.sampler import HeatBathSampler
-from l2hmc.samplers.hmc.sampler import HmcSampler, QuarkHmcSampler, WindingSampler
-from l2hmc.samplers.tempering.sampler import TemperingSampler
+from l2hmc.samplers.hmc.quark_sampler import QuarkHmcSampler, QuarkWindingSampler
+from l2hmc.samplers.hmc.sampler import HmcSampler, WindingSampler
+from l2hmc.samplers.tempering.sampler import QuarkTemperingSampler, TemperingSampler
 
 # The sampler `eval`, by `network.kind`.
 LEARNED: dict[str, type[Learned]] = {
@@ -25,21 +27,35 @@ UNTRAINED: dict[str, type[BuiltIn]] = {
     "tempering": TemperingSampler,
 }
 # Those that are exact with dynamical quarks.
-WITH_QUARKS: dict[str, type[BuiltIn]] = {"hmc": QuarkHmcSampler}
+LEARNED_WITH_QUARKS: dict[str, type[Learned]] = {
+    "bias": QuarkBiasSampler,
+    "determinant": DeterminantSampler,
+}
+WITH_QUARKS: dict[str, type[BuiltIn]] = {
+    "hmc": QuarkHmcSampler,
+    "winding": QuarkWindingSampler,
+    "tempering": QuarkTemperingSampler,
+}
 # A history belongs to the first of these that recognises it.
 ALL: list[type[BuiltIn]] = [
     *dict.fromkeys(LEARNED.values()),
     *UNTRAINED.values(),
+    *LEARNED_WITH_QUARKS.values(),
     *WITH_QUARKS.values(),
 ]
-TUNED_KEYS = [sampler.keys[name] for sampler in ALL for name in sampler.clocked]
+TUNED_KEYS = list(dict.fromkeys(sampler.keys[name] for sampler in ALL for name in sampler.clocked))
+
+
+def learned(config: Config) -> type[Learned]:
+    with_quarks = LEARNED_WITH_QUARKS if config.quarks.flavours else {}
+    return (LEARNED | with_quarks)[config.network.kind]
 
 
 def built_in(config: Config) -> dict[str, type[BuiltIn]]:
     """Those that serve this run's theory, by name."""
-    if config.quarks.flavours:
-        return WITH_QUARKS
-    every: dict[str, type[BuiltIn]] = {"eval": LEARNED[config.network.kind], **UNTRAINED}
+    every = dict(WITH_QUARKS if config.quarks.flavours else UNTRAINED)
+    if config.can_learn:
+        every = {"eval": learned(config), **every}
     return {name: sampler for name, sampler in every.items() if sampler.serves(config.group)}
 
 

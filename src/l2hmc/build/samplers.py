@@ -7,7 +7,7 @@ from typing import Any
 
 from l2hmc.build.registry import built_in
 from l2hmc.build.simulation import Simulation
-from l2hmc.configs.schema.validate import replace
+from l2hmc.configs.schema.validate import ignores_quarks, replace
 from l2hmc.errors import ConfigError
 from l2hmc.plugins.samplers import UserSampler
 from l2hmc.samplers import Context, Transition
@@ -34,9 +34,14 @@ class Samplers:
         for name in set(config.measured()) - {*self._own, *["eval"] * (not build_networks)}:
             self.built_in(name)  # refuses at once what it cannot sample
 
+    def refuse_without_quarks(self, name: str) -> None:
+        """Says why a run with dynamical quarks lacks this sampler."""
+        if self.simulation.config.kappa and name in ("eval", "heatbath"):
+            raise ConfigError(ignores_quarks(self.simulation.config, name))
+
     def built_in(self, name: str) -> BuiltIn:
         if name not in self.classes:
-            self.simulation.refuse_quarks(f"the sampler {name}")
+            self.refuse_without_quarks(name)
             raise ConfigError(f"context.prepare({name!r}): use one of {', '.join(self.classes)}")
         return self.classes[name](self.simulation)
 

@@ -15,6 +15,7 @@ from l2hmc.build.theory import (
     build_observables,
 )
 from l2hmc.configs.schema.config import Config
+from l2hmc.configs.schema.validate import ignores_quarks
 from l2hmc.distributed.ranks import Ranks
 from l2hmc.errors import ConfigError
 from l2hmc.lattice.sweeps import Sweeps
@@ -22,8 +23,10 @@ from l2hmc.observables.measurer import Measurer
 from l2hmc.plugins.observables import UserObservable
 from l2hmc.samplers import Noise, Repeat, Sequence, Transition
 from l2hmc.samplers.built_in import Learned, Setup, Weights
+from l2hmc.samplers.determinant.hops import determinant_hops
 from l2hmc.samplers.diffusion.move import DiffusionMove
 from l2hmc.samplers.heatbath.transitions import HeatBath
+from l2hmc.samplers.hmc.quark_dynamics import QuarkDynamics
 from l2hmc.samplers.pilot import Tuning
 from l2hmc.samplers.starts import is_far_from_equilibrium
 from l2hmc.samplers.winding import winding_hops
@@ -74,6 +77,8 @@ class Simulation(Setup):
         self.calls = 0  # of `fresh_noise`
         self.weights: Weights | None = None  # until `learned` is first used
         self._hops = cache(partial(winding_hops, on_host))
+        if isinstance(self.dynamics, QuarkDynamics):
+            self._hops = cache(partial(determinant_hops, self.dynamics))
         self._diffusion: Callable[[float], Transition] = lru_cache(1)(self._fit_diffusion)
 
     def fresh_noise(self) -> Noise:
@@ -90,13 +95,13 @@ class Simulation(Setup):
     def spare_copies(self) -> float:
         return self.memory.spare_copies()
 
-    def refuse_quarks(self, part: str) -> None:
-        if self.config.quarks.flavours:
-            raise ConfigError(f"{part} would ignore the dynamical quarks, which only HMC samples")
+    def refuse_unlearnable(self) -> None:
+        if not self.config.can_learn:
+            raise ConfigError(ignores_quarks(self.config, "eval"))
 
     @property
     def learned(self) -> Weights:
-        self.refuse_quarks("the learned sampler")
+        self.refuse_unlearnable()
         self.weights = self.weights or self.learned_class.first_weights(self, self.config.seed)
         return self.weights
 

@@ -14,7 +14,7 @@ from numpy.typing import ArrayLike
 
 from l2hmc.build.flow_pilot import with_flow_time
 from l2hmc.build.framework import Device, Framework
-from l2hmc.build.registry import LEARNED, check_names
+from l2hmc.build.registry import check_names, learned
 from l2hmc.build.samplers import Samplers
 from l2hmc.build.simulation import Simulation
 from l2hmc.configs.schema.config import Config
@@ -93,14 +93,13 @@ class BaseExperiment(ABC):
         kernels = ", with the CUDA kernels" * self._device.cuda_kernels
         self._placed = f"Computing on {ops.device_name}{kernels}: {self._device.reason}"
         with self._placement():
-            learned = LEARNED[self.config.network.kind]
             simulation = self.simulation = Simulation(
-                self.config, framework, ranks, memory, learned
+                self.config, framework, ranks, memory, learned(self.config)
             )
             self.progress = RunProgress(simulation, self._folder)
             self.progress.refresh()
             # Everything that may fail is built or read now, before any work is done.
-            if loaded and not self.config.kappa:  # no learned sampler knows quarks
+            if loaded and self.config.can_learn:
                 simulation.load(loaded)
             if self.config.trains and build_networks:
                 _ = simulation.learned
@@ -189,7 +188,7 @@ class BaseExperiment(ABC):
         With any argument it trains on for `nera` eras of `nepoch` steps, at one `beta` or at one
         for each era, from the links `x`. It then returns only those rows.
         """
-        self.simulation.refuse_quarks("training")
+        self.simulation.refuse_unlearnable()
         steered = any(argument is not None for argument in (nera, nepoch, beta, x))
         links = None if x is None else checked_links(self.simulation, x)
         with self._working() as loop:
@@ -221,7 +220,7 @@ class BaseExperiment(ABC):
         `eps` and `nleapfrog` are those of HMC, whose integrator is then leapfrog unless it is set.
         """
         if job_type not in self.samplers.names:
-            self.simulation.refuse_quarks(f"evaluate({job_type!r})")
+            self.samplers.refuse_without_quarks(job_type)
             raise ConfigError(
                 f"evaluate({job_type!r}): use {' or '.join(map(repr, self.samplers.names))}"
             )

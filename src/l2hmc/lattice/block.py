@@ -100,16 +100,6 @@ class DefectBlock:
         whole, own = self._indices(chosen, self._moving)
         fields[whole] = self._links[own]
 
-    def translated(self, field: np.ndarray, shift: np.ndarray) -> np.ndarray:
-        """One replica's whole field, moved by a lattice vector."""
-        geometry, per_site = self._geometry, field.size // self._geometry.volume
-        sources = np.roll(
-            geometry.positions.reshape(geometry.shape), shift, tuple(range(len(shift)))
-        )
-        blocks, lanes = np.divmod(sources.ravel()[geometry.sites][:, None], geometry.lanes)
-        within = geometry.lanes * np.arange(per_site)[:, None]
-        return field.take(per_site * geometry.lanes * blocks + lanes + within).reshape(field.shape)
-
     def key_field(self, keys: np.ndarray) -> np.ndarray:
         """The key of `update`, from a 64-bit key for each chain."""
         vectors = len(self._links) // len(keys)

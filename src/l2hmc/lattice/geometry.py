@@ -74,6 +74,14 @@ class Geometry:
         """`block * lanes + lane` of each site."""
         return np.argsort(self.sites.ravel())
 
+    def translated(self, field: np.ndarray, shift: np.ndarray) -> np.ndarray:
+        """One chain's field [entry, component, lane], moved by a lattice vector."""
+        per_site, axes = field.size // self.volume, tuple(range(self.dimensions))
+        sources = np.roll(self.positions.reshape(self.shape), shift, axes)
+        blocks, lanes = np.divmod(sources.ravel()[self.sites][:, None], self.lanes)
+        within = self.lanes * np.arange(per_site)[:, None]
+        return field.take(per_site * self.lanes * blocks + lanes + within).reshape(field.shape)
+
     def blocks_of(self, parity: int) -> np.ndarray:
         """The blocks of the even (0) or odd (1) sites, in the order of a field on that parity."""
         assert self._by_parity

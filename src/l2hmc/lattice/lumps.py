@@ -40,6 +40,11 @@ def stout_steps(count: int) -> tuple[float, ...]:
     return tuple((1 / (middle + reach * np.cos(np.pi * (np.arange(count) + 0.5) / count))).tolist())
 
 
+def smearing_work(lattice: Lattice, smearing: Smearing) -> float:
+    """The operations for one chain."""
+    return len(smearing.steps) * (plaquette_action(lattice).work() + lattice.drift_work)
+
+
 @cache
 def _site_action(group: Group) -> Stencil:
     """Each plaquette adds to h at its four corners. h is the mean over the plaquettes at a site."""
@@ -100,8 +105,7 @@ class Lumps:
     @property
     def gradient_work(self) -> float:
         """The operations of one chain's gradient. An adjoint takes about 4 times its stencil's."""
-        step = plaquette_action(self._lattice).work() + self._lattice.drift_work
-        return 5 * len(self._smearing.steps) * step
+        return 5 * smearing_work(self._lattice, self._smearing)
 
     def levels(self, first: Sequence[Call] = ()) -> np.ndarray:
         """ln H of each chain. The calls `first` run before, and may change `links`."""

@@ -15,6 +15,7 @@ import numpy as np
 from l2hmc.errors import ConfigError
 from l2hmc.kernels import philox
 from l2hmc.kernels.compiled import Call, Field, Fields
+from l2hmc.kernels.recording import operations
 from l2hmc.kernels.stencil import MASK_BITS, Pattern
 from l2hmc.lattice import stencils
 from l2hmc.lattice.action import Action
@@ -117,7 +118,8 @@ class Sweeps:
             for part in parts
         ]
 
-    def _projection(self, links: Field) -> Call:
+    def projection(self, links: Field) -> Call:
+        """It removes the rounding errors that overrelaxation leaves."""
         every_link = self.lattice.geometry.entrywise(len(self.terms))
         return self._engine.call(
             stencils.project(self.lattice.group), every_link, [links], [links], stores=(0,)
@@ -138,7 +140,7 @@ class Sweeps:
             return [
                 *self._calls("heat bath", self._parts, reads, passes, key),
                 *self._calls("overrelaxation", self._parts, reads, passes),
-                self._projection(reads[0]),
+                self.projection(reads[0]),
             ]
 
         def forward(inputs: Fields) -> Fields:
@@ -170,4 +172,9 @@ class Sweeps:
             parts = [replace(usual, table=usual.table[rows[::way]], phases=usual.phases[::way])]
         kind: UpdateKind = "inverse overrelaxation" if backwards else "overrelaxation"
         passes = self._passes(0.0, links)[::way]  # overrelaxation does not use beta
-        return [*self._calls(kind, parts, [links], passes), self._projection(links)]
+        return self._calls(kind, parts, [links], passes)
+
+    def work(self) -> float:
+        """The operations of one sweep of overrelaxation of one chain."""
+        stencil = update(self.lattice.group, self.staples, "overrelaxation", False)
+        return operations(stencil, 1) * len(self.terms) * self.lattice.geometry.volume

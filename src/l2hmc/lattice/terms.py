@@ -1,5 +1,6 @@
 """The terms of a Hamiltonian, which HMC integrates. Links are distributed as exp(-sum of them)."""
 
+from abc import abstractmethod
 from typing import Protocol
 
 from l2hmc.kernels.stencil import Update
@@ -28,6 +29,21 @@ class Term(Protocol):
         A trajectory whose terms all have them is one call of the engine.
         """
         return None
+
+
+class CostlyTerm(Term):
+    """A level often asks for the force twice on the same links, so it keeps the latest."""
+
+    _latest: tuple[Array, Array] | None = None
+
+    def force(self, x: Array) -> Array:
+        if not self._latest or self._latest[0] is not x:
+            self._latest = None  # frees its memory first
+            self._latest = x, self._force(x)
+        return self._latest[1]
+
+    @abstractmethod
+    def _force(self, x: Array) -> Array: ...
 
 
 class GaugeTerm(Term):

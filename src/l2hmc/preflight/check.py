@@ -16,6 +16,7 @@ from l2hmc.preflight import (
     theory_checks,
     transition_checks,
 )
+from l2hmc.samplers.hmc.quark_dynamics import QuarkDynamics
 from l2hmc.training.weights import TrainedWeights
 
 # Statistical tests need many chains, so they run on a lattice of at most this many sites.
@@ -45,6 +46,8 @@ def run_checks(config: Config, build: Callable[[Config], Samplers]) -> Iterator[
     is_costly = config.kappa or config.group.relative_size > _MOST_RELATIVE_SIZE
     extent = round(_MOST_ENSEMBLE_SITES ** (1 / len(shape))) // (2 if is_costly else 1)
     small = on_at_most(extent) if math.prod(shape) > extent ** len(shape) else samplers
+    if isinstance(dynamics := small.simulation.dynamics, QuarkDynamics) and config.group.abelian:
+        yield quark_checks.determinant(dynamics, small.simulation.noise.at("determinant"))
     yield from transition_checks.check(small, names)
     for name in (name for name in names if name in samplers.classes):
         yield from samplers.built_in(name).checks(small.built_in(name))

@@ -1,5 +1,6 @@
 """Tests of the Dirac operator, its solvers and the terms of the dynamical quarks."""
 
+import math
 from collections.abc import Iterator
 
 import numpy as np
@@ -13,6 +14,7 @@ from l2hmc.preflight.theory_checks import force_miss
 from l2hmc.quarks.layout import Layout
 from l2hmc.quarks.operator import Couplings, Dirac
 from l2hmc.quarks.solvers import SOLVERS
+from l2hmc.samplers.determinant.hops import determinant_of
 from l2hmc.samplers.hmc.quark_dynamics import QuarkDynamics, QuarkHmc, Splitting
 from l2hmc.samplers.hmc.quark_tuning import MOST_IRREVERSIBILITY
 from l2hmc.samplers.hmc.transition import HmcSettings
@@ -77,3 +79,16 @@ def reversibility(hmc: QuarkHmc, x: Array, beta: float, noise: Noise) -> Finding
     stable = abs(dH) < _UNSTABLE_DH
     typical = np.sqrt(np.mean(miss[stable] ** 2)) if stable.any() else np.inf
     return within("reversibility of H", [typical], 10 * MOST_IRREVERSIBILITY)
+
+
+def determinant(dynamics: QuarkDynamics, noise: Noise) -> Finding:
+    """It applies the operator to every unit vector, so the lattice must be small."""
+    layout, lattice = dynamics.sea.layout, dynamics.lattice
+    x, _ = on_own_arrays(lattice, noise.links("hot", 0.0, 1), noise)
+    size = lattice.geometry.volume * math.prod(layout.spinor_shape)
+    units = np.eye(size, dtype=complex).reshape(size, 1, *lattice.shape, *layout.spinor_shape)
+    links = lattice.links_to_numpy(x)
+    dirac = Dirac(layout, lattice.links_from_numpy(links.repeat(size, 0)), dynamics.sea.couplings)
+    matrix = layout.to_numpy(dirac(layout.from_numpy(units))).reshape(size, size)
+    miss = determinant_of(dynamics)(links) - np.linalg.slogdet(matrix).logabsdet
+    return within("quarks: the exact determinant against the operator", [miss])

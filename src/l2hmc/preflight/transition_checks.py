@@ -17,8 +17,9 @@ from l2hmc.lattice.view import NetworkView
 from l2hmc.ops import Array
 from l2hmc.preflight import quark_checks
 from l2hmc.samplers import Noise, State, Transition
+from l2hmc.samplers.determinant.hops import determinant_of
 from l2hmc.samplers.hmc.integrators import INTEGRATORS
-from l2hmc.samplers.hmc.quark_dynamics import QuarkHmc
+from l2hmc.samplers.hmc.quark_dynamics import QuarkDynamics, QuarkHmc
 from l2hmc.samplers.hmc.transition import HmcSettings
 from l2hmc.samplers.metropolis import TrajectoryTransition
 from l2hmc.samplers.on_host import OnHost, on_own_arrays
@@ -121,6 +122,11 @@ class Walk:
             distances["the plaquette"] = standard_errors(plaquette.mean(0) - exact["plaqs"])
             distances["Q"] = standard_errors(charge.mean(0), 1)
             distances["Q^2"] = standard_errors((charge**2).mean(0) - exact["Q2"], 1)
+        dynamics = self._simulation.dynamics
+        if isinstance(dynamics, QuarkDynamics) and dynamics.lattice.group.abelian:
+            links = (self._lattice.links_to_numpy(s.x) for s in (self._states[0], *states))
+            first, *later = map(determinant_of(dynamics), links)
+            distances["the determinant"] = standard_errors(np.mean(later, 0) - first)
         return all_near_zero("equilibrium", distances)
 
     def _schwinger_dyson(self, x: Array, noise: Noise) -> np.ndarray:

@@ -1,7 +1,6 @@
 """The terms of HMC for two flavours. det D^2 = det A_o^2 det M^+ M."""
 
 import math
-from abc import abstractmethod
 from collections.abc import Sequence
 from copy import copy
 from typing import NamedTuple
@@ -10,7 +9,7 @@ import numpy as np
 
 from l2hmc.kernels.recording import operations
 from l2hmc.lattice.noise import Noise
-from l2hmc.lattice.terms import Term
+from l2hmc.lattice.terms import CostlyTerm
 from l2hmc.ops import Array
 from l2hmc.quarks import hopping
 from l2hmc.quarks.layout import EVEN, Layout
@@ -96,22 +95,7 @@ def _gaussian(layout: Layout, noise: Noise, nchains: int) -> Array:
     return math.sqrt(0.5) * layout.half(layout.lattice.from_numpy(np.stack(drawn)), EVEN)
 
 
-class _QuarkTerm(Term):
-    """A level often asks for the force twice on the same links, so it keeps the latest."""
-
-    _latest: tuple[Array, Array] | None = None
-
-    def force(self, x: Array) -> Array:
-        if not self._latest or self._latest[0] is not x:
-            self._latest = None  # frees its memory first
-            self._latest = x, self._force(x)
-        return self._latest[1]
-
-    @abstractmethod
-    def _force(self, x: Array) -> Array: ...
-
-
-class CloverDeterminant(_QuarkTerm):
+class CloverDeterminant(CostlyTerm):
     """S = -flavours log det A_o."""
 
     def __init__(self, sea: Sea) -> None:
@@ -133,7 +117,7 @@ class CloverDeterminant(_QuarkTerm):
         return self._sea.work(0, 0.5)
 
 
-class Pseudofermion(_QuarkTerm):
+class Pseudofermion(CostlyTerm):
     """S = |(L^+)^-1 W^+ phi|^2, whose integral over phi is det L^+ L / det W^+ W.
 
     L = M + `light` and W = M + `heavy` (Hasenbusch, hep-lat/0107019). Without a `heavy`, W = 1.

@@ -21,6 +21,7 @@ class OnHost(Transition):
         self.inner, self.lattice = inner, lattice
         self.name, self.statistics = inner.name, inner.statistics
         self.force_evals, self.reversible = inner.force_evals, inner.reversible
+        self.sweeps, self.attrs, self.settles = inner.sweeps, inner.attrs, inner.settles
         self._returned: tuple[weakref.ref, weakref.ref] | None = None
 
     def enter(self, x: Array, noise: Noise) -> tuple[np.ndarray, Noise]:
@@ -33,6 +34,11 @@ class OnHost(Transition):
         )
         array = own if theirs is x and own is not None else self.lattice.framework.to_numpy(x)
         return array, replace(noise, lattice=self.lattice)
+
+    def start(self, state: State, beta: float, noise: Noise) -> State:
+        x, noise = self.enter(state.x, noise)
+        state = self.inner.start(state._replace(x=x), beta, noise)
+        return state._replace(x=self.lattice.framework.adopt(state.x))
 
     def step(self, state: State, beta: float, noise: Noise) -> tuple[State, Statistics]:
         x, noise = self.enter(state.x, noise)

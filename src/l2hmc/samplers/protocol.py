@@ -66,6 +66,15 @@ class Context:
     check_signals: Callable[[], None]  # raises if the run is to stop; call it during long work
 
 
+def bare_context(name: str, action: Action, beta: float, nchains: int) -> Context:
+    """One for tuning within a stage that has begun. It prepares no other sampler."""
+
+    def prepare(other: str) -> Transition:
+        raise ValueError(f"{name} cannot prepare {other}")
+
+    return Context(name, action.lattice, action, beta, nchains, {}, prepare, lambda: None)
+
+
 class Sampler(Protocol):
     def prepare(self, context: Context) -> Transition:
         """Tunes whatever is open, and returns the transition. After that, nothing adapts.

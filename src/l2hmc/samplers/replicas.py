@@ -96,10 +96,18 @@ class Replicas:
 
     def update(
         self, rungs: Sequence[int], transition: Transition, beta: float, noise: Noise
-    ) -> None:
+    ) -> Statistics:
         """Makes a step of a transition that takes these rungs' `links`."""
         state = State(self.links(rungs), {})
-        self.put(rungs, transition.step(state, beta, noise.for_replicas(len(rungs)))[0].x)
+        state, statistics = transition.step(state, beta, noise.for_replicas(len(rungs)))
+        self.put(rungs, state.x)
+        return statistics
+
+    def translate(self, rung: int, rngs: Sequence[np.random.Generator]) -> None:
+        """Moves each field on this rung by a random lattice vector."""
+        for chain, replica in np.argwhere(self.rungs == rung):
+            field, geometry = self.fields[chain, replica], self._lattice.geometry
+            field[...] = geometry.translated(field, rngs[chain].integers(geometry.shape))
 
     def swap(
         self, actions: Callable[[np.ndarray], np.ndarray], rngs: Sequence[np.random.Generator]

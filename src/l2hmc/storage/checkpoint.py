@@ -6,6 +6,7 @@ from typing import Any
 
 import numpy as np
 
+from l2hmc.errors import StorageError
 from l2hmc.storage import migrate
 from l2hmc.storage.container import read_container, write_container
 
@@ -22,6 +23,14 @@ class Checkpoint:
     def has_weights(self) -> bool:
         """A run that never used the learned sampler stores none."""
         return any(key.startswith(("params/", "buffers/")) for key in self.arrays)
+
+    def numbers(self, name: str, *shapes: tuple[int, ...]) -> np.ndarray:
+        """An array in float64. It must be finite, and have one of these shapes."""
+        found = self.arrays.get(name)
+        if found is None or found.shape not in shapes or not np.isfinite(found).all():
+            kind = self.config["network"]["kind"]
+            raise StorageError(f"the checkpoint's {name} does not fit network={kind}")
+        return found.astype(np.float64)
 
     def chains(self) -> dict[str, dict[str, np.ndarray]]:
         """For each stage, its arrays [chain, ...] by kind: "chains", "charges", "extra.<name>"."""

@@ -37,6 +37,7 @@ _ADDED_IN_2: Tree = {
 _ADDED_IN_3: Tree = {
     "quarks": dict.fromkeys(("kappa", "mass"))
     | {"flavours": 0, "csw": 0.0, "boundary": "antiperiodic", "max_iterations": 20000},
+    "bias": {"sweeps": None},
     "mesons": {"kappa": [], "csw": None, "sources": 4, "every": 1},
     "hmc": dict.fromkeys(
         ("masses", "inner_steps", "solver", "tolerance", "action_tolerance", "twist")
@@ -116,6 +117,8 @@ def _notes(name: str, stored: Tree, tree: Tree) -> Tree:
     if name in _TUNED_BY_THE_CLOCK:
         group, keys = _TUNED_BY_THE_CLOCK[name]
         notes["keys"] = {f"{group}.{key}": settings[key] for key in keys if key in settings}
+    if name == "eval" and "proposals" in settings and "step_size" not in settings:
+        notes["settings"] = {"sweeps": 1} | settings
     if not tree["winding"] and (name == "winding" or "winding_acc" in stored.get("tabled", ())):
         notes["settings"] = {"hops": 1} | settings
     return notes

@@ -146,7 +146,7 @@ class Config(KeyGroup):
     """What is measured, in order: `eval` (the learned sampler), `hmc`, `winding` (U(1)),
     `heatbath`, `tempering`, or a block with a `name` and a `_target_`. Without `eval`, nothing is
     trained. null: `hmc`; and with training or a `load`, also `eval` and in U(1) `winding`.
-    Dynamical quarks have only `hmc`."""
+    Dynamical quarks have no `heatbath`, and `eval` only with `network=bias` or `determinant`."""
     observables: Annotated[Observables, PER_STAGE]
     """What is measured besides the usual: `wilson_loops`, `mesons`, in SU(N) `plaquette_energy` and
     `improved_charge`, and blocks with a `_target_`."""
@@ -217,15 +217,14 @@ class Config(KeyGroup):
     @model_validator(mode="wrap")
     @classmethod
     def _fill_from_group(cls, tree: dict, validate: Callable[[dict], Self]) -> Self:
-        """`precision`, `start` and `samplers` default to what suits the theory."""
+        """`precision` and `start` default to what suits the theory."""
         dynamics = tree.get("dynamics")
         group = group_named(dynamics.get("group") if isinstance(dynamics, dict) else None)
         suited = {"precision": group.precision, "start": group.starts[0]}
         filled = tree | {key: value for key, value in suited.items() if tree.get(key) is None}
         config = validate(filled)
-        if config.quarks.flavours:
-            start, samplers = tree.get("start") or "cold", config.samplers or ["hmc"]
-            return validate(filled | {"start": start, "samplers": samplers})
+        if tree.get("start") is None and config.quarks.flavours:
+            return validate(filled | {"start": "cold"})
         if tree.get("start") is None and config.is_below_bulk_transition:
             return validate(filled | {"start": "hot"})
         return config
@@ -344,9 +343,14 @@ class Config(KeyGroup):
         return any("_target_" in term for term in self.action_terms)
 
     @property
+    def can_learn(self) -> bool:
+        """Whether its kind of learned sampler serves this theory. A leapfrog knows no quarks."""
+        return not (self.quarks.flavours and self.network.is_leapfrog)
+
+    @property
     def trains(self) -> bool:
         """Whether `run` trains. It does not if it only measures samplers that need no training."""
-        unused = self.samplers and self.steps.test and "eval" not in self.samplers
+        unused = self.steps.test and "eval" not in (self.samplers or ["eval"] * self.can_learn)
         return bool(self.steps.nera and not unused)
 
     def measured(self, trained: bool = False) -> list[str]:
@@ -355,7 +359,7 @@ class Config(KeyGroup):
             return []
         if self.samplers:
             return list(map(sampler_name, self.samplers))
-        if not (trained or self.load or self.steps.nera):
+        if not (self.can_learn and (trained or self.load or self.steps.nera)):
             return ["hmc"]
         reference = ["winding"] * (self.compare_winding and self.group.abelian and not self.winding)
         return ["eval", "hmc", *reference]

@@ -7,7 +7,7 @@ from typing import Any
 from l2hmc.configs.schema.config import Config
 from l2hmc.configs.schema.defaults import defaults
 from l2hmc.configs.schema.keys import among, show
-from l2hmc.configs.schema.validate import ADAPTIVE, BETAS, FIRST_BETA
+from l2hmc.configs.schema.validate import ADAPTIVE, BETAS, FIRST_BETA, ignores_quarks
 
 # Keys, whether they have an effect here, and else the reason. The first reason of a key is given.
 Condition = tuple[Iterable[str], object, str]
@@ -106,6 +106,11 @@ def _of_the_stages(config: Config, measured: list[str]) -> Iterator[Condition]:
     trains, annealing, chains = config.trains, config.annealing_schedule, config.dynamics.nchains
     untrained = f" with {'no eval in samplers' if config.steps.nera else 'steps.nera=0'}"
     untrained += ", which trains nothing"
+    yield (
+        ("steps.nera",),
+        config.can_learn or not config.steps.nera,
+        f": {ignores_quarks(config, 'eval')}",
+    )
     yield ("steps.nera",), trains or not config.steps.nera, ", because samplers has no eval"
     yield _OF_TRAINING, trains, untrained
     at_beta = f"{untrained}. The run measures at beta={config.beta:g}"
@@ -129,7 +134,8 @@ def _of_the_stages(config: Config, measured: list[str]) -> Iterator[Condition]:
 def _of_the_learned_sampler(config: Config) -> Iterator[Condition]:
     kind = config.network.kind
     dense = f" on network={kind}: leave it out, or set network=dense"
-    yield (*_OF_A_LEAPFROG, *_OF_GRADIENT_DESCENT), kind != "bias", " on network=bias"
+    of_a_leapfrog = (*_OF_A_LEAPFROG, *_OF_GRADIENT_DESCENT)
+    yield of_a_leapfrog, config.network.is_leapfrog, f" on network={kind}"
     yield ("bias",), kind == "bias", " without network=bias"
     yield _DENSE_ONLY, kind == "dense", dense
     yield _LAYERS_ONLY, kind in ("dense", "custom"), dense
@@ -139,6 +145,9 @@ def _of_the_learned_sampler(config: Config) -> Iterator[Condition]:
     yield of_the_shift, config.patch, " without a learned shift: set network.patch"
     yield ("net_weights.x.t",), config.patch or kind != "equivariant", " without network.patch"
     yield ("dynamics.eps",), not config.load, " with load, whose weights hold the step sizes"
+    overrelaxes = config.bias.move != "hmc" and not config.kappa
+    yield ("bias.sweeps",), overrelaxes, " on a bias that moves by HMC"
+    yield ("bias.step_size",), not config.kappa, " with quarks, whose step is dynamics.eps_hmc"
     yield ("bias.step_size",), _bias_may_integrate(config), " without bias.move=hmc"
 
 
@@ -165,7 +174,10 @@ def _of_the_training(config: Config) -> Iterator[Condition]:
 
 def _of_the_samplers(config: Config, measured: list[str]) -> Iterator[Condition]:
     hmc, biased = {"hmc", "winding"} & set(measured), config.network.kind == "bias"
-    yield HMC_KEYS, hmc, " without hmc in samplers"
+    learns = config.trains or "eval" in measured
+    if config.kappa and ("tempering" in measured or (biased and learns)):
+        hmc.add("hmc")  # with quarks they are built on it
+    yield (*HMC_KEYS, *_HMC_WITH_QUARKS), hmc, " without hmc in samplers"
     sweeps = ("heatbath.overrelax", "heatbath.updates")
     yield sweeps, "heatbath" in measured, " without heatbath in samplers"
     yield ("tempering",), "tempering" in measured, " without tempering in samplers"
@@ -173,20 +185,26 @@ def _of_the_samplers(config: Config, measured: list[str]) -> Iterator[Condition]
     yield ("start_sha256",), config.starts_from_a_file, " without a gauge file as the start"
     yield ("heatbath.thermalise",), far, f" with start={config.start}: use hot or cold"
     settles = far and not config.heatbath.thermalise and not biased
-    jitters = hmc or settles or config.diffusion.moves or (biased and _bias_may_integrate(config))
+    jitters = (
+        hmc
+        or settles
+        or config.kappa
+        or config.diffusion.moves
+        or (biased and _bias_may_integrate(config))
+    )
     yield ("hmc.jitter",), jitters, " without hmc in samplers"
-    leaps = (config.trains or "eval" in measured) and not biased
+    leaps = learns and not biased
     has_momenta = jitters or leaps
     yield ("rng",), has_momenta or config.rng == "native", ": sweeps have their own streams"
     tuned = (
         (hmc and None in map(config.get, HMC_KEYS))
-        or (config.quarks.flavours and None in map(config.get, _HMC_WITH_QUARKS))
+        or (hmc and config.kappa and None in map(config.get, _HMC_WITH_QUARKS))
         or ("heatbath" in measured and None in map(config.get, sweeps))
         or ("winding" in measured and not config.winding)
-        or (biased and (config.trains or "eval" in measured))
+        or (biased and learns and not config.kappa)
     )
     yield ("hmc.tune_seconds",), tuned, ", because no setting is left to tune"
-    trajectories = hmc or ("eval" in measured and not biased)
+    trajectories = {"hmc", "winding"} & set(measured) or ("eval" in measured and not biased)
     yield ("winding", "diffusion"), trajectories, " without hmc or eval in samplers"
     yield (
         ("diffusion.nsteps", "diffusion.fit_steps"),

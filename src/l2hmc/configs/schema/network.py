@@ -17,7 +17,7 @@ class Network(KeyGroup):
     _key = "network"
     _positional = ("units", "activation_fn", "dropout_prob", "use_batch_norm")
 
-    kind: Annotated[str, one_of("equivariant", "dense", "custom", "bias")]
+    kind: Annotated[str, one_of("equivariant", "dense", "custom", "bias", "determinant")]
     """The kind of learned sampler. The preset `network=` sets it. `network.units` alone makes it
     `dense`."""
     custom: Block | None
@@ -58,6 +58,10 @@ class Network(KeyGroup):
         if patch == 1:
             raise ValueError("use 0 for no shift, or at least 2")
         return patch
+
+    @property
+    def is_leapfrog(self) -> bool:
+        return self.kind not in ("bias", "determinant")
 
     @property
     def tied_to_volume(self) -> bool:

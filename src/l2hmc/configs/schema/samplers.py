@@ -151,11 +151,13 @@ class BiasKeys(KeyGroup):
     _key = "bias"
 
     move: Annotated[Annotated[str, one_of("hmc", overrelax="overrelaxation")] | None, Nullable]
-    """The biased move. null: `overrelax` if the heat bath serves the action."""
+    """The biased move. null: `overrelax` if the heat bath serves the theory."""
     smearing: Annotated[Annotated[Integer, Field(ge=1, le=MOST_STOUT_STEPS)] | None, Nullable]
     """The number of stout steps that training uses. null: found."""
     proposals: Annotated[Annotated[Integer, Field(ge=1, le=10**4)] | None, Nullable, OPERATIONAL]
-    """The biased moves in a cycle. null: 16 sweeps, or 1 trajectory."""
+    """The biased moves in a cycle. null: 16 of overrelaxation, 1 trajectory, or 4 with quarks."""
+    sweeps: Annotated[Annotated[Integer, Field(ge=1, le=100)] | None, Nullable, OPERATIONAL]
+    """The sweeps in a move of overrelaxation. null: as many as take the work of the smearing."""
     cycles: Annotated[Annotated[Integer, Field(ge=1, le=10**4)] | None, Nullable, OPERATIONAL]
     """The cycles in a draw. null: enough to keep measuring under a fifth of the time; that number
     is then recorded."""

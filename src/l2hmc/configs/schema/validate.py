@@ -140,8 +140,10 @@ def _contradictions(config: Config) -> Iterator[str]:
         yield f"an action term with a path needs dynamics.group={others}"
     if config.network.kind == "bias" and abelian:
         yield f"network=bias needs dynamics.group={others}: try experiment=su3_topology"
-    if config.network.kind == "bias" and config.half:
-        yield f"precision={config.precision} has no effect on network=bias: use float32"
+    if (kind := config.network.kind) == "determinant" and not (abelian and config.quarks.flavours):
+        yield "network=determinant needs U1 with dynamical quarks: try experiment=schwinger"
+    if config.half and not config.network.is_leapfrog:
+        yield f"precision={config.precision} has no effect on network={kind}: use float32"
     if both := sorted(set(config.keep) & set(config.skip)):
         yield f"keep and skip both name {', '.join(both)}: leave it out of one"
     if config.init_wandb not in (None, config.use_wandb):
@@ -159,20 +161,29 @@ def _quark_contradictions(config: Config) -> Iterator[str]:
         yield "the observable mesons needs mesons.kappa, or dynamical quarks"
     if not config.quarks.flavours:
         return
-    others = [sampler_name(entry) for entry in config.samplers or () if entry != "hmc"]
-    ignoring = [f"the sampler {name}" for name in others]
-    ignoring += [f"{key}={config[key]}" for key in ("winding", "diffusion.moves") if config[key]]
-    ignoring += ["start=exact"] * (config.start == "exact") + ["training"] * (
-        config.trains and not others
-    )
+    names = dict.fromkeys([*map(sampler_name, config.samplers or ()), *["eval"] * config.trains])
+    for name in names:
+        if name not in ("hmc", "winding", "tempering", *["eval"] * config.can_learn):
+            yield ignores_quarks(config, name)
+    ignoring = [f"diffusion.moves={config.diffusion.moves}"] * bool(config.diffusion.moves)
+    ignoring += ["start=exact"] * (config.start == "exact")
+    ignoring += ["bias.move=overrelax"] * (config.bias.move == "overrelax")
     for part in ignoring:
-        yield f"{part} would ignore the dynamical quarks, which only HMC samples: leave it out"
+        yield f"{part} would ignore the dynamical quarks: leave it out"
+
+
+def ignores_quarks(config: Config, sampler: str) -> str:
+    """Why a run with dynamical quarks lacks this sampler, and what it has."""
+    if sampler != "eval":
+        return f"the sampler {sampler} would ignore the dynamical quarks: use hmc or tempering"
+    kind = "determinant" if config.group.abelian else "bias"
+    return f"network={config.network.kind} would ignore the dynamical quarks: use network={kind}"
 
 
 def _training_contradictions(config: Config) -> Iterator[str]:
     """Those in the training of a learned leapfrog."""
     steps = config.steps
-    if not config.trains or config.stages or config.network.kind == "bias":
+    if not config.trains or config.stages or not config.network.is_leapfrog:
         return
     if not config.loss.rewards_movement:
         yield (

@@ -8,14 +8,18 @@ from l2hmc.analysis.findings import Finding, all_near_zero, standard_errors, wit
 from l2hmc.lattice.lumps import Lumps, Smearing, stout_steps
 from l2hmc.ops import Array
 from l2hmc.samplers.bias.moves import BiasedHmc, BiasTerm
-from l2hmc.samplers.bias.paired import PLAIN, Pairing, Settings
+from l2hmc.samplers.bias.paired import Pairing, Settings
 from l2hmc.samplers.bias.potential import LEVEL_STEP, LEVELS, Bias, Potential
 from l2hmc.samplers.built_in import Setup
+from l2hmc.samplers.hmc.quark_dynamics import QuarkSettings
+from l2hmc.samplers.on_host import on_own_arrays
 from l2hmc.samplers.protocol import State
-from l2hmc.samplers.replicas import Replicas, replicated
+from l2hmc.samplers.replicas import replicated
+from l2hmc.samplers.starts import SETTLING_STEPS, thermalised
 
 _STEP = 1e-4  # of the finite differences
 _SAFE_STEP = 0.3  # of HMC, in units of the largest stable one
+_SAFE_QUARK_STEP = 0.15
 _CHAINS, _STEPS, _SKIPPED_STEPS = 96, 20, 4
 
 
@@ -25,26 +29,34 @@ def _measured(pairing: Pairing, smearing: Smearing, x: Array) -> tuple[Lumps, np
     return lumps, lumps.levels()
 
 
-def _ensemble(setup: Setup, pairing: Pairing, chains: int) -> tuple[State, Bias]:
-    """Pairs near equilibrium, and a potential that falls by about 1 over their levels' spread."""
-    config, lattice, noise = setup.config, setup.lattice, setup.noise.at("bias")
-    cold = State(noise.links("cold", config.beta, chains), {})
-    replicas = Replicas(lattice, replicated(lattice, cold, 2))
-    pairing.settle(replicas, config.beta, noise)
-    x, steps = replicas.links([PLAIN]), stout_steps(config.bias.smearing or 3)
+def _settings(setup: Setup, proposals: int = 1) -> Settings:
+    quarks = QuarkSettings("omf2", _SAFE_QUARK_STEP, 2, [], [0], "bicgstab", 1e-9, 1e-11, 0.0)
+    return Settings(
+        proposals, 1, _SAFE_STEP * setup.action.stable_step(setup.config.beta), quarks, 2
+    )
+
+
+def _ensemble(setup: Setup, pairing: Pairing, chains: int) -> tuple[Array, Bias]:
+    """Links near equilibrium, and a potential that falls by about 1 over their levels' spread."""
+    config, noise = setup.config, setup.noise.at("bias")
+    cold = pairing.dynamics.starts("cold").links(config.beta, chains, noise)
+    links = thermalised(cold, pairing.plain, SETTLING_STEPS, config.beta, noise)
+    x, steps = (
+        on_own_arrays(pairing.lattice, links, noise)[0],
+        stout_steps(config.bias.smearing or 3),
+    )
     lumps, _ = _measured(pairing, Smearing(steps, 0.0), x)
     smearing = Smearing(steps, float(lumps.mean_actions().mean()))
     _, levels = _measured(pairing, smearing, x)
     width = max(3 * levels.std(), 3 * LEVEL_STEP)
-    return replicas.state(), Bias(
-        smearing, Potential(-3 * np.tanh((LEVELS - levels.mean()) / width))
-    )
+    return links, Bias(smearing, Potential(-3 * np.tanh((LEVELS - levels.mean()) / width)))
 
 
 def check_moves(setup: Setup, pairing: Pairing) -> Iterator[Finding]:
     """Tests the lump height, the force and the biased move, on the run's own lattice."""
-    lattice, beta, noise = setup.lattice, setup.config.beta, setup.noise.at("check")
-    (x, _), (smearing, potential) = _ensemble(setup, pairing, 2)
+    lattice, beta = pairing.lattice, setup.config.beta
+    x, (smearing, potential) = _ensemble(setup, pairing, 2)
+    x, noise = on_own_arrays(lattice, x, setup.noise.at("check"))
     to_numpy, v = lattice.ops.to_numpy, noise.momenta(2)
 
     def level(links: Array) -> np.ndarray:
@@ -54,7 +66,6 @@ def check_moves(setup: Setup, pairing: Pairing) -> Iterator[Finding]:
     yield within("bias: gauge invariance", [level(lattice.links_from_numpy(turned)) - level(x)])
 
     lumps = pairing.lumps(smearing, 2)
-    hmc = BiasedHmc(setup.action, _SAFE_STEP * setup.action.stable_step(beta))
     force = BiasTerm(lattice, lumps, potential).force(x)
     size = np.sqrt(to_numpy(lattice.dot(force, force)))
     along = to_numpy(lattice.dot(force, v))
@@ -62,24 +73,24 @@ def check_moves(setup: Setup, pairing: Pairing) -> Iterator[Finding]:
     miss = (along - (ahead - behind) / (2 * _STEP)) / (size + 1e-6)
     yield within("bias: force against finite differences", [miss], 1e-4)
 
-    if sweep := pairing.sweep:
+    if sweeps := pairing.sweeps:
         lumps.put(x)
         for backwards in (False, True):
             order = noise.generator("order")
-            lumps.levels(sweep.sweeps.shuffled_overrelaxation(lumps.links, order, backwards))
+            lumps.levels(sweeps.shuffled_overrelaxation(lumps.links, order, backwards))
         undone = pairing.lattice.compiled.to_numpy(lumps.links)
         yield within("bias: reversibility of the sweep", [undone - to_numpy(x)], 1e-6)
     else:
-        end = hmc.integrate(lumps, potential, x, v, beta)
-        back = hmc.integrate(lumps, potential, end.x, -end.v, beta)
-        yield within("bias: reversibility of HMC", map(to_numpy, (back.x - x, back.v + v)), 1e-6)
+        hmc = BiasedHmc(lattice, pairing.trajectories(_settings(setup))).hmc(lumps, potential)
+        back = hmc.retrace(x, hmc.propose(x, v, beta, noise), beta, noise)
+        yield within("bias: reversibility of HMC", map(to_numpy, (back.x - x, back.v - v)), 1e-6)
 
 
 def check_swaps(setup: Setup, pairing: Pairing) -> Finding:
     """The plain replica must have the same lumps with the potential as without it."""
     beta = setup.config.beta
-    start, steep = _ensemble(setup, pairing, _CHAINS)
-    settings = Settings(3, 1, _SAFE_STEP * setup.action.stable_step(beta))
+    x, steep = _ensemble(setup, pairing, _CHAINS)
+    start, settings = replicated(setup.lattice, State(x, {}), 2), _settings(setup, 3)
     means: list[np.ndarray] = []
     for bias in (steep, steep._replace(potential=Potential(0 * LEVELS))):
         transition, noise = pairing.transition(bias, settings), setup.noise.at(len(means))

@@ -1,9 +1,9 @@
 """The learned bias as a sampler. The bias stays as it is while the sampler runs."""
 
 import logging
-from collections.abc import Iterator, Mapping
+from collections.abc import Callable, Iterator, Mapping
 from functools import partial
-from typing import Any, Self
+from typing import Any, ClassVar, Self
 
 import xarray as xr
 
@@ -15,9 +15,11 @@ from l2hmc.samplers.bias.moves import adapted
 from l2hmc.samplers.bias.paired import Pairing, Settings
 from l2hmc.samplers.bias.weights import LearnedBias
 from l2hmc.samplers.built_in import Learned, Setup, Training
+from l2hmc.samplers.hmc.quark_dynamics import SOLVER_COLUMNS, QuarkSettings
+from l2hmc.samplers.hmc.quark_sampler import QuarkHmcSampler, failed_solves, hmc_settings
 from l2hmc.samplers.hmc.transition import HmcSettings
 from l2hmc.samplers.pilot import Pilot
-from l2hmc.samplers.protocol import Context, Transition
+from l2hmc.samplers.protocol import Context, Transition, bare_context
 from l2hmc.samplers.replicas import too_few_round_trips
 
 _log = logging.getLogger(__name__)
@@ -28,8 +30,8 @@ _COPIES = 14  # a second replica, and the steps of smearing that a gradient keep
 
 
 class BiasSampler(Learned[Settings]):
-    settings_type = Settings
-    keys = {name: f"bias.{name}" for name in Settings._fields}  # noqa: RUF012
+    settings_type: ClassVar[Callable[..., Any]] = Settings
+    keys = {name: f"bias.{name}" for name in ("proposals", "cycles", "step_size", "sweeps")}  # noqa: RUF012
     clocked, draw_length = ("cycles",), "cycles"
     check_keys = {"bias.proposals": 2, "bias.cycles": 1}  # noqa: RUF012
     columns = paired.COLUMNS | training.COLUMNS
@@ -44,7 +46,7 @@ class BiasSampler(Learned[Settings]):
     @classmethod
     def first_weights(cls, setup: Setup, seed: int | None) -> LearnedBias:
         move, unsettled = setup.config.bias.move, setup.starts.need_settling
-        return LearnedBias(Pairing(setup.action, setup.dynamics, move, unsettled))
+        return LearnedBias(Pairing(setup.dynamics, move, unsettled))
 
     def training(self, config: Config, notes: Any) -> Training:
         return training.BiasTraining(self.setup, self.learned, config, notes)
@@ -52,16 +54,16 @@ class BiasSampler(Learned[Settings]):
     def given(self) -> dict[str, Any]:
         given = super().given()
         given["proposals"] = given["proposals"] or self.pairing.usual_proposals
-        if self.pairing.sweep:
-            del given["step_size"]
+        given["sweeps"] = given["sweeps"] or self.pairing.usual_sweeps(self.learned.bias.smearing)
+        del given["step_size" if self.pairing.sweeps else "sweeps"]
         return given
 
     def tuned(self, context: Context, given: dict[str, Any]) -> dict[str, Any]:
-        pilot, ranks = Pilot(self.setup.tuning, context, self.pairing.heat_bath), self.setup.ranks
+        pilot, ranks = Pilot(self.setup.tuning, context, self.pairing.plain), self.setup.ranks
         step_size = given.get("step_size") or self.pairing.first_step_size(context.beta)
 
         def draw(cycles: int) -> Transition:
-            settings = Settings(given["proposals"], cycles, step_size)
+            settings = Settings(**given | {"cycles": cycles, "step_size": step_size})
             return self.pairing.transition(self.learned.bias, settings)
 
         pilot.restart(draw(1))
@@ -82,7 +84,7 @@ class BiasSampler(Learned[Settings]):
 
     def advise(self, context: Context) -> None:
         if self.pairing.heat_bath:
-            advice.advise(self.pairing.heat_bath, self.setup.tuning, context)
+            advice.advise(self.pairing.plain, self.setup.tuning, context)
 
     def checks(self, on_a_small_lattice: Self) -> Iterator[Finding]:
         yield from checks.check_moves(self.setup, self.pairing)
@@ -109,4 +111,40 @@ class BiasSampler(Learned[Settings]):
 
     @classmethod
     def warnings(cls, history: xr.Dataset, entry: Mapping[str, Any]) -> Iterator[str]:
-        return too_few_round_trips(history, entry)
+        yield from too_few_round_trips(history, entry)
+        yield from failed_solves(history, entry)
+
+
+class QuarkBiasSampler(BiasSampler):
+    """Both replicas move by the tuned HMC of the quarks. One cycle outlasts a measurement."""
+
+    keys = {name: f"bias.{name}" for name in ("proposals", "cycles")} | QuarkHmcSampler.keys
+    columns = BiasSampler.columns | SOLVER_COLUMNS
+    needed_columns = (*BiasSampler.needed_columns, "solver_failures")
+
+    @staticmethod
+    def settings_type(proposals: int, cycles: int, **settings: Any) -> Settings:
+        return Settings(proposals, cycles, hmc=hmc_settings(settings))
+
+    def training(self, config: Config, notes: Any) -> Training:
+        setup, hmc = self.setup, QuarkHmcSampler(self.setup)
+
+        def tuned_hmc(beta: float) -> QuarkSettings:
+            context = bare_context("train", setup.action, beta, config.global_batch)
+            return hmc_settings(hmc.tuned(context, hmc.given()))
+
+        return training.BiasTraining(setup, self.learned, config, notes, tuned_hmc)
+
+    def given(self) -> dict[str, Any]:
+        keys = self.setup.config.bias
+        own = {
+            "proposals": keys.proposals or self.pairing.usual_proposals,
+            "cycles": keys.cycles or 1,
+        }
+        return own | QuarkHmcSampler(self.setup).given()
+
+    def tuned(self, context: Context, given: dict[str, Any]) -> dict[str, Any]:
+        return QuarkHmcSampler(self.setup).tuned(context, given)
+
+    def untuned(self, workable: HmcSettings) -> dict[str, Any]:
+        return QuarkHmcSampler(self.setup).untuned(workable)

@@ -1,6 +1,7 @@
 """Training the bias. A step is one cycle of every chain, and a new fit of the potential."""
 
 import logging
+from collections.abc import Callable
 from typing import TypedDict
 
 import numpy as np
@@ -13,13 +14,16 @@ from l2hmc.ops import Array
 from l2hmc.samplers.bias import paired
 from l2hmc.samplers.bias.free_energy import Fit, ProposalCounts
 from l2hmc.samplers.bias.moves import Attempt, adapted
-from l2hmc.samplers.bias.paired import Paired, Settings, Watcher
+from l2hmc.samplers.bias.paired import Settings, Watcher
 from l2hmc.samplers.bias.potential import LEVELS, Potential, nearest_level
 from l2hmc.samplers.bias.weights import LearnedBias
 from l2hmc.samplers.built_in import STEP_COLUMNS, Setup, Training
 from l2hmc.samplers.chains import Chains
-from l2hmc.samplers.protocol import State, Statistics
-from l2hmc.samplers.replicas import Replicas
+from l2hmc.samplers.hmc.quark_dynamics import SOLVER_COLUMNS, QuarkSettings
+from l2hmc.samplers.on_host import on_own_arrays
+from l2hmc.samplers.protocol import State, Statistics, Transition
+from l2hmc.samplers.replicas import replicated
+from l2hmc.samplers.starts import SETTLING_STEPS, thermalised
 from l2hmc.storage.columns import Column, Row
 
 _log = logging.getLogger(__name__)
@@ -47,6 +51,7 @@ class Progress(TypedDict, total=False):
     steps: int
     climbs: int
     step_size: float | None
+    hmc: list | None  # the `QuarkSettings`
     bottom: int  # as in `Fit`
     top: int | None
     judged: Judged | None  # when the climbs last doubled
@@ -54,14 +59,25 @@ class Progress(TypedDict, total=False):
 
 
 class BiasTraining(Training):
-    """It ends as soon as the potential has converged at the last beta."""
+    """It ends as soon as the potential has converged at the last beta.
+
+    With quarks, `tuned_hmc(beta)` finds the settings of their trajectories.
+    """
 
     def __init__(
-        self, setup: Setup, learned: LearnedBias, config: Config, progress: Progress
+        self,
+        setup: Setup,
+        learned: LearnedBias,
+        config: Config,
+        progress: Progress,
+        tuned_hmc: Callable[[float], QuarkSettings] | None = None,
     ) -> None:
+        self._tuned_hmc = tuned_hmc
         self._setup, self._learned, self._config, self._progress = setup, learned, config, progress
         self._pairing, self._keys, self._ranks = learned.pairing, config.bias, setup.ranks
-        self.columns = {**paired.COLUMNS, **COLUMNS, **STEP_COLUMNS}
+        self.columns = (
+            paired.COLUMNS | COLUMNS | STEP_COLUMNS | (SOLVER_COLUMNS if tuned_hmc else {})
+        )
 
     @property
     def has_converged(self) -> bool:  # type: ignore[override]
@@ -77,11 +93,13 @@ class BiasTraining(Training):
         return self._config.annealing_schedule.beta_of_rung(self._config.steps.nera, era)
 
     def start(self, x: Array | None, nchains: int, noise: Noise) -> State:
-        x = self._setup.starts.links(self._beta(0), nchains, noise) if x is None else x
-        return self._pairing.paired(State(x, {}), self._beta(0), noise.at("start"))
+        return State(
+            self._setup.starts.links(self._beta(0), nchains, noise) if x is None else x, {}
+        )
 
     def warm_up(self, state: State, noise: Noise) -> None:
-        self._transition(self._beta(0)).step(state, self._beta(0), noise)
+        if "_was_at_top" in state.extra:
+            self._transition(self._progress["beta"]).step(state, self._progress["beta"], noise)
 
     def step(self, chains: Chains, index: int, noise: Noise) -> tuple[Chains, Row | None]:
         config, (era, epoch) = self._config, self._config.steps.era_and_epoch(index)
@@ -98,17 +116,19 @@ class BiasTraining(Training):
         counts = {"beta": self._beta(era), "era": era, "epoch": epoch}
         return chains, None if index % config.steps.log else row | statistics | counts
 
-    def _transition(self, beta: float, watcher: Watcher | None = None) -> Paired:
+    def _transition(self, beta: float, watcher: Watcher | None = None) -> Transition:
         keys, pairing = self._keys, self._pairing
         step_size = (
             keys.step_size or self._progress.get("step_size") or pairing.first_step_size(beta)
         )
-        settings = Settings(keys.proposals or pairing.usual_proposals, 1, step_size)
+        hmc = QuarkSettings(*stored) if (stored := self._progress.get("hmc")) else None
+        sweeps = keys.sweeps or pairing.usual_sweeps(self._learned.bias.smearing)
+        settings = Settings(keys.proposals or pairing.usual_proposals, 1, step_size, hmc, sweeps)
         return pairing.transition(self._learned.bias, settings, watcher)
 
     def _cycle(self, state: State, beta: float, noise: Noise) -> tuple[State, Statistics]:
         progress, seen, climbs = self._progress, ProposalCounts(), list[int]()
-        if beta != progress.get("beta"):
+        if beta != progress.get("beta") or "_was_at_top" not in state.extra:
             state = self._start_over(state, beta, noise)
         at_top = state.extra["_was_at_top"].astype(bool)
 
@@ -138,23 +158,22 @@ class BiasTraining(Training):
         return State(state.x, state.extra | {"_was_at_top": at_top.astype(int)}), statistics | found
 
     def _start_over(self, state: State, beta: float, noise: Noise) -> State:
-        if "beta" in self._progress:
-            replicas = Replicas(self._pairing.lattice, state)
-            self._pairing.settle(replicas, beta, noise)
-            state = replicas.state()
-        self._learned.start_over(self._smearing(state.x))
+        x = thermalised(state.x, self._pairing.plain, SETTLING_STEPS, beta, noise.at("settle"))
+        self._learned.start_over(self._smearing(x))
         self._progress.update(
             Progress(beta=beta, steps=0, climbs=0, top=None, change=None, judged=None)
         )
         self._progress["step_size"] = self._pairing.first_step_size(beta)
-        return State(state.x, state.extra | {"_was_at_top": np.zeros(len(state.x), int)})
+        self._progress["hmc"] = list(self._tuned_hmc(beta)) if self._tuned_hmc else None
+        state = replicated(self._setup.lattice, State(x, {}), 2)
+        return State(x, state.extra | {"_was_at_top": np.zeros(len(x), int)})
 
     def _smearing(self, x: Array) -> Smearing:
         """The given number of stout steps, or else the fewest that leave a low enough floor."""
         given = self._keys.smearing
         for count in [given] if given else range(1, MOST_STOUT_STEPS + 1):
             lumps = self._pairing.lumps(Smearing(stout_steps(count), 0.0), len(x))
-            lumps.put(x)
+            lumps.put(on_own_arrays(self._pairing.lattice, x, self._setup.noise)[0])
             lumps.levels()
             total, chains = self._ranks.sum([lumps.mean_actions().sum(), len(x)])
             if (floor := float(total / chains)) < _HIGHEST_FLOOR:

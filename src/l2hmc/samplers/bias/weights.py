@@ -5,7 +5,6 @@ from typing import Any
 import numpy as np
 
 from l2hmc.configs.schema.samplers import MOST_STOUT_STEPS
-from l2hmc.errors import StorageError
 from l2hmc.lattice.lumps import Smearing, stout_steps
 from l2hmc.samplers.bias.free_energy import ProposalCounts
 from l2hmc.samplers.bias.paired import Pairing
@@ -47,12 +46,7 @@ class LearnedBias(Weights):
         """There is no optimizer to close."""
 
     def restore(self, checkpoint: Checkpoint, with_optimizer: bool) -> None:
-        def stored(name: str, *shapes: tuple[int, ...]) -> np.ndarray:
-            found = checkpoint.arrays.get(name)
-            if found is None or found.shape not in shapes or not np.isfinite(found).all():
-                raise StorageError(f"the checkpoint's {name} does not fit network=bias")
-            return found.astype(np.float64)
-
+        stored = checkpoint.numbers
         steps = stored("buffers/stout_steps", *((n + 1,) for n in range(MOST_STOUT_STEPS)))
         smearing = Smearing(tuple(steps.tolist()), float(stored("buffers/floor", ())))
         self.bias = Bias(smearing, Potential(stored("params/potential", LEVELS.shape)))

@@ -13,6 +13,7 @@ from l2hmc.lattice.terms import GaugeTerm
 # Of one core of a Xeon with AVX-512, for each lane.
 _SECONDS_AN_OPERATION = {"float32": 1.5e-11, "float64": 2.6e-11}
 _PORTABLE_FACTOR = 20
+_SECONDS_A_NUMPY_OPERATION = 1.5e-10
 # In steps of leapfrog with Wilson's action.
 _REST_OF_A_DRAW, _FLOW_STEP = 10, 5
 # Python's share.
@@ -54,3 +55,8 @@ def quark_seconds(
         work * _SECONDS_AN_OPERATION["float32"] + gauge_work * _SECONDS_AN_OPERATION[lattice.dtype]
     )
     return unit * seconds + _SECONDS_A_CYCLE * cycles
+
+
+def determinant_seconds(work: float) -> float:
+    """For these operations of exact determinants, which NumPy computes."""
+    return work * _SECONDS_A_NUMPY_OPERATION

@@ -18,7 +18,7 @@ from l2hmc.samplers.hmc.integrators import INTEGRATORS
 from l2hmc.samplers.hmc.levels import Level
 from l2hmc.samplers.hmc.transition import Hmc, HmcSettings, MolecularDynamics
 from l2hmc.samplers.on_host import on_own_arrays
-from l2hmc.samplers.protocol import State, Statistics, Transition
+from l2hmc.samplers.protocol import Statistics, Transition
 from l2hmc.samplers.starts import Starts, is_far_from_equilibrium
 from l2hmc.storage.columns import Column
 
@@ -42,6 +42,23 @@ class Splitting(NamedTuple):
     tolerance: float = 2e-6
     action_tolerance: float = 1e-11
     twist: float = 0.0
+
+
+class QuarkSettings(NamedTuple):
+    """Those of the outermost level, and then those of the `Splitting`."""
+
+    integrator: str
+    eps: float
+    nleapfrog: int
+    masses: list[float]
+    inner_steps: list[int]
+    solver: str
+    tolerance: float
+    action_tolerance: float
+    twist: float
+
+    def parted(self) -> tuple[HmcSettings, Splitting]:
+        return HmcSettings._make(self[:3]), Splitting._make(self[3:])
 
 
 class QuarkHmc(Hmc):
@@ -73,16 +90,16 @@ class QuarkHmc(Hmc):
         self._forces = {f"force_{name}": np.sqrt(square) for name, square in squares.items()}
         return level, length
 
-    def step(self, state: State, beta: float, noise: Noise) -> tuple[State, Statistics]:
-        state, row = super().step(state, beta, noise)
+    def diagnostics(self) -> Statistics:
         solves = {"iterations": self.tally.iterations, "solver_failures": self.tally.failures}
-        return state, row | self._forces | solves
+        return self._forces | solves
 
 
 class QuarkDynamics(MolecularDynamics):
     """The lightest factor of the determinant is outermost, and the gauge action innermost."""
 
     _twists_action = False
+    _further: Sequence[Term] = ()
 
     def __init__(
         self,
@@ -102,11 +119,18 @@ class QuarkDynamics(MolecularDynamics):
         other._twists_action = True
         return other
 
+    def with_terms(self, terms: Sequence[Term]) -> "QuarkDynamics":
+        """It has these further terms, on the level of the heaviest factor."""
+        other = copy(self)
+        other._further = terms
+        return other
+
     def names(self, splitting: Splitting) -> list[str]:
         """That of each term, in the order of the levels."""
         factors, pairs = range(len(splitting.masses) + 1), range(self.sea.flavours // 2)
         clover = ["clover"] * bool(self.sea.couplings.csw)
-        return [*(f"quarks{n}" for n in factors for _ in pairs), *clover, "gauge"]
+        further = ["further"] * len(self._further)
+        return [*(f"quarks{n}" for n in factors for _ in pairs), *clover, *further, "gauge"]
 
     def gauge_steps(self, settings: HmcSettings, beta: float, inner_steps: Sequence[int]) -> int:
         """Enough to make the gauge action's part of dH small. `inner_steps` are the quarks'."""
@@ -135,6 +159,7 @@ class QuarkDynamics(MolecularDynamics):
         gauge_steps = gauge_steps or self.gauge_steps(settings, beta, steps)
         level = Level([GaugeTerm(self.action, beta)], _GAUGE_SCHEME, gauge_steps)
         terms: list[Term] = [CloverDeterminant(self.sea)] if self.sea.couplings.csw else []
+        terms += self._further
         for factor, count in zip(factors[::-1], [*steps[::-1], settings.nleapfrog], strict=True):
             terms = [*factor, *terms]
             if count:

@@ -24,7 +24,7 @@ from l2hmc.samplers.hmc.quark_dynamics import QuarkDynamics, Splitting
 from l2hmc.samplers.hmc.transition import HmcSettings
 from l2hmc.samplers.on_host import on_own_arrays, placed
 from l2hmc.samplers.pilot import Pilot, Tuning
-from l2hmc.samplers.protocol import Context
+from l2hmc.samplers.protocol import Context, Statistics
 
 _log = logging.getLogger(__name__)
 
@@ -85,17 +85,17 @@ class Tuner:
     ) -> None:
         self._dynamics, self._tuning, self._context = dynamics, tuning, context
         self._given = {name: value for name, value in given.items() if value is not None}
-        self._pilot, self._force = Pilot(tuning, context), cache(self._measured_force)
+        self.pilot, self._force = Pilot(tuning, context), cache(self._measured_force)
         self._failures: list[float] = []  # the share of the chains, in each trial
         self._chains = -(-context.nchains // tuning.ranks.size)
 
-    def settings(self) -> tuple[HmcSettings, Splitting]:
+    def settings(self, length: float = LENGTH) -> tuple[HmcSettings, Splitting]:
         solver = self._given.get("solver") or min(
             SOLVERS, key=lambda s: self._force(s, 0.0, None).seconds
         )
         twist = self._given["twist"] if "twist" in self._given else self._twist(solver)
-        best = self._fastest(list(self._candidates(solver, twist)))
-        settings = self._settings(best, LENGTH)
+        best = self._fastest(list(self._candidates(solver, twist)), length)
+        settings = self._settings(best, length)
         *steps, last = best.splitting.inner_steps
         last = last or self._dynamics.gauge_steps(settings, self._context.beta, steps)
         splitting = best.splitting._replace(inner_steps=[*steps, last])
@@ -107,11 +107,24 @@ class Tuner:
             splitting = splitting._replace(tolerance=self._tolerance(settings, splitting))
         return settings, splitting
 
+    def seconds(self, settings: HmcSettings, splitting: Splitting) -> float:
+        """The usual time of a trajectory of all of a rank's chains."""
+        return self._trial(self._dynamics, settings, splitting)[1]
+
+    def _trial(
+        self, dynamics: QuarkDynamics, settings: HmcSettings, splitting: Splitting
+    ) -> tuple[Statistics, float]:
+        hmc = dynamics.unplaced(settings, splitting)
+        row = self.pilot.step(placed(hmc, dynamics.lattice))
+        self._watch(self._mean(row["solver_failures"]))
+        level = dynamics.level(settings, self._context.beta, splitting)
+        return row, self._seconds(hmc.tally, level.innermost_work(dynamics.lattice))
+
     def _own(self, *branch: Any) -> tuple[Any, Any]:
         """The pilot's links and some random numbers, as the terms take them."""
         self._context.check_signals()
-        noise = self._pilot.noise.at("quarks", *branch)
-        return on_own_arrays(self._dynamics.lattice, self._pilot.links, noise)
+        noise = self.pilot.noise.at("quarks", *branch)
+        return on_own_arrays(self._dynamics.lattice, self.pilot.links, noise)
 
     def _mean(self, values: Any) -> float:
         return float(self._tuning.ranks.mean(np.mean(values)))
@@ -126,7 +139,7 @@ class Tuner:
         """A part of the usual gap of M, if that varies so much that it sometimes closes."""
         dynamics, gaps = self._dynamics, []
         for number in range(math.ceil(_GAP_SAMPLES / self._context.nchains)):
-            self._pilot.step(dynamics.settling)
+            self.pilot.step(dynamics.settling)
             own = SOLVERS[solver](_GAP_TOLERANCE, dynamics.most_iterations)
             with abandonable(), np.errstate(invalid="ignore"):
                 gaps.append(dynamics.sea.smallest_singular_values(*self._own("gap", number), own))
@@ -197,16 +210,18 @@ class Tuner:
         steps = self._given.get("nleapfrog", max(round(length / candidate.eps), 1))
         return HmcSettings(candidate.integrator, candidate.eps, steps)
 
-    def _fastest(self, candidates: list[_Candidate]) -> _Candidate:
+    def _fastest(self, candidates: list[_Candidate], length: float) -> _Candidate:
         rounds = math.ceil(math.log2(len(candidates))) + 1
         while len(candidates) > 1:
             for candidate in candidates:
                 self._try(
-                    candidate, _TRIAL_LENGTH, 2 * self._tuning.seconds / rounds / len(candidates)
+                    candidate,
+                    min(length, _TRIAL_LENGTH),
+                    2 * self._tuning.seconds / rounds / len(candidates),
                 )
             candidates = sorted(candidates, key=_Candidate.speed)[len(candidates) // 2 :]
         if "eps" not in self._given:
-            self._try(candidates[0], LENGTH, 2 * self._tuning.seconds / rounds)
+            self._try(candidates[0], length, 2 * self._tuning.seconds / rounds)
         return candidates[0]
 
     def _try(self, candidate: _Candidate, length: float, budget: float) -> None:
@@ -215,11 +230,7 @@ class Tuner:
         enough = _ENOUGH_SAMPLES / self._context.nchains
         for count in range(1, _MOST_TRIALS + 1):
             settings = self._settings(candidate, length)
-            hmc = dynamics.unplaced(settings, candidate.splitting)
-            row = self._pilot.step(placed(hmc, dynamics.lattice))
-            self._watch(self._mean(row["solver_failures"]))
-            level = dynamics.level(settings, self._context.beta, candidate.splitting)
-            seconds = self._seconds(hmc.tally, level.innermost_work(dynamics.lattice))
+            row, seconds = self._trial(dynamics, settings, candidate.splitting)
             rejection = self._mean(np.tanh(abs(row["dH"]) / 2))
             candidate.add(rejection, seconds / settings.nleapfrog, "eps" not in self._given)
             budget -= seconds

@@ -2,13 +2,11 @@
 
 import logging
 import math
-from collections.abc import Callable, Iterator, Mapping
+from collections.abc import Callable, Mapping
 from typing import Any, ClassVar, NamedTuple
 
 import numpy as np
-import xarray as xr
 
-from l2hmc.configs.schema.base import plain
 from l2hmc.configs.schema.config import Config
 from l2hmc.groups import Group
 from l2hmc.samplers import winding
@@ -16,12 +14,9 @@ from l2hmc.samplers.built_in import BuiltIn, Setup
 from l2hmc.samplers.composition import Sequence
 from l2hmc.samplers.diffusion import move as diffusion
 from l2hmc.samplers.hmc.costs import Costs, usual_costs
-from l2hmc.samplers.hmc.quark_dynamics import SOLVER_COLUMNS, QuarkDynamics, Splitting
-from l2hmc.samplers.hmc.quark_tuning import Tuner
 from l2hmc.samplers.hmc.transition import HmcSettings
 from l2hmc.samplers.hmc.tuning import Objective, Trial, tune
 from l2hmc.samplers.metropolis import TRAJECTORY_COLUMNS
-from l2hmc.samplers.on_host import placed
 from l2hmc.samplers.pilot import Pilot, slow_series
 from l2hmc.samplers.protocol import Context, Transition
 
@@ -103,61 +98,6 @@ class WindingSampler(HmcSampler):
     @classmethod
     def serves(cls, group: Group) -> bool:
         return group.abelian
-
-
-class QuarkSettings(NamedTuple):
-    integrator: str
-    eps: float
-    nleapfrog: int
-    masses: list[float]
-    inner_steps: list[int]
-    solver: str
-    tolerance: float
-    action_tolerance: float
-    twist: float
-
-
-class QuarkHmcSampler(HmcSampler):
-    """HMC with dynamical quarks. Its first three settings are those of the outermost level."""
-
-    settings_type, needed_columns = QuarkSettings, ("solver_failures",)
-    keys = HmcSampler.keys | {name: f"hmc.{name}" for name in Splitting._fields}
-    columns = TRAJECTORY_COLUMNS | SOLVER_COLUMNS
-
-    @property
-    def _dynamics(self) -> QuarkDynamics:
-        assert isinstance(self.setup.dynamics, QuarkDynamics)
-        return self.setup.dynamics
-
-    def given(self) -> dict[str, Any]:
-        return plain(super().given())
-
-    def tuned(self, context: Context, given: dict[str, Any]) -> dict[str, Any]:
-        settings, splitting = Tuner(self._dynamics, self.setup.tuning, context, given).settings()
-        return settings._asdict() | splitting._asdict()
-
-    def untuned(self, workable: HmcSettings) -> dict[str, Any]:
-        usual, (masses, steps) = Splitting(), map(self.given().get, Splitting._fields[:2])
-        count = len(steps) - 1 if steps else len(usual.masses if masses is None else masses)
-        usual = usual._replace(
-            masses=[0.3 * 2**n for n in range(count)], inner_steps=[0] * (count + 1)
-        )
-        return workable._asdict() | usual._asdict()
-
-    def transition(self, settings: Any, context: Context) -> Transition:
-        outer, splitting = HmcSettings(*settings[:3]), Splitting(*settings[3:])
-        _log.info("%s: %s, step size %.4g, %d steps, masses %s", context.name, *settings[:4])
-        return placed(self._dynamics.unplaced(outer, splitting), self._dynamics.lattice)
-
-    @classmethod
-    def recognises(cls, history: xr.Dataset) -> bool:
-        return "solver_failures" in history
-
-    @classmethod
-    def warnings(cls, history: xr.Dataset, entry: Mapping[str, Any]) -> Iterator[str]:
-        if (failed := int(history["solver_failures"].sum())) and not entry["failure"]:
-            total = history["solver_failures"].size
-            yield f"a solve failed in {failed} of {total} trajectories, which were rejected."
 
 
 class _Trials:

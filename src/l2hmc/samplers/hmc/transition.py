@@ -2,8 +2,9 @@
 
 import weakref
 from collections.abc import Callable
+from copy import copy
 from functools import cached_property, lru_cache
-from typing import NamedTuple
+from typing import NamedTuple, Self
 
 import numpy as np
 
@@ -34,6 +35,13 @@ class HmcSettings(NamedTuple):
     def force_evals(self) -> int:
         """The force evaluations in a trajectory of the mean length."""
         return INTEGRATORS[self.integrator].force_evals(self.nleapfrog)
+
+
+class Trajectory(NamedTuple):
+    end: Proposal
+    dH: Array
+    before: dict[Term, Array]  # the value of each term at the start
+    after: dict[Term, Array]
 
 
 class Hmc(TrajectoryTransition):
@@ -87,8 +95,9 @@ class Hmc(TrajectoryTransition):
         return later[0] - first, later[1] - first
 
     @np.errstate(over="ignore", invalid="ignore")  # such a proposal is rejected
-    def step(self, state: State, beta: float, noise: Noise) -> tuple[State, Statistics]:
-        lattice, ops, x = self._lattice, self._lattice.ops, state.x
+    def attempt(self, x: Array, beta: float, noise: Noise) -> Trajectory:
+        """A trajectory from new momenta, with no decision on it."""
+        lattice = self._lattice
         (level, length), v = self._drawn(x, beta, noise), noise.momenta(lattice.nchains(x))
         end = self._proposal(level, x, v, length).projected(lattice)
 
@@ -96,14 +105,22 @@ class Hmc(TrajectoryTransition):
         known = carried if returned() is x else {}
         before = {t: known[t] if t in known else t.value(x) for t in level.all_terms()}
         after = {term: term.value(end.x) for term in before}
-        kinetic = lattice.kinetic_change(v, end.v)
-        dH = finite_or_infinite(ops, kinetic + sum(after[t] - before[t] for t in level.all_terms()))
+        change = lattice.kinetic_change(v, end.v) + sum(after[t] - before[t] for t in before)
+        return Trajectory(end, finite_or_infinite(lattice.ops, change), before, after)
+
+    def diagnostics(self) -> Statistics:
+        """What it records of the latest trajectory, besides its acceptance."""
+        return {}
+
+    def step(self, state: State, beta: float, noise: Noise) -> tuple[State, Statistics]:
+        lattice, ops, x = self._lattice, self._lattice.ops, state.x
+        end, dH, before, after = self.attempt(x, beta, noise)
         x, record = accept(lattice, x, end, dH, noise.uniform("accept", lattice.nchains(x)))
 
         lasting = before.keys() & self._levels(beta).all_terms()
         kept = {t: ops.where(record["acc_mask"] > 0, after[t], before[t]) for t in lasting}
         self._carried = weakref.ref(x), kept
-        return state._replace(x=x), to_host(ops, record)
+        return state._replace(x=x), to_host(ops, record) | self.diagnostics()
 
 
 class MolecularDynamics:
@@ -111,6 +128,12 @@ class MolecularDynamics:
 
     def __init__(self, action: Action, jitter: float) -> None:
         self.action, self.lattice, self.jitter = action, action.lattice, jitter
+
+    def with_action(self, action: Action) -> Self:
+        """The same for another gauge action."""
+        other = copy(self)
+        other.action = action
+        return other
 
     def level(self, settings: HmcSettings, beta: float) -> Level:
         scheme = INTEGRATORS[settings.integrator]

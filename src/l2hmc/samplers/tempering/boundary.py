@@ -91,21 +91,13 @@ class BoundaryTempering:
         for done in range(settings.cycles * settings.local):
             if done % spacing == 0:
                 with _whole_fields(block, replicas, 0):
-                    self._translate(block, replicas, rngs)
+                    replicas.translate(0, rngs)
             block.update(ladder[replicas.rungs], beta, key)
             replicas.swap(partial(_evaluated, beta * block.defect_action(), ladder), rngs)
             if (done + 1) % settings.local == 0:
                 with _whole_fields(block, replicas, last):
                     self._full_update(settings, last, replicas, beta, noise.at(done))
         block.write(replicas.fields, replicas.rungs >= 0)
-
-    def _translate(
-        self, block: DefectBlock, replicas: Replicas, rngs: Sequence[np.random.Generator]
-    ) -> None:
-        """Moves each periodic replica by a random vector, so that the defect lies somewhere new."""
-        for chain, replica in np.argwhere(replicas.rungs == 0):
-            field = replicas.fields[chain, replica]
-            field[...] = block.translated(field, rngs[chain].integers(self.lattice.shape))
 
 
 @contextmanager

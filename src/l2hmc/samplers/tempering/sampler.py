@@ -3,7 +3,7 @@
 import logging
 from collections.abc import Iterator, Mapping
 from functools import partial
-from typing import Any
+from typing import Any, ClassVar
 
 import xarray as xr
 
@@ -13,9 +13,17 @@ from l2hmc.configs.schema.samplers import MOST_REPLICAS
 from l2hmc.figures import Shown
 from l2hmc.samplers import replicas
 from l2hmc.samplers.built_in import BuiltIn, Setup
+from l2hmc.samplers.hmc.quark_sampler import (
+    QuarkHmcSampler,
+    failed_solves,
+    hmc_settings,
+    quark_dynamics,
+)
 from l2hmc.samplers.hmc.transition import HmcSettings
+from l2hmc.samplers.on_host import placed
 from l2hmc.samplers.protocol import Context, Transition
 from l2hmc.samplers.starts import SETTLING_STEPS
+from l2hmc.samplers.tempering import quarks
 from l2hmc.samplers.tempering.boundary import BoundaryTempering, Settings
 from l2hmc.samplers.tempering.tuning import Tuner
 
@@ -33,11 +41,11 @@ class TemperingSampler(BuiltIn[Settings]):
     check_keys = dict.fromkeys(keys.values())
     columns, needed_columns = replicas.COLUMNS, tuple(replicas.COLUMNS)
     adaptive = False  # most of its jumps are swaps
-    why_cpu = "most of tempering runs on the CPU"
+    why_cpu: ClassVar[str | None] = "most of tempering runs on the CPU"
 
     @staticmethod
-    def settings_type(replicas: int, **settings: Any) -> Settings:
-        return Settings(**settings)
+    def settings_type(**settings: Any) -> Any:
+        return Settings._make(settings[name] for name in Settings._fields)
 
     def __init__(self, setup: Setup) -> None:
         super().__init__(setup)
@@ -49,11 +57,14 @@ class TemperingSampler(BuiltIn[Settings]):
             {"ladder": list(ladder), "replicas": len(ladder)} if ladder else {}
         )
 
-    def tuned(self, context: Context, given: dict[str, Any]) -> dict[str, Any]:
+    def _tuner(self, context: Context, given: dict[str, Any]) -> Tuner:
         tuning = self.setup.tuning._replace(seconds=self.setup.config.tempering.tune_seconds)
         fitting = int(self.setup.spare_copies() / _COPIES_A_REPLICA)
         most = min(max(fitting, _USUAL_REPLICAS), MOST_REPLICAS)
-        settings = Tuner(self._boundary, given, tuning, context, most).best()
+        return Tuner(self._boundary, given, tuning, context, most)
+
+    def tuned(self, context: Context, given: dict[str, Any]) -> dict[str, Any]:
+        settings = self._tuner(context, given).best()
         return {"replicas": len(settings.ladder), **settings._asdict()}
 
     def untuned(self, workable: HmcSettings) -> dict[str, Any]:
@@ -92,4 +103,38 @@ class TemperingSampler(BuiltIn[Settings]):
 
     @classmethod
     def warnings(cls, history: xr.Dataset, entry: Mapping[str, Any]) -> Iterator[str]:
-        return replicas.too_few_round_trips(history, entry)
+        yield from replicas.too_few_round_trips(history, entry)
+        yield from failed_solves(history, entry)
+
+
+class QuarkTemperingSampler(TemperingSampler):
+    """Its ladder is found without the quarks, which hardly change the rates of the swaps."""
+
+    keys = TemperingSampler.keys | QuarkHmcSampler.keys
+    columns, needed_columns = quarks.COLUMNS, (*replicas.COLUMNS, "solver_failures")
+    why_cpu = None
+
+    @staticmethod
+    def settings_type(**settings: Any) -> Any:
+        return TemperingSampler.settings_type(**settings), hmc_settings(settings)
+
+    def given(self) -> dict[str, Any]:
+        given = super().given() | QuarkHmcSampler(self.setup).given()
+        usual = {"local": quarks.USUAL_ROUNDS, "cycles": 1}
+        return given | {name: given[name] or count for name, count in usual.items()}
+
+    def tuned(self, context: Context, given: dict[str, Any]) -> dict[str, Any]:
+        side, ladder = given["defect"], given["ladder"]
+        if not (side and ladder):
+            side, ladder = self._tuner(context, given).for_trajectories()
+        found = {"defect": side, "ladder": ladder, "replicas": len(ladder)}
+        return QuarkHmcSampler(self.setup).tuned(context, given) | found
+
+    def untuned(self, workable: HmcSettings) -> dict[str, Any]:
+        ladder = {"replicas": 2, "defect": 2, "ladder": [1, 0.8]}
+        return QuarkHmcSampler(self.setup).untuned(workable) | ladder
+
+    def transition(self, settings: Any, context: Context) -> Transition:
+        dynamics, sizes = quark_dynamics(self.setup), (len(settings[0].ladder), settings[0].defect)
+        _log.info("%s: %d replicas, with a defect of side %d", context.name, *sizes)
+        return placed(quarks.QuarkTempering(dynamics, *settings), dynamics.lattice)

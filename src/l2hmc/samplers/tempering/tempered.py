@@ -13,7 +13,7 @@ from l2hmc.samplers.protocol import State, Statistics, Transition
 from l2hmc.samplers.replicas import COLUMNS, Replicas, replicated, to_batch
 
 # It changes the replicas in place, and keeps the product of their distributions invariant.
-Move = Callable[[Replicas, float, Noise], None]
+Move = Callable[[Replicas, float, Noise], object]
 
 
 class Tempered(Transition):
@@ -40,7 +40,7 @@ class Tempered(Transition):
         """
         if not 2 <= len(actions) == len(transitions):
             raise ConfigError("Tempered.of needs at least 2 actions, and a transition for each")
-        rungs = _Rungs(lattice, actions, transitions)
+        rungs = Rungs(lattice, actions, transitions)
         tempered = cls(lattice, len(actions), [rungs.update, rungs.swap])
         tempered.force_evals = sum(transition.force_evals for transition in transitions)
         tempered.settles = all(transition.settles for transition in transitions)
@@ -59,15 +59,19 @@ class Tempered(Transition):
         return replicas.state(), replicas.statistics()
 
 
-class _Rungs:
+class Rungs:
+    """The two moves of a ladder that has an action and a transition for each rung."""
+
     def __init__(
         self, lattice: Lattice, actions: Sequence[Action], transitions: Sequence[Transition]
     ) -> None:
         self._lattice, self._actions, self._transitions = lattice, actions, transitions
 
-    def update(self, replicas: Replicas, beta: float, noise: Noise) -> None:
-        for rung, transition in enumerate(self._transitions):
+    def update(self, replicas: Replicas, beta: float, noise: Noise) -> list[Statistics]:
+        return [
             replicas.update([rung], transition, beta, noise.at(rung))
+            for rung, transition in enumerate(self._transitions)
+        ]
 
     def swap(self, replicas: Replicas, beta: float, noise: Noise) -> None:
         def actions(rungs: np.ndarray) -> np.ndarray:

@@ -61,6 +61,11 @@ class Tuner:
         cycles = self._given["cycles"] or self._pilot.enough_repeats(draw, _MOST_CYCLES)
         return settings._replace(cycles=cycles)
 
+    def for_trajectories(self) -> tuple[int, list[float]]:
+        """The side and the ladder, if each replica costs as much as any other."""
+        side = self._given["defect"] or self._usual_side()
+        return side, self._given["ladder"] or self._even_ladder(side, 2 * self._share, False)
+
     def _usual_side(self) -> int:
         """In four dimensions, half the flow's radius sqrt(8 t0), which is about 0.25 fm."""
         lattice, x = self._boundary.lattice, self._pilot.links
@@ -98,7 +103,7 @@ class Tuner:
         local = np.clip(round(a_full_update / a_round), 2, _MOST_ROUNDS)
         return Settings(side, ladder, int(local), 1)
 
-    def _even_ladder(self, side: int, seconds: float) -> list[float]:
+    def _even_ladder(self, side: int, seconds: float, in_lanes: bool = True) -> list[float]:
         """Each pass measures the swap rates and evens them out, over twice the rounds."""
         block, pilot, rounds = self._boundary.block(side), self._pilot, _FIRST_ROUNDS
         size = self._given["replicas"] or min(_FIRST_REPLICAS, self._most_replicas)
@@ -115,7 +120,7 @@ class Tuner:
             ladder, now = Ladder.measured(factors, rates), time.perf_counter()
             last = self._ranks.any(now + 2 * (now - started) > deadline or rounds > _MOST_ROUNDS)
             if last and rounds >= _FIRST_ROUNDS * 2 ** (_FEWEST_PASSES - 1):
-                shared = (block.lanes, pilot.own_chains, block.threads)
+                shared = (block.lanes, pilot.own_chains, block.threads) if in_lanes else (1, 1, 1)
                 size = self._given["replicas"] or ladder.best_size(self._most_replicas, *shared)
                 return ladder.even(self._ranks.broadcast(size))
             # Rates near a half measure the distances best. The pilot's ladder only ever grows.

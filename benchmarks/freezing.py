@@ -1,8 +1,8 @@
-"""HMC, the heat bath, tempering and the learned bias for DBW2, on one thread, where Q freezes.
+"""HMC, the heat bath, tempering and the learned bias on one thread, in theories where Q freezes.
 
 Changes of Q are rare, so counting and timing are apart. `--count` extends one run, on a machine
-that may be busy, and writes its counts into su3_freezing/. Without it, the samplers take turns on
-the clock with the counted settings, and the table is printed.
+that may be busy, and writes its counts into freezing/. Without it, the samplers take turns on the
+clock with the counted settings, and the tables are printed.
 """
 
 import argparse
@@ -12,22 +12,25 @@ import time
 from contextlib import redirect_stdout
 from pathlib import Path
 from sys import stderr
+from typing import NamedTuple
 
 import numpy as np
 
 from l2hmc.analysis.estimate import estimate, ratio, show
 from l2hmc.analysis.gains import break_even
 from l2hmc.analysis.replicas import by_replica, without_swaps
+from l2hmc.build.registry import built_in
 from l2hmc.configs import get_experiment
+from l2hmc.configs.schema.validate import validate
 from l2hmc.report import read_run
 from l2hmc.runs.sampling import Sampling
 from l2hmc.runs.training import TrainingStage
 from l2hmc.samplers.chains import Chains
+from l2hmc.storage.folder import RunFolder
 from l2hmc.storage.memory import keep_freed_memory
 from runs import write_weights
 
 COUNTS = Path(__file__).with_suffix("")
-EXTENTS = {0.95: 8, 1.0: 10, 1.1: 12}
 SAMPLERS = {
     "hmc": "HMC",
     "heatbath": "heat bath",
@@ -36,57 +39,54 @@ SAMPLERS = {
     "flat": "bias with V = 0",
 }
 RIVALS = ("hmc", "heatbath", "tempering")
-COMMON = [
-    "experiment=ensemble",
-    "action=dbw2",
-    "precision=float32",
-    "threads=1",
-    "flow.time=2",
-    "flow.step=0.15",
-    "checkpoint_seconds=120",
-    "save_gauge.every=0",
-]
-# Long draws waste less time on measuring, where Q changes only after hundreds of them.
-LONG_DRAWS = {
-    "hmc": [],
-    "heatbath": ["heatbath.updates=40"],
-    "tempering": ["tempering.cycles=20"],
-    "eval": ["bias.cycles=6"],
-    "flat": ["bias.cycles=6"],
+DBW2 = "experiment=ensemble action=dbw2 precision=float32 flow.time=2 flow.step=0.15"
+DBW2 += " save_gauge.every=0 hmc.tune_seconds=10 network=bias"
+TRAINING = ["steps.nera=1", "steps.nepoch=5000"]
+CHUNK_SECONDS = 300
+
+
+class Case(NamedTuple):
+    words: str
+    turns: int  # on the clock
+    weights: Path
+
+
+def dbw2(beta: float, extent: int, turns: int) -> Case:
+    words = f"{DBW2} beta={beta} dynamics.latvolume={'x'.join([str(extent)] * 4)}"
+    return Case(words, turns, COUNTS / f"dbw2-{beta}-bias.h5")
+
+
+def preset(name: str, turns: int) -> Case:
+    return Case(f"experiment={name}", turns, COUNTS.parents[1] / "checkpoints" / f"{name}.h5")
+
+
+CASES = {
+    "dbw2-0.95": dbw2(0.95, 8, 15),
+    "dbw2-1.0": dbw2(1.0, 10, 15),
+    "dbw2-1.1": dbw2(1.1, 12, 5),
+    "large_n": preset("large_n", 3),
+    "qcd_topology": preset("qcd_topology", 3),
 }
-TRAINING = ["network=bias", "steps.nera=1", "steps.nepoch=5000", "steps.log=20"]
 # No run at beta 1.1 measures Q^2. Its box has this share of the volume at 1.0, in units of r0.
 VOLUME_SHARE = (12 / 6.2) ** 4 / (10 / 4.96) ** 4
-CHUNK_SECONDS, TURNS = 300, 5
 
 
 def job(sampler: str) -> str:
     return "eval" if sampler == "flat" else sampler
 
 
-def counted(beta: float, sampler: str) -> list[dict]:
-    paths = sorted(COUNTS.glob(f"beta{beta}-{sampler}-seed*.json"))
+def counted(case: str, sampler: str) -> list[dict]:
+    paths = sorted(COUNTS.glob(f"{case}-{sampler}-seed*.json"))
     return [json.loads(path.read_text()) for path in paths]
 
 
-def weights(beta: float) -> Path:
-    return COUNTS / f"beta{beta}-bias.h5"
-
-
-def overrides(beta: float, sampler: str, first: bool = False) -> list[str]:
+def overrides(case: str, sampler: str, first: bool = False) -> list[str]:
     """The `first` run of a case is tuned and trained. Later ones take its settings and weights."""
-    case = [f"beta={beta}", f"dynamics.latvolume={[EXTENTS[beta]] * 4}"]
-    case += [f"samplers=[{job(sampler)}]", *["network=bias"] * (sampler == "flat")]
+    words = [*CASES[case].words.split(), f"samplers=[{job(sampler)}]", "threads=1", "steps.nera=0"]
     if first:
-        return [
-            *COMMON,
-            *case,
-            *["hmc.tune_seconds=10"] * (sampler not in ("eval", "flat")),
-            *LONG_DRAWS[sampler] * (beta == 1.1),
-            *TRAINING * (sampler == "eval"),
-        ]
-    case += [f"load='{weights(beta)}'"] * (sampler == "eval")
-    return COMMON + case + counted(beta, sampler)[0]["settings"]
+        return words + TRAINING * (sampler == "eval")
+    words += [f"load='{CASES[case].weights}'"] * (sampler == "eval")
+    return words + counted(case, sampler)[0]["settings"]
 
 
 def counts_of(folder: Path, sampler: str) -> dict:
@@ -96,51 +96,50 @@ def counts_of(folder: Path, sampler: str) -> dict:
         replica = charge["drawn_from"].values[0, 1:] if "drawn_from" in charge.coords else 0 * jumps
         mean_square, steps = float(np.mean(charge.values**2)), run.record["stages"]["train"]["step"]
     same_field, jumps = np.diff(replica[jumps != 0]) == 0, jumps[jumps != 0]
-    names, group = {"eps": "dynamics.eps_hmc"}, "bias" if sampler == "eval" else sampler
-    settings = {k: a for k, a in entry["settings"].items() if k != "tuned"}
+    keys = built_in(validate(RunFolder(folder).read_config()))[sampler].keys
     return {
-        "settings": [f"{names.get(k, f'{group}.{k}')}={a}" for k, a in settings.items()],
+        "settings": [f"{keys[k]}={a}" for k, a in entry["settings"].items() if k in keys],
         "draws": entry["draws"],
         "changes": len(jumps),
         "followed_changes": int(same_field.sum()),
         "undone_changes": int(np.sum(same_field & (jumps[1:] * jumps[:-1] < 0))),
         "round_trips": entry.get("total_round_trips"),
         "mean_square": mean_square,
-        **{key: entry[key] for key in ("plaqs", "Q2", "tau_int_Q")},
+        **{key: entry[key] for key in ("plaqs", "E", "Q2", "tau_int_Q")},
         **({"train_steps": steps} if steps else {}),
     }
 
 
-def count(beta: float, sampler: str, seed: int, minutes: float, keep_in: Path) -> None:
-    name, stage_name = f"beta{beta}-{sampler}-seed{seed}", job(sampler)
-    folder, record = keep_in.absolute() / name, COUNTS / f"{name}.json"
+def count(options: argparse.Namespace) -> None:
+    (case,), sampler, stage_name = options.cases, options.count, job(options.count)
+    name = f"{case}-{sampler}-seed{options.seed}"
+    folder, record = options.keep_in.absolute() / name, COUNTS / f"{name}.json"
     if record.exists() and not folder.exists():
-        raise SystemExit(f"{record} is from a run that is not in {keep_in}: take another --seed")
-    first = record == min(COUNTS.glob(f"beta{beta}-{sampler}-seed*.json"), default=record)
-    deadline = time.monotonic() + 60 * minutes
+        raise SystemExit(f"{record} is from a run that is not in {folder}: take another --seed")
+    first = record == min(COUNTS.glob(f"{case}-{sampler}-seed*.json"), default=record)
+    deadline = time.monotonic() + 60 * options.minutes
     while (left := deadline - time.monotonic()) > 10:
         draws = 10
         if record.exists():
             stage = json.loads((folder / "progress.json").read_text())["stages"][stage_name]
             draws = math.ceil(stage["rows"] * (1 + min(left, CHUNK_SECONDS) / stage["seconds"]))
-        own = [f"seed={seed}", f"steps.test={draws}", f"outdir='{folder}'"]
-        experiment = get_experiment([*overrides(beta, sampler, first), *own])
+        own = [f"seed={options.seed}", f"steps.test={draws}", f"outdir='{folder}'", "figures=false"]
+        experiment = get_experiment([*overrides(case, sampler, first), *own, *options.set])
         experiment.train()
         experiment.evaluate(stage_name)
-        COUNTS.mkdir(exist_ok=True)
-        if first and sampler == "eval":
-            write_weights(folder, weights(beta))
+        if sampler == "eval" and not CASES[case].weights.exists():
+            write_weights(folder, CASES[case].weights)
         record.write_text(json.dumps(counts_of(folder, stage_name), indent=1) + "\n")
 
 
-def seconds_a_draw(beta: float, samplers: list[str]) -> dict[str, tuple[float, float]]:
+def seconds_a_draw(case: str, samplers: list[str]) -> dict[str, tuple[float, float]]:
     """Each sampler's median time for a draw, and the share of that which is measuring.
 
     A step of the bias's training takes turns with them, as "train".
     """
     stages, chains, notes = {}, {}, {}
     for name in [*samplers, *["train"] * ("eval" in samplers)]:
-        own = [*overrides(beta, "eval"), *TRAINING] if name == "train" else overrides(beta, name)
+        own = [*overrides(case, "eval"), *TRAINING] if name == "train" else overrides(case, name)
         experiment = get_experiment([*own, "heatbath.thermalise=10", "steps.therm=0"])
         notes[name] = {}
         simulation = experiment.simulation
@@ -149,21 +148,22 @@ def seconds_a_draw(beta: float, samplers: list[str]) -> dict[str, tuple[float, f
         else:
             stages[name] = Sampling(experiment.samplers, job(name), experiment.config, notes[name])
         chains[name] = Chains.at(stages[name].start(), simulation.measurer)
-        stages[name].warm_up(chains[name])
+        chains[name], _ = stages[name].step(chains[name], 0)  # compiles it
+        notes[name]["measuring_seconds"] = 0
     times = {name: [] for name in stages}
-    for turn in range(TURNS * (3 if beta < 1.1 else 1)):
+    for turn in range(1, CASES[case].turns + 1):
         for name, stage in stages.items():
             started = time.perf_counter()
             chains[name], _ = stage.step(chains[name], turn)
             times[name].append(time.perf_counter() - started)
     return {
-        name: (float(np.median(own)), notes[name].get("measuring_seconds", 0) / sum(own))
+        name: (float(np.median(own)), notes[name]["measuring_seconds"] / sum(own))
         for name, own in times.items()
     }
 
 
-def totals(beta: float, sampler: str) -> dict:
-    runs = counted(beta, sampler)
+def totals(case: str, sampler: str) -> dict:
+    runs = counted(case, sampler)
     keys = ("draws", "changes", "followed_changes", "undone_changes")
     return runs[0] | {k: sum(run[k] for run in runs) for k in keys} | {"tau": mean_tau(runs)}
 
@@ -177,11 +177,11 @@ def mean_tau(runs: list[dict]) -> dict | None:
     return estimate(draws @ means / draws.sum(), np.linalg.norm(draws * errors) / draws.sum())
 
 
-def squared_charge(beta: float) -> dict:
+def squared_charge(case: str) -> dict:
     """The mean over the runs, each weighted by its changes. 8 Q^2 changes are worth two samples."""
-    if beta == 1.1:
-        return {key: VOLUME_SHARE * value for key, value in squared_charge(1.0).items()}
-    runs = [run for sampler in SAMPLERS for run in counted(beta, sampler)]
+    if case == "dbw2-1.1":
+        return {key: VOLUME_SHARE * value for key, value in squared_charge("dbw2-1.0").items()}
+    runs = [run for sampler in SAMPLERS for run in counted(case, sampler)]
     changes = [run["changes"] for run in runs]
     mean = np.average([run["mean_square"] for run in runs], weights=changes)
     return estimate(mean, mean * math.sqrt(4 * mean / sum(changes)))
@@ -211,53 +211,52 @@ def header(*names: str) -> list[str]:
     return [row(*names), row(*["---"] * len(names))]
 
 
-def bias_row(beta: float, found: dict, training_seconds: float) -> str:
+def bias_row(case: str, found: dict, training_seconds: float) -> str:
     """Its gain over each other sampler, and its break-even against the one that may be fastest."""
-    rate, others = found["eval"]["rate"], [found[name]["rate"] for name in RIVALS]
-    rivals = [estimate(other, 0.0) if isinstance(other, float) else other for other in others]
+    rate, others = found["eval"]["rate"], {n: found[n]["rate"] for n in RIVALS if n in found}
+    rivals = [
+        estimate(other, 0.0) if isinstance(other, float) else other for other in others.values()
+    ]
     even = break_even(training_seconds / 3600, rate, max(rivals, key=lambda rival: rival["mean"]))
-    cells = [gain(rate, other) for other in others]
-    return row(beta, *cells, f"{training_seconds:.0f}", show(even) if even else "no clear gain")
+    cells = [gain(rate, others[name]) if name in others else "" for name in RIVALS]
+    return row(case, *cells, f"{training_seconds:.0f}", show(even) if even else "no clear gain")
 
 
-def tables() -> None:
+def tables(cases: list[str]) -> None:
     rates = header(
-        *("β", "Q²", "sampler", "draws", "seconds per draw", "share of measuring", "changes"),
+        *("case", "Q²", "sampler", "draws", "seconds per draw", "share of measuring", "changes"),
         *("undone by the next", "τ of Q", "effective samples per hour"),
     )
     gains = header(
-        *("β", "the bias over HMC", "over the heat bath", "over tempering"),
+        *("case", "the bias over HMC", "over the heat bath", "over tempering"),
         *("training (s)", "break-even (samples)"),
     )
-    for beta in EXTENTS:
-        found = {name: totals(beta, name) for name in SAMPLERS if counted(beta, name)}
+    for case in cases:
+        found = {name: totals(case, name) for name in SAMPLERS if counted(case, name)}
         with redirect_stdout(stderr):
-            paces, square = seconds_a_draw(beta, list(found)), squared_charge(beta)
+            paces, square = seconds_a_draw(case, list(found)), squared_charge(case)
         for name, own in found.items():
             pace, measuring = paces[name]
             own["hours"] = own["draws"] * pace / 3600
             rate = own["rate"] = samples_an_hour(own, square)
-            cells = [beta, show(square), SAMPLERS[name], own["draws"], f"{pace:.3g}"]
+            cells = [case, show(square), SAMPLERS[name], own["draws"], f"{pace:.3g}"]
             cells += [f"{measuring:.2f}", own["changes"]]
             cells.append(f"{own['undone_changes']} of {own['followed_changes']}")
             cells.append(show(own["tau"]) if own["tau"] else "frozen")
             rates.append(row(*cells, f"< {rate:.3g}" if isinstance(rate, float) else show(rate)))
         if "eval" in found:
-            gains.append(bias_row(beta, found, found["eval"]["train_steps"] * paces["train"][0]))
+            gains.append(bias_row(case, found, found["eval"]["train_steps"] * paces["train"][0]))
     print(*rates, "", *gains, sep="\n")
 
 
-parser = argparse.ArgumentParser(description=__doc__)
-parser.add_argument("--count", choices=SAMPLERS)
-parser.add_argument("--beta", type=float, choices=EXTENTS, default=1.1)
-parser.add_argument(
-    "--seed", type=int, default=1, help="a new, higher one adds a run to the counts"
-)
-parser.add_argument("--minutes", type=float, default=20)
-parser.add_argument("--keep-in", type=Path, default=Path("outputs"), help="the runs' folder")
-options = parser.parse_args()
-keep_freed_memory()
-if options.count:
-    count(options.beta, options.count, options.seed, options.minutes, options.keep_in)
-else:
-    tables()
+if __name__ == "__main__":
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("cases", nargs="*", default=list(CASES), help=", ".join(CASES))
+    parser.add_argument("--count", choices=SAMPLERS, help="the sampler to count, in one case")
+    parser.add_argument("--seed", type=int, default=1, help="a new, higher one adds a run")
+    parser.add_argument("--minutes", type=float, default=20)
+    parser.add_argument("--keep-in", type=Path, default=Path("outputs"), help="the runs' folder")
+    parser.add_argument("--set", nargs="*", default=[], help="further key=value for the run")
+    options = parser.parse_args()
+    keep_freed_memory()
+    count(options) if options.count else tables(options.cases)

@@ -1,0 +1,1 @@
+"""Samplers of the Schwinger model that are judged on the exact determinant."""
