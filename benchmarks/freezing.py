@@ -63,12 +63,16 @@ def preset(name: str, turns: int) -> Case:
 CASES = {
     "dbw2-0.95": dbw2(0.95, 8, 15),
     "dbw2-1.0": dbw2(1.0, 10, 15),
+    "dbw2-1.0-large": dbw2(1.0, 16, 2),
     "dbw2-1.1": dbw2(1.1, 12, 5),
     "large_n": preset("large_n", 3),
     "qcd_topology": preset("qcd_topology", 3),
 }
-# No run at beta 1.1 measures Q^2. Its box has this share of the volume at 1.0, in units of r0.
-VOLUME_SHARE = (12 / 6.2) ** 4 / (10 / 4.96) ** 4
+# These runs are too short to measure Q^2. Their boxes have so many times the physical volume of
+# dbw2-1.0, where r0 is 4.96 spacings, against 6.2 at beta 1.1.
+VOLUMES = {"dbw2-1.0-large": 1.6**4, "dbw2-1.1": (12 / 6.2) ** 4 / (10 / 4.96) ** 4}
+# A change of Q lasts if it is not undone within this many draws of its replica.
+LAG, FEWEST_LASTING = 4, 10
 
 
 def job(sampler: str) -> str:
@@ -83,19 +87,24 @@ def counted(case: str, sampler: str) -> list[dict]:
 def overrides(case: str, sampler: str, first: bool = False) -> list[str]:
     """The `first` run of a case is tuned and trained. Later ones take its settings and weights."""
     words = [*CASES[case].words.split(), f"samplers=[{job(sampler)}]", "threads=1", "steps.nera=0"]
-    if first:
-        return words + TRAINING * (sampler == "eval")
-    words += [f"load='{CASES[case].weights}'"] * (sampler == "eval")
-    return words + counted(case, sampler)[0]["settings"]
+    if sampler == "eval":
+        trains = first and case != "dbw2-1.0-large"
+        words += TRAINING if trains else [f"load='{CASES[case].weights}'"]
+    return words if first else words + counted(case, sampler)[0]["settings"]
 
 
 def counts_of(folder: Path, sampler: str) -> dict:
     with read_run(folder) as run:
         entry, charge = run.summary["samplers"][sampler], by_replica(run.histories[sampler])["intQ"]
         jumps = np.diff(np.asarray(without_swaps(charge))[0])
-        replica = charge["drawn_from"].values[0, 1:] if "drawn_from" in charge.coords else 0 * jumps
+        labels = (
+            charge["drawn_from"].values[0]
+            if "drawn_from" in charge.coords
+            else 0 * charge.values[0]
+        )
+        apart = (charge.values[0, LAG:] - charge.values[0, :-LAG])[labels[LAG:] == labels[:-LAG]]
         mean_square, steps = float(np.mean(charge.values**2)), run.record["stages"]["train"]["step"]
-    same_field, jumps = np.diff(replica[jumps != 0]) == 0, jumps[jumps != 0]
+    same_field, jumps = np.diff(labels[1:][jumps != 0]) == 0, jumps[jumps != 0]
     keys = built_in(validate(RunFolder(folder).read_config()))[sampler].keys
     return {
         "settings": [f"{keys[k]}={a}" for k, a in entry["settings"].items() if k in keys],
@@ -103,6 +112,8 @@ def counts_of(folder: Path, sampler: str) -> dict:
         "changes": len(jumps),
         "followed_changes": int(same_field.sum()),
         "undone_changes": int(np.sum(same_field & (jumps[1:] * jumps[:-1] < 0))),
+        "lagged_pairs": len(apart),
+        "lagged_squares": float(np.sum(apart**2.0)),
         "round_trips": entry.get("total_round_trips"),
         "mean_square": mean_square,
         **{key: entry[key] for key in ("plaqs", "E", "Q2", "tau_int_Q")},
@@ -138,7 +149,8 @@ def seconds_a_draw(case: str, samplers: list[str]) -> dict[str, tuple[float, flo
     A step of the bias's training takes turns with them, as "train".
     """
     stages, chains, notes = {}, {}, {}
-    for name in [*samplers, *["train"] * ("eval" in samplers)]:
+    trains = any("train_steps" in run for run in counted(case, "eval"))
+    for name in [*samplers, *["train"] * trains]:
         own = [*overrides(case, "eval"), *TRAINING] if name == "train" else overrides(case, name)
         experiment = get_experiment([*own, "heatbath.thermalise=10", "steps.therm=0"])
         notes[name] = {}
@@ -165,7 +177,17 @@ def seconds_a_draw(case: str, samplers: list[str]) -> dict[str, tuple[float, flo
 def totals(case: str, sampler: str) -> dict:
     runs = counted(case, sampler)
     keys = ("draws", "changes", "followed_changes", "undone_changes")
-    return runs[0] | {k: sum(run[k] for run in runs) for k in keys} | {"tau": mean_tau(runs)}
+    tau = mean_tau(runs) or tau_from_growth(runs, squared_charge(case)["mean"])
+    return runs[0] | {k: sum(run[k] for run in runs) for k in keys} | {"tau": tau}
+
+
+def tau_from_growth(runs: list[dict], square: float) -> dict | None:
+    """For runs too short for a tau_int: (Q(t) - Q(0))^2 grows as 2 Q^2 (1 - exp(-t / tau))."""
+    pairs, squares = (sum(run.get(f"lagged_{k}", 0) for run in runs) for k in ("pairs", "squares"))
+    if (lasting := squares / LAG) < FEWEST_LASTING or squares >= square * pairs:
+        return None
+    tau = -LAG / math.log1p(-squares / (2 * square * pairs))
+    return estimate(tau, tau / math.sqrt(lasting))
 
 
 def mean_tau(runs: list[dict]) -> dict | None:
@@ -179,8 +201,8 @@ def mean_tau(runs: list[dict]) -> dict | None:
 
 def squared_charge(case: str) -> dict:
     """The mean over the runs, each weighted by its changes. 8 Q^2 changes are worth two samples."""
-    if case == "dbw2-1.1":
-        return {key: VOLUME_SHARE * value for key, value in squared_charge("dbw2-1.0").items()}
+    if case in VOLUMES:
+        return {key: VOLUMES[case] * value for key, value in squared_charge("dbw2-1.0").items()}
     runs = [run for sampler in SAMPLERS for run in counted(case, sampler)]
     changes = [run["changes"] for run in runs]
     mean = np.average([run["mean_square"] for run in runs], weights=changes)
@@ -245,7 +267,8 @@ def tables(cases: list[str]) -> None:
             cells.append(show(own["tau"]) if own["tau"] else "frozen")
             rates.append(row(*cells, f"< {rate:.3g}" if isinstance(rate, float) else show(rate)))
         if "eval" in found:
-            gains.append(bias_row(case, found, found["eval"]["train_steps"] * paces["train"][0]))
+            steps = found["eval"].get("train_steps", 0)
+            gains.append(bias_row(case, found, steps and steps * paces["train"][0]))
     print(*rates, "", *gains, sep="\n")
 
 

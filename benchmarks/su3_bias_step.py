@@ -24,11 +24,11 @@ def timed(work: Callable[[], object]) -> float:
 def measure(move: str) -> str:
     simulation = get_experiment([*SETTINGS, f"bias.move={move}"]).simulation
     pairing, bias, noise = simulation.learned.pairing, simulation.learned.bias, simulation.noise
-    proposals = pairing.usual_proposals
+    proposals = pairing.usual_proposals(bias)
     cycle = pairing.transition(bias, Settings(proposals, 1, STEP_SIZE))
     state = cycle.start(State(simulation.starts.links(BETA, 1, noise), {}), BETA, noise)
     lumps = Lumps(pairing.lattice, bias.smearing, 1)
-    lumps.put(state.x)
+    lumps.put(simulation.lattice.ops.to_numpy(state.x))
     works = (lambda: cycle.step(state, BETA, noise), lumps.levels, lumps.levels_and_gradient)
     whole, height, gradient = np.array([[*map(timed, works)] for _ in range(TURNS + 1)])[1:].T
     # A cycle measures both replicas and each proposal. A trajectory has five kicks.

@@ -153,6 +153,7 @@ bias:
   smearing: null
   proposals: null
   sweeps: null
+  local: null
   cycles: null
   step_size: null
   tolerance: 0.3

@@ -135,6 +135,7 @@ CHANGES = {
     "bias.proposals=3": SHORT_BIAS,
     "bias.cycles=2": SHORT_BIAS,
     "bias.sweeps=7": SHORT_BIAS,
+    "bias.local=5": (*SHORT_BIAS, "bias.move=local", "bias.local=2"),
     "c1=-0.1": SMALL_SU3,
     "action_terms=[{path:x y -x -y,coefficient:0.1}]": SMALL_SU3,
     "flow.time=0.2": SMALL_SU3,

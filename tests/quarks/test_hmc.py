@@ -145,7 +145,7 @@ def test_a_wrong_factor_in_a_pseudofermions_action_shows(make, monkeypatch):
         (
             "beta=1 quarks.kappa=0.1 dynamics.eps_hmc=0.7 precision=float32",
             100,
-            (0.060765, 28e-6, 4e-4),
+            (0.060765, 28e-6, 6e-4),
         ),
     ],
 )

@@ -158,7 +158,7 @@ def test_a_run_goes_on_with_the_settings_that_it_reported_and_no_others(make):
     entry = make(*settings, "bias.proposals=null", "steps.test=1").run()["samplers"]["eval"]
     assert entry["settings"]["proposals"] == 16 and entry["sweeps"] == 21
     trained = make(*BIAS, "bias.smearing=4", "steps.test=1").run()["samplers"]["eval"]
-    assert trained["settings"]["sweeps"] == 3 and trained["sweeps"] == 11
+    assert trained["settings"]["sweeps"] == 2 and trained["sweeps"] == 9
     assert make(*settings, "bias.proposals=16", "steps.test=2").evaluate().sizes["draw"] == 2
     with pytest.raises(ConfigError, match=r"cannot resume .* bias.proposals=3"):
         make(*settings, "bias.proposals=3").run()

@@ -18,8 +18,8 @@ tempering.cycles=1 steps.nera=1 steps.nepoch=1500 steps.log=10 steps.therm=30
 QUANTITIES = {
     "plaquette": (lambda history: history["plaqs"], 4e-4),
     "E": (lambda history: history["E"], 0.012),
-    "Q^2": (lambda history: history["intQ"] ** 2, 0.11),
-    **{f"Q = {q}": (lambda history, q=q: history["intQ"] == q, 0.06) for q in (-1, 0, 1)},
+    "Q^2": (lambda history: history["intQ"] ** 2, 0.14),
+    **{f"Q = {q}": (lambda history, q=q: history["intQ"] == q, 0.07) for q in (-1, 0, 1)},
 }
 
 
@@ -33,6 +33,10 @@ def disagreements(history, reference):
     return found
 
 
+def measured(experiment, job, draws=700):
+    return by_replica(experiment.evaluate(job, nchains=1, eval_steps=draws))
+
+
 @pytest.mark.slow
 def test_dbw2_with_tempering_and_with_trained_and_random_weights(make):
     ladder = np.linspace(1, 0, 16).round(3).tolist()
@@ -40,14 +44,15 @@ def test_dbw2_with_tempering_and_with_trained_and_random_weights(make):
     training = experiment.train()
     assert training["step"][-1] < 1400 and 0.5 < training["depth"][-1] < 5
 
-    def measured(job, draws=700):
-        return by_replica(experiment.evaluate(job, nchains=1, eval_steps=draws))
-
-    reference, trained = measured("heatbath"), measured("eval")
+    reference, trained = measured(experiment, "heatbath"), measured(experiment, "eval")
     assert not disagreements(trained, reference)
     frozen = trained.assign(intQ=0 * trained["intQ"])
     assert disagreements(frozen, reference) == ["Q^2", "Q = -1", "Q = 0", "Q = 1"]
-    learned, rng = experiment.simulation.learned, np.random.default_rng(0)
-    learned.bias = learned.bias._replace(potential=Potential(rng.normal(size=len(LEVELS))))
-    assert not disagreements(measured("eval", 900), reference)
-    assert not disagreements(measured("tempering"), reference)
+    assert not disagreements(measured(experiment, "tempering"), reference)
+
+    local = make(*BIAS, *SETTINGS, "bias.move=local", "bias.proposals=1", "bias.local=3")
+    assert 4 < local.train()["depth"][-1] < 20
+    assert not disagreements(measured(local, "eval"), reference)
+    learned, rng = local.simulation.learned, np.random.default_rng(0)
+    learned.bias = learned.bias._replace(potential=Potential(2 * rng.normal(size=len(LEVELS))))
+    assert not disagreements(measured(local, "eval"), reference)

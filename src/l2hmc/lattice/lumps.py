@@ -8,13 +8,14 @@ action at a site, the height is H = (sum (h - floor)^8)^(1/8): a smooth maximum 
 import math
 from collections.abc import Sequence
 from functools import cache, cached_property
+from itertools import product
 from typing import NamedTuple
 
 import numpy as np
 
 from l2hmc.groups import Group
 from l2hmc.kernels.compiled import Call, Field
-from l2hmc.kernels.stencil import Operand, Stencil, slice_sums, zeros
+from l2hmc.kernels.stencil import Operand, Pattern, Stencil, slice_sums, zeros
 from l2hmc.lattice import stencils, topology
 from l2hmc.lattice.fields import Lattice
 from l2hmc.lattice.geometry import Place
@@ -111,6 +112,13 @@ class Lumps:
         """ln H of each chain. The calls `first` run before, and may change `links`."""
         return self._level(self._total([*first, *self._height]))
 
+    def hypercube_levels(self) -> np.ndarray:
+        """ln h [chain, site], where h is the mean over the plaquettes of a site's hypercube."""
+        self._total(self._hypercubes)
+        by_position = self._engine.to_numpy(self._actions).reshape(self._chains, -1)
+        actions = by_position[:, self._lattice.geometry.positions].astype(np.float64)
+        return np.log(np.maximum(actions, np.finfo(np.float32).tiny))
+
     def levels_and_gradient(self) -> tuple[np.ndarray, Field]:
         """ln H, and its gradient as momenta. The next call overwrites that array."""
         calls, gradient = self._gradient
@@ -159,7 +167,9 @@ class Lumps:
         pattern = self._lattice.geometry.entrywise(field.shape[1] // self._lattice.geometry.blocks)
         return self._engine.call(zeros(field.shape[2]), pattern, [], [field], stores=(0,))
 
-    def _forward(self, links: list[Field], forces: list[Field]) -> list[Call]:
+    def _forward(
+        self, links: list[Field], forces: list[Field], shared_among: tuple[Stencil, Pattern]
+    ) -> list[Call]:
         """Step n smears `links[n]` into `links[n + 1]` along `forces[n]`. The powers follow."""
         call, flow, calls = self._engine.call, self._params(-1 / self._group.force_scale), []
         for n, step in enumerate(self._smearing.steps):
@@ -173,14 +183,30 @@ class Lumps:
         return [
             *calls,
             self._cleared(self._actions),
-            call(*self._corners, [self._smeared], [self._actions]),
+            call(*shared_among, [self._smeared], [self._actions]),
             call(*self._powers, [self._actions], [self._sums], self._params(self._smearing.floor)),
         ]
 
+    def _in_place(self, shared_among: tuple[Stencil, Pattern]) -> list[Call]:
+        count = len(self._smearing.steps)
+        links = [self.links] + [self._smeared] * count
+        return self._forward(links, [self._new_momenta()] * count, shared_among)
+
     @cached_property
     def _height(self) -> list[Call]:
-        count = len(self._smearing.steps)
-        return self._forward([self.links] + [self._smeared] * count, [self._new_momenta()] * count)
+        return self._in_place(self._corners)
+
+    @cached_property
+    def _hypercubes(self) -> list[Call]:
+        """Each plaquette is a face of four."""
+        lattice, terms = self._lattice, []
+        for path in lattice.plaquettes:
+            plane = {axis for axis, _ in path}
+            lower = product(
+                *([0] if axis in plane else [0, -1] for axis in range(len(lattice.shape)))
+            )
+            terms.append([*lattice.places(path), *map(Place, lower)])
+        return self._in_place((_site_action(self._group), lattice.geometry.pattern(terms)))
 
     @cached_property
     def _gradient(self) -> tuple[list[Call], Field]:
@@ -193,7 +219,7 @@ class Lumps:
         action_bar, link_bar, force_bar = self._field(1, 1), self._new_links(), self._new_momenta()
         floor = params(self._smearing.floor)
         calls = [
-            *self._forward(links, forces),
+            *self._forward(links, forces, self._corners),
             adjoint(*self._powers, [self._actions], [sum_bar], [action_bar], floor, (0,)),
             self._cleared(link_bar),
             adjoint(*self._corners, [self._smeared], [action_bar], [link_bar]),

@@ -112,3 +112,37 @@ def update(group: Group, staples: Staples, kind: UpdateKind, weighted: bool) -> 
 
     reads = (columns(group.link_width, count), *[columns(1, count)] * weighted)
     return Stencil(updated, reads, (Operand(group.link_width),), random=kind == "heat bath")
+
+
+@cache
+def overrelaxation_where(
+    group: Group, staples: Staples, backwards: bool, flags: int, inverse: int | None = None
+) -> Stencil:
+    """It moves only the lanes that a second field flags, at the column `flags`.
+
+    With an `inverse`, it also writes each link's inverse at that column.
+    """
+    plain = update(
+        group, staples, "inverse overrelaxation" if backwards else "overrelaxation", False
+    )
+
+    def updated(arithmetic: RandomArithmetic, inputs: Inputs, params: Scalars) -> list[Scalars]:
+        *links, (flag,) = inputs
+        (new,) = plain.function(arithmetic, links, [params[0], math.prod(params[1:], start=flag)])
+        return [new] if inverse is None else [new, group.inverse(new)]
+
+    written = Operand(group.link_width, (0,) if inverse is None else (0, inverse))
+    return Stencil(updated, (*plain.reads, Operand(1, (flags,))), (written,))
+
+
+@cache
+def stout(group: Group, staples: Staples) -> Stencil:
+    """A step of the size params[0]. Its columns are the `neighbourhood`."""
+    count = len(neighbourhood(staples, group.dimensions))
+
+    def smeared(arithmetic: Arithmetic, links: Inputs, params: Scalars) -> list[Scalars]:
+        total = _staple_sum(group, staples, arithmetic, links, [])
+        force = group.to_algebra(arithmetic, group.multiply(arithmetic, links[0], total))
+        return [group.multiply(arithmetic, group.exp(arithmetic, force, -params[0]), links[0])]
+
+    return Stencil(smeared, (columns(group.link_width, count),), (Operand(group.link_width),))

@@ -21,7 +21,13 @@ from l2hmc.lattice import stencils
 from l2hmc.lattice.action import Action
 from l2hmc.lattice.geometry import Geometry, Place
 from l2hmc.lattice.loop_action import LoopAction
-from l2hmc.lattice.staples import UpdateKind, neighbourhood, staples_of, update
+from l2hmc.lattice.staples import (
+    UpdateKind,
+    neighbourhood,
+    overrelaxation_where,
+    staples_of,
+    update,
+)
 from l2hmc.ops import Array
 from l2hmc.ops.protocol import Spec
 
@@ -156,11 +162,12 @@ class Sweeps:
         )[0]
 
     def shuffled_overrelaxation(
-        self, links: Field, rng: np.random.Generator, backwards: bool
+        self, links: Field, rng: np.random.Generator, backwards: bool, moving: Field = None
     ) -> list[Call]:
         """The calls of one sweep over `links`, in a random order.
 
-        With the same random numbers, the sweep `backwards` undoes it.
+        With the same random numbers, the sweep `backwards` undoes it. A field `moving` flags
+        the only links that change.
         """
         way, directions = -1 if backwards else 1, len(self.terms)
         if self._engine.parallel_rows:
@@ -172,7 +179,14 @@ class Sweeps:
             parts = [replace(usual, table=usual.table[rows[::way]], phases=usual.phases[::way])]
         kind: UpdateKind = "inverse overrelaxation" if backwards else "overrelaxation"
         passes = self._passes(0.0, links)[::way]  # overrelaxation does not use beta
-        return self._calls(kind, parts, [links], passes)
+        if moving is None:
+            return self._calls(kind, parts, [links], passes)
+        stencil = overrelaxation_where(self.lattice.group, self.staples, backwards, 0)
+        return [
+            self._engine.call(stencil, part, [links, moving], [links], params, (0,))
+            for params in passes
+            for part in parts
+        ]
 
     def work(self) -> float:
         """The operations of one sweep of overrelaxation of one chain."""

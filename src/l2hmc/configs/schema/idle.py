@@ -146,7 +146,8 @@ def _of_the_learned_sampler(config: Config) -> Iterator[Condition]:
     yield ("net_weights.x.t",), config.patch or kind != "equivariant", " without network.patch"
     yield ("dynamics.eps",), not config.load, " with load, whose weights hold the step sizes"
     overrelaxes = config.bias.move != "hmc" and not config.kappa
-    yield ("bias.sweeps",), overrelaxes, " on a bias that moves by HMC"
+    yield ("bias.sweeps", "bias.local"), overrelaxes, " on a bias that moves by HMC"
+    yield ("bias.local",), config.bias.move != "overrelax", " without bias.move=local"
     yield ("bias.step_size",), not config.kappa, " with quarks, whose step is dynamics.eps_hmc"
     yield ("bias.step_size",), _bias_may_integrate(config), " without bias.move=hmc"
 

@@ -150,14 +150,21 @@ class BiasKeys(KeyGroup):
 
     _key = "bias"
 
-    move: Annotated[Annotated[str, one_of("hmc", overrelax="overrelaxation")] | None, Nullable]
-    """The biased move. null: `overrelax` if the heat bath serves the theory."""
+    move: Annotated[
+        Annotated[str, one_of("hmc", "local", overrelax="overrelaxation")] | None, Nullable
+    ]
+    """The biased move: `local`, `overrelax` or `hmc`. null: the first two if the heat bath serves
+    the theory, and of those the one that the weights were trained for, or else `local` from 6,000
+    sites on."""
     smearing: Annotated[Annotated[Integer, Field(ge=1, le=MOST_STOUT_STEPS)] | None, Nullable]
     """The number of stout steps that training uses. null: found."""
     proposals: Annotated[Annotated[Integer, Field(ge=1, le=10**4)] | None, Nullable, OPERATIONAL]
-    """The biased moves in a cycle. null: 16 of overrelaxation, 1 trajectory, or 4 with quarks."""
+    """The biased moves in a cycle. null: 8 of `local`, 16 of `overrelax`, and 1 of `hmc`, or 4
+    with quarks."""
     sweeps: Annotated[Annotated[Integer, Field(ge=1, le=100)] | None, Nullable, OPERATIONAL]
-    """The sweeps in a move of overrelaxation. null: as many as take the work of the smearing."""
+    """The sweeps of the whole lattice in a move. null: chosen by the work of the smearing."""
+    local: Annotated[Annotated[Integer, Field(ge=1, le=10**5)] | None, Nullable, OPERATIONAL]
+    """The sweeps around one lump in a `local` move. null: twice the work of the rest."""
     cycles: Annotated[Annotated[Integer, Field(ge=1, le=10**4)] | None, Nullable, OPERATIONAL]
     """The cycles in a draw. null: enough to keep measuring under a fifth of the time; that number
     is then recorded."""

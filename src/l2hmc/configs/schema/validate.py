@@ -167,7 +167,7 @@ def _quark_contradictions(config: Config) -> Iterator[str]:
             yield ignores_quarks(config, name)
     ignoring = [f"diffusion.moves={config.diffusion.moves}"] * bool(config.diffusion.moves)
     ignoring += ["start=exact"] * (config.start == "exact")
-    ignoring += ["bias.move=overrelax"] * (config.bias.move == "overrelax")
+    ignoring += [f"bias.move={config.bias.move}"] * (config.bias.move in ("overrelax", "local"))
     for part in ignoring:
         yield f"{part} would ignore the dynamical quarks: leave it out"
 

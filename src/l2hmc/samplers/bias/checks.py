@@ -7,6 +7,7 @@ import numpy as np
 from l2hmc.analysis.findings import Finding, all_near_zero, standard_errors, within
 from l2hmc.lattice.lumps import Lumps, Smearing, stout_steps
 from l2hmc.ops import Array
+from l2hmc.samplers.bias.local import RADII
 from l2hmc.samplers.bias.moves import BiasedHmc, BiasTerm
 from l2hmc.samplers.bias.paired import Pairing, Settings
 from l2hmc.samplers.bias.potential import LEVEL_STEP, LEVELS, Bias, Potential
@@ -32,11 +33,11 @@ def _measured(pairing: Pairing, smearing: Smearing, x: Array) -> tuple[Lumps, np
 def _settings(setup: Setup, proposals: int = 1) -> Settings:
     quarks = QuarkSettings("omf2", _SAFE_QUARK_STEP, 2, [], [0], "bicgstab", 1e-9, 1e-11, 0.0)
     return Settings(
-        proposals, 1, _SAFE_STEP * setup.action.stable_step(setup.config.beta), quarks, 2
+        proposals, 1, _SAFE_STEP * setup.action.stable_step(setup.config.beta), quarks, 2, 3
     )
 
 
-def _ensemble(setup: Setup, pairing: Pairing, chains: int) -> tuple[Array, Bias]:
+def _ensemble(setup: Setup, pairing: Pairing, chains: int, local: bool) -> tuple[Array, Bias]:
     """Links near equilibrium, and a potential that falls by about 1 over their levels' spread."""
     config, noise = setup.config, setup.noise.at("bias")
     cold = pairing.dynamics.starts("cold").links(config.beta, chains, noise)
@@ -47,15 +48,44 @@ def _ensemble(setup: Setup, pairing: Pairing, chains: int) -> tuple[Array, Bias]
     )
     lumps, _ = _measured(pairing, Smearing(steps, 0.0), x)
     smearing = Smearing(steps, float(lumps.mean_actions().mean()))
-    _, levels = _measured(pairing, smearing, x)
+    lumps, levels = _measured(pairing, smearing, x)
+    levels = lumps.hypercube_levels().max(1) if local else levels
     width = max(3 * levels.std(), 3 * LEVEL_STEP)
-    return links, Bias(smearing, Potential(-3 * np.tanh((LEVELS - levels.mean()) / width)))
+    # A local potential must be deeper, as the highest hypercube is one among many.
+    values = -(6 if local else 3) * np.tanh((LEVELS - levels.mean()) / width)
+    return links, Bias(smearing, Potential(values), local)
+
+
+def check_window(setup: Setup, pairing: Pairing) -> Iterator[Finding]:
+    """Tests the sweeps around a hypercube, on the run's own lattice."""
+    lattice, action = pairing.lattice, pairing.dynamics.action
+    x, bias = _ensemble(setup, pairing, 2, local=True)
+    x, noise = on_own_arrays(lattice, x, setup.noise.at("check"))
+    corners = noise.generator("corners").integers(lattice.shape, size=(2, len(lattice.shape)))
+    lumps, window = pairing.lumps(bias.smearing, 2), pairing.window(bias.smearing, 2)
+    fields, engine = lattice.ops.to_numpy(x).copy(), lattice.compiled
+
+    def swept(backwards: bool) -> np.ndarray:
+        window.read(fields, corners)
+        for region in range(len(RADII))[:: -1 if backwards else 1]:
+            level = window.sweep(region, 0, backwards)
+        window.write(fields)
+        lumps.links[...] = engine.array(fields.shape, fields)
+        return level
+
+    level, marked = swept(False), lattice.geometry.site_numbers(corners.T)
+    miss = level - lumps.hypercube_levels()[[0, 1], marked]
+    yield within("bias: the level of the marked hypercube", [miss])
+    before, after = (lattice.ops.to_numpy(action.value(y)) for y in (x, lumps.taken()))
+    yield within("bias: a local sweep keeps the action", [after / before - 1])
+    swept(True)
+    yield within("bias: reversibility of a local sweep", [fields - lattice.ops.to_numpy(x)], 1e-6)
 
 
 def check_moves(setup: Setup, pairing: Pairing) -> Iterator[Finding]:
     """Tests the lump height, the force and the biased move, on the run's own lattice."""
     lattice, beta = pairing.lattice, setup.config.beta
-    x, (smearing, potential) = _ensemble(setup, pairing, 2)
+    x, (smearing, potential, _) = _ensemble(setup, pairing, 2, local=False)
     x, noise = on_own_arrays(lattice, x, setup.noise.at("check"))
     to_numpy, v = lattice.ops.to_numpy, noise.momenta(2)
 
@@ -86,10 +116,10 @@ def check_moves(setup: Setup, pairing: Pairing) -> Iterator[Finding]:
         yield within("bias: reversibility of HMC", map(to_numpy, (back.x - x, back.v - v)), 1e-6)
 
 
-def check_swaps(setup: Setup, pairing: Pairing) -> Finding:
+def check_swaps(setup: Setup, pairing: Pairing, local: bool = False) -> Finding:
     """The plain replica must have the same lumps with the potential as without it."""
     beta = setup.config.beta
-    x, steep = _ensemble(setup, pairing, _CHAINS)
+    x, steep = _ensemble(setup, pairing, _CHAINS, local)
     start, settings = replicated(setup.lattice, State(x, {}), 2), _settings(setup, 3)
     means: list[np.ndarray] = []
     for bias in (steep, steep._replace(potential=Potential(0 * LEVELS))):

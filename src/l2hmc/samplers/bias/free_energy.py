@@ -21,11 +21,14 @@ _FEWEST_ARRIVALS = 3.0
 _LEVELS_TO_THE_TOP = 3
 _LEVELS_IN_A_SECTOR = 5  # this far above the bottom, no lump blurs the charge
 _DEEPEST = 40.0
+# A lattice has many hypercubes whose free energy is this far above the least, and about one at
+# the second rise. The commonest level becomes exp(_RARER) times rarer than those from there on.
+_COMMON_RISE, _RARE_RISE, _RARER = 6.0, 8.0, 3.0
 
 
 class Fit(NamedTuple):
     potential: np.ndarray
-    bottom: int  # the commonest level without the bias
+    bottom: int  # the commonest level without the bias; for a local one, the highest common one
     top: int | None  # the level at which the charge changes, if that has been reached
     spacing: float  # of the sectors, in the smeared charge
 
@@ -41,9 +44,11 @@ class ProposalCounts:
     in_sector: np.ndarray = field(default_factory=lambda: np.zeros((_SIZE, len(SPACINGS))))
 
     def record(self, attempt: Attempt, accepted: np.ndarray, charges: np.ndarray) -> None:
-        before, after = nearest_level(attempt.before), nearest_level(attempt.after)
-        np.add.at(self.tries, before, 1)
-        np.add.at(self.flux, (before, after), attempt.flux)
+        for own in attempt.inner or [attempt]:
+            before = nearest_level(own.before)
+            np.add.at(self.tries, before, 1)
+            np.add.at(self.flux, (before, nearest_level(own.after)), own.flux)
+        after = nearest_level(attempt.after)
         np.add.at(self.arrivals, after[accepted], 1)
         phases = 2 * np.pi * charges[accepted, None] / SPACINGS
         np.add.at(self.in_sector, after[accepted], np.cos(phases))
@@ -75,14 +80,23 @@ class ProposalCounts:
 
         return minimize(cost, guess, jac=True, hess=curvature, method="trust-exact").x
 
-    def fit(self, first_potential: np.ndarray) -> Fit:
-        """The potential that makes all levels from the bottom to the top equally common."""
+    def fit(self, first_potential: np.ndarray, local: bool = False) -> Fit:
+        """The potential that makes all levels from the bottom to the top equally common.
+
+        A `local` one makes the lowest levels rarer, because any field has hypercubes at those.
+        """
         free, numbers = self.free_energy(-first_potential), np.arange(_SIZE)
         bottom = int(np.where(self.tries > 0, free, np.inf).argmin())
         in_sector = self.in_sector / np.maximum(self.arrivals, _FEWEST_ARRIVALS)[:, None]
         best = int(in_sector[: bottom + _LEVELS_IN_A_SECTOR].sum(0).argmax())
         between = (in_sector[:, best] < 0) & (self.arrivals >= _FEWEST_ARRIVALS)
         above = numbers[between & (numbers >= bottom)]
-        top = min(int(above[0]) + _LEVELS_TO_THE_TOP, _SIZE - 1) if above.size else None
-        potential = np.clip(free[bottom] - free[np.clip(numbers, bottom, top)], -_DEEPEST, 0)
+        # Smearing allows no lump beyond some height.
+        highest = int(numbers[self.tries > 0].max())
+        top = max(min(int(above[0]) + _LEVELS_TO_THE_TOP, highest), bottom) if above.size else None
+        rises = np.maximum(free[np.clip(numbers, bottom, top)] - free[bottom], 0)
+        if local:
+            bottom += int(np.argmax(np.r_[rises[bottom:] > _COMMON_RISE, True])) - 1
+            rises += _RARER * np.minimum(rises / _RARE_RISE, 1)
+        potential = -np.minimum(rises, _DEEPEST)
         return Fit(potential, bottom, top, float(SPACINGS[best]))

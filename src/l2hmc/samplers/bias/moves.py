@@ -7,6 +7,7 @@ from typing import NamedTuple, Protocol
 
 import numpy as np
 
+from l2hmc.kernels.compiled import Call, Field
 from l2hmc.lattice.fields import Lattice
 from l2hmc.lattice.lumps import Lumps
 from l2hmc.lattice.noise import Noise
@@ -35,15 +36,32 @@ class Attempt(NamedTuple):
     chance: np.ndarray  # of accepting
     flux: np.ndarray  # a weight for this proposal that obeys detailed balance without the bias
     diagnostics: Mapping[str, np.ndarray] = {}  # of its trajectory
+    # A local move makes many decisions itself, and its result has a level at each hypercube.
+    inner: Sequence["Attempt"] = ()
+    levels: np.ndarray | None = None
 
 
 class Move(Protocol):
-    force_evals: int
+    force_evals: int = 0
+    sweeps: int = 0  # of the whole lattice
+
+    def levels(self, lumps: Lumps) -> np.ndarray:
+        """Those of `lumps.links`: [chain, place]."""
+        return lumps.levels()[:, None]
 
     def attempt(
         self, lumps: Lumps, potential: Potential, before: np.ndarray, beta: float, noise: Noise
     ) -> Attempt:
-        """Replaces `lumps.links`, whose levels are `before`, by a proposal, and measures it."""
+        """Replaces `lumps.links`, whose `levels` are `before`, by a proposal, and measures it."""
+
+
+def shuffled_sweeps(
+    sweeps: Sweeps, links: Field, count: int, noise: Noise, moving: Field = None
+) -> list[Call]:
+    rng, calls = noise.generator("order"), []
+    for backwards in rng.integers(2, size=count):
+        calls += sweeps.shuffled_overrelaxation(links, rng, bool(backwards), moving)
+    return [*calls, sweeps.projection(links)]
 
 
 class FilteredSweeps(Move):
@@ -53,18 +71,14 @@ class FilteredSweeps(Move):
     detailed balance. The order of the sites is new each time, or a sweep would often undo the last.
     """
 
-    force_evals = 0
-
     def __init__(self, sweeps: Sweeps, count: int) -> None:
-        self._sweeps, self._count = sweeps, count
+        self._sweeps, self.sweeps = sweeps, count
 
     def attempt(
         self, lumps: Lumps, potential: Potential, before: np.ndarray, beta: float, noise: Noise
     ) -> Attempt:
-        rng, calls = noise.generator("order"), []
-        for backwards in rng.integers(2, size=self._count):
-            calls += self._sweeps.shuffled_overrelaxation(lumps.links, rng, bool(backwards))
-        after = lumps.levels([*calls, self._sweeps.projection(lumps.links)])
+        calls = shuffled_sweeps(self._sweeps, lumps.links, self.sweeps, noise)
+        before, after = before[:, 0], lumps.levels(calls)
         chance = accepting(potential(after) - potential(before))
         return Attempt(before, after, chance, np.ones(len(after)))
 
@@ -123,7 +137,7 @@ class BiasedHmc(Move):
     def attempt(
         self, lumps: Lumps, potential: Potential, before: np.ndarray, beta: float, noise: Noise
     ) -> Attempt:
-        hmc = self.hmc(lumps, potential)
+        hmc, before = self.hmc(lumps, potential), before[:, 0]
         trajectory = hmc.attempt(lumps.taken(), beta, noise)
         lumps.put(trajectory.end.x)
         after, chance = lumps.levels(), accepting(self._lattice.ops.to_numpy(trajectory.dH))

@@ -31,9 +31,9 @@ _COPIES = 14  # a second replica, and the steps of smearing that a gradient keep
 
 class BiasSampler(Learned[Settings]):
     settings_type: ClassVar[Callable[..., Any]] = Settings
-    keys = {name: f"bias.{name}" for name in ("proposals", "cycles", "step_size", "sweeps")}  # noqa: RUF012
+    keys = {name: f"bias.{name}" for name in Settings._fields if name != "hmc"}  # noqa: RUF012
     clocked, draw_length = ("cycles",), "cycles"
-    check_keys = {"bias.proposals": 2, "bias.cycles": 1}  # noqa: RUF012
+    check_keys = {"bias.proposals": 2, "bias.cycles": 1, "bias.local": 2}  # noqa: RUF012
     columns = paired.COLUMNS | training.COLUMNS
     needed_columns = tuple(columns.keys() - {"acc"})
     ends_early = True
@@ -46,24 +46,25 @@ class BiasSampler(Learned[Settings]):
     @classmethod
     def first_weights(cls, setup: Setup, seed: int | None) -> LearnedBias:
         move, unsettled = setup.config.bias.move, setup.starts.need_settling
-        return LearnedBias(Pairing(setup.dynamics, move, unsettled))
+        return LearnedBias(Pairing(setup.dynamics, move, unsettled), move)
 
     def training(self, config: Config, notes: Any) -> Training:
         return training.BiasTraining(self.setup, self.learned, config, notes)
 
     def given(self) -> dict[str, Any]:
-        given = super().given()
-        given["proposals"] = given["proposals"] or self.pairing.usual_proposals
-        given["sweeps"] = given["sweeps"] or self.pairing.usual_sweeps(self.learned.bias.smearing)
-        del given["step_size" if self.pairing.sweeps else "sweeps"]
-        return given
+        given, pairing, bias = super().given(), self.pairing, self.learned.bias
+        given["proposals"] = given["proposals"] or pairing.usual_proposals(bias)
+        given["sweeps"] = given["sweeps"] or pairing.usual_sweeps(bias)
+        given["local"] = given["local"] or pairing.usual_local(bias, given["sweeps"])
+        unused = ["step_size" if pairing.sweeps else "sweeps", *["local"] * (not bias.local)]
+        return {name: value for name, value in given.items() if name not in unused}
 
     def tuned(self, context: Context, given: dict[str, Any]) -> dict[str, Any]:
         pilot, ranks = Pilot(self.setup.tuning, context, self.pairing.plain), self.setup.ranks
         step_size = given.get("step_size") or self.pairing.first_step_size(context.beta)
 
         def draw(cycles: int) -> Transition:
-            settings = Settings(**given | {"cycles": cycles, "step_size": step_size})
+            settings = Settings(**given)._replace(cycles=cycles, step_size=step_size)
             return self.pairing.transition(self.learned.bias, settings)
 
         pilot.restart(draw(1))
@@ -87,8 +88,9 @@ class BiasSampler(Learned[Settings]):
             advice.advise(self.pairing.plain, self.setup.tuning, context)
 
     def checks(self, on_a_small_lattice: Self) -> Iterator[Finding]:
-        yield from checks.check_moves(self.setup, self.pairing)
-        yield checks.check_swaps(on_a_small_lattice.setup, on_a_small_lattice.pairing)
+        local, small = self.learned.bias.local, on_a_small_lattice
+        yield from (checks.check_window if local else checks.check_moves)(self.setup, self.pairing)
+        yield checks.check_swaps(small.setup, small.pairing, local)
 
     @classmethod
     def copies(cls, config: Config) -> float:
@@ -138,7 +140,7 @@ class QuarkBiasSampler(BiasSampler):
     def given(self) -> dict[str, Any]:
         keys = self.setup.config.bias
         own = {
-            "proposals": keys.proposals or self.pairing.usual_proposals,
+            "proposals": keys.proposals or self.pairing.usual_proposals(self.learned.bias),
             "cycles": keys.cycles or 1,
         }
         return own | QuarkHmcSampler(self.setup).given()

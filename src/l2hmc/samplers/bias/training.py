@@ -117,14 +117,16 @@ class BiasTraining(Training):
         return chains, None if index % config.steps.log else row | statistics | counts
 
     def _transition(self, beta: float, watcher: Watcher | None = None) -> Transition:
-        keys, pairing = self._keys, self._pairing
+        keys, pairing, bias = self._keys, self._pairing, self._learned.bias
         step_size = (
             keys.step_size or self._progress.get("step_size") or pairing.first_step_size(beta)
         )
         hmc = QuarkSettings(*stored) if (stored := self._progress.get("hmc")) else None
-        sweeps = keys.sweeps or pairing.usual_sweeps(self._learned.bias.smearing)
-        settings = Settings(keys.proposals or pairing.usual_proposals, 1, step_size, hmc, sweeps)
-        return pairing.transition(self._learned.bias, settings, watcher)
+        sweeps = keys.sweeps or pairing.usual_sweeps(bias)
+        local = keys.local or pairing.usual_local(bias, sweeps)
+        proposals = keys.proposals or pairing.usual_proposals(bias)
+        settings = Settings(proposals, 1, step_size, hmc, sweeps, local)
+        return pairing.transition(bias, settings, watcher)
 
     def _cycle(self, state: State, beta: float, noise: Noise) -> tuple[State, Statistics]:
         progress, seen, climbs = self._progress, ProposalCounts(), list[int]()
@@ -134,8 +136,11 @@ class BiasTraining(Training):
 
         def watch(attempt: Attempt, accepted: np.ndarray, lumps: Lumps) -> None:
             seen.record(attempt, accepted, lumps.charges())
-            if progress["top"] is not None:
-                level = nearest_level(np.where(accepted, attempt.after, attempt.before))
+            path = [
+                *(own.before for own in attempt.inner),
+                np.where(accepted, attempt.after, attempt.before),
+            ]
+            for level in nearest_level(np.array(path)) if progress["top"] is not None else ():
                 back = at_top & (level <= progress["bottom"] + 1)
                 climbs.append(back.sum())
                 at_top[:] = (at_top & ~back) | (level >= progress["top"])
@@ -186,7 +191,7 @@ class BiasTraining(Training):
         learned, steps = self._learned, self._progress["steps"]
         for name, sums in vars(learned.counts).items():
             sums[...] = sums * (1 - 1 / steps) + seen[name]
-        fit = learned.counts.fit(learned.first_potential)
+        fit = learned.counts.fit(learned.first_potential, learned.bias.local)
         # Ranks on different processors could round differently.
         values, *rest = self._ranks.broadcast([fit.potential.tolist(), *fit[1:]])
         fit = Fit(np.array(values), *rest)

@@ -5,6 +5,7 @@ from typing import Any
 import numpy as np
 
 from l2hmc.configs.schema.samplers import MOST_STOUT_STEPS
+from l2hmc.errors import ConfigError
 from l2hmc.lattice.lumps import Smearing, stout_steps
 from l2hmc.samplers.bias.free_energy import ProposalCounts
 from l2hmc.samplers.bias.paired import Pairing
@@ -12,15 +13,21 @@ from l2hmc.samplers.bias.potential import LEVELS, Bias, Potential
 from l2hmc.samplers.built_in import Weights
 from l2hmc.storage.checkpoint import Checkpoint
 
+_POTENTIALS = {False: "params/potential", True: "params/local_potential"}
+# On a smaller lattice, the sweeps around a hypercube cover most of it anyway.
+_FEWEST_LOCAL_SITES = 6000
+
 
 class LearnedBias(Weights):
     """It starts with no potential. All ranks hold the same one."""
 
     skipped = 0
 
-    def __init__(self, pairing: Pairing) -> None:
-        self.pairing = pairing
-        self.bias = Bias(Smearing(stout_steps(1), 0.0), Potential(np.zeros(len(LEVELS))))
+    def __init__(self, pairing: Pairing, move: str | None) -> None:
+        self.pairing, self._move = pairing, move
+        is_large = pairing.lattice.geometry.volume >= _FEWEST_LOCAL_SITES
+        local = move == "local" or bool(not move and pairing.sweeps and is_large)
+        self.bias = Bias(Smearing(stout_steps(1), 0.0), Potential(np.zeros(len(LEVELS))), local)
         self.updates = 0
         self.start_over(self.bias.smearing)
 
@@ -30,9 +37,9 @@ class LearnedBias(Weights):
         self.counts, self.first_potential = ProposalCounts(), self.bias.potential.values
 
     def arrays(self) -> dict[str, np.ndarray]:
-        smearing, potential = self.bias
+        smearing, potential, local = self.bias
         return {
-            "params/potential": potential.values,
+            _POTENTIALS[local]: potential.values,
             "buffers/stout_steps": np.array(smearing.steps),
             "buffers/floor": np.array(smearing.floor),
             "optimizer/first_potential": self.first_potential,
@@ -49,7 +56,11 @@ class LearnedBias(Weights):
         stored = checkpoint.numbers
         steps = stored("buffers/stout_steps", *((n + 1,) for n in range(MOST_STOUT_STEPS)))
         smearing = Smearing(tuple(steps.tolist()), float(stored("buffers/floor", ())))
-        self.bias = Bias(smearing, Potential(stored("params/potential", LEVELS.shape)))
+        local = _POTENTIALS[True] in checkpoint.arrays
+        if local != (self._move == "local") if self._move else local and not self.pairing.sweeps:
+            needed = "bias.move=local, in a theory" if local else "another bias.move than local"
+            raise ConfigError(f"the stored bias needs {needed}{' that has a heat bath' * local}")
+        self.bias = Bias(smearing, Potential(stored(_POTENTIALS[local], LEVELS.shape)), local)
         self.start_over(smearing)
         if with_optimizer:
             self.updates = checkpoint.progress["updates"]

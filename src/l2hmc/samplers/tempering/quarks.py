@@ -79,5 +79,5 @@ class QuarkTempering(Transition):
                     replicas.update([last], whole[last], beta, noise.at(done, "last", number))
                 )
             rungs.swap(replicas, beta, noise.at(done))
-        solves = {name: sum(row[name] for row in rows) for name in SOLVER_COLUMNS}
+        solves = {name: np.sum([row[name] for row in rows], 0) for name in SOLVER_COLUMNS}
         return replicas.state(), replicas.statistics() | solves
