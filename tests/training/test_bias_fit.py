@@ -56,3 +56,15 @@ def test_a_potential_stays_within_its_values_at_any_level(values, level):
     assert values.min() - 1e-9 <= Potential(values)(level)[0] <= values.max() + 1e-9
     assert np.isfinite(Potential(values).slope(level)[0])
     assert 0 <= nearest_level(level)[0] < len(LEVELS)
+
+
+def test_a_local_potential_thins_the_common_levels_and_its_top_can_be_reached():
+    counts, seen = ProposalCounts(), np.arange(10, 31)
+    counts.tries[seen] = counts.arrivals[seen] = 1e6
+    counts.flux[seen[:-1], seen[1:]], counts.flux[seen[1:], seen[:-1]] = 1e5 / np.e, 1e5
+    counts.in_sector[seen] = np.where(seen < 29, 1e6, -1e6)[:, None]
+    whole, local = counts.fit(FLAT), counts.fit(FLAT, local=True)
+    assert (whole.bottom, whole.top, local.top) == (10, 30, 30) and local.bottom in (15, 16)
+    np.testing.assert_allclose(whole.potential[seen], 10 - seen, atol=0.01)
+    deeper = (whole.potential - local.potential)[[10, 14, 18, 30]]
+    np.testing.assert_allclose(deeper, [0, 1.5, 3, 3], atol=0.01)

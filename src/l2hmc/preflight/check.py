@@ -44,6 +44,9 @@ def run_checks(config: Config, build: Callable[[Config], Samplers]) -> Iterator[
     yield from reference_checks.check(simulation.lattice, config.seed or 0)
     yield from quark_checks.check(simulation)
     is_costly = config.kappa or config.group.relative_size > _MOST_RELATIVE_SIZE
+    # Sweeps of loops beyond the plaquette need the larger extents.
+    sweeps = "tempering" in names or not config.kappa
+    is_costly = is_costly and not (sweeps and (config.c1 or config.action_terms))
     extent = round(_MOST_ENSEMBLE_SITES ** (1 / len(shape))) // (2 if is_costly else 1)
     small = on_at_most(extent) if math.prod(shape) > extent ** len(shape) else samplers
     if isinstance(dynamics := small.simulation.dynamics, QuarkDynamics) and config.group.abelian:

@@ -37,7 +37,7 @@ Watcher = Callable[[np.ndarray, np.ndarray], None]
 
 _LENGTH, _LONGEST_STEP, _USUAL_VOLUME = 1.5, 0.6, 1024
 _STEP = 1.7  # of the model's force, in stable steps of the gauge action
-_FEWEST_HOPS, _MOST_HOPS = 8, 400
+_FEWEST_HOPS, _MOST_HOPS = 4, 400
 
 
 class ModelledQuarks(Transition):
@@ -63,8 +63,8 @@ class ModelledQuarks(Transition):
             return Level([term], INTEGRATORS[outer.integrator], outer.nleapfrog, inner)
 
         self._hmc = Hmc(self._lattice, levels, eps, dynamics.jitter)
-        # Without quarks <Q^2> is about V / (4 pi^2 beta), and a random walk needs a few times that.
-        hops = math.ceil(_FEWEST_HOPS + volume / (np.pi**2 * max(beta, 1)))
+        # Without quarks <Q^2> is about V / (4 pi^2 beta), and a random walk needs twice that.
+        hops = math.ceil(_FEWEST_HOPS + volume / (2 * np.pi**2 * max(beta, 1)))
         self._hops, self.force_evals = min(hops, _MOST_HOPS), outer.force_evals
         self._known = (np.empty(0), np.empty(0))  # the last step's links, and their quarks' action
 
