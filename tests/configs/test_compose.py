@@ -78,7 +78,7 @@ def test_ordinary_spellings(typed, meant):
         ("dynamics.nleapfog=3", "did you mean dynamics.nleapfrog"),
         ("+nera=3", "did you mean steps.nera"),
         ("framework=jax", "framework=jax: use one of pytorch, tensorflow"),
-        ("network=wide", "network=wide: use one of bias, dense, equivariant"),
+        ("network=wide", "network=wide: use one of bias, dense, determinant, equivariant"),
         ("dynamics.latvolume=[4,4,4]", "needs 2 extents"),
         ("dynamics.latvolume=[4,1]", "at least 2"),
         ("dynamics.latvolume=[4,2.5]", "dynamics.latvolume=2.5"),

@@ -23,7 +23,7 @@ TEMPERING += ["samplers=[tempering]", "tempering.defect=2", "tempering.ladder=[1
 @pytest.fixture(autouse=True)
 def brief_settling(monkeypatch):
     """No test here relies on it for equilibrium."""
-    for module in ("starts", "bias.paired", "bias.training", "bias.checks"):
+    for module in ("starts", "bias.pairing", "bias.training", "bias.checks"):
         monkeypatch.setattr(f"l2hmc.samplers.{module}.SETTLING_STEPS", 1)
 
 

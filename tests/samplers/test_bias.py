@@ -69,15 +69,13 @@ def test_a_shuffled_sweep_keeps_the_action_whatever_the_threads(make):
     for threads in (1, 2):
         settings = ["action=dbw2", "dynamics.latvolume=6x4x4x6", "precision=float32"]
         simulation = make(*BIAS, *settings, f"threads={threads}").simulation
-        x = simulation.noise.links("hot", 1.0, 1)
+        x = simulation.noise.links("hot", 1.0, 1).numpy()
         lumps = simulation.learned.pairing.lumps(simulation.learned.bias.smearing, 1)
         lumps.put(x)
         sweep, rng = simulation.learned.pairing.sweeps, np.random.default_rng(0)
         lumps.levels(sweep.shuffled_overrelaxation(lumps.links, rng, backwards=True))
-        before, after = (float(simulation.action.value(y)[0]) for y in (x, lumps.taken()))
-        assert (
-            after == pytest.approx(before, abs=0.02) and abs(lumps.links - x.numpy()).mean() > 0.1
-        )
+        before, after = (float(simulation.dynamics.action.value(y)[0]) for y in (x, lumps.taken()))
+        assert after == pytest.approx(before, abs=0.02) and abs(lumps.links - x).mean() > 0.1
         found.append(lumps.links)
     np.testing.assert_array_equal(*found)
 

@@ -17,7 +17,7 @@ from l2hmc.lattice.noise import Noise
 from l2hmc.lattice.sweeps import Sweeps
 from l2hmc.lattice.window import ORDERS, Window
 from l2hmc.ops.numpy import NumpyOps
-from l2hmc.samplers.bias import checks, local, paired
+from l2hmc.samplers.bias import checks, local, pairing
 from l2hmc.storage.checkpoint import read_checkpoint
 from support import BIAS, SU3, assert_same_histories, needs_tensorflow
 
@@ -74,7 +74,7 @@ def test_the_checks_of_the_window_can_fail(make, monkeypatch):
 @pytest.mark.slow
 @pytest.mark.parametrize("fault", [None, "sign", "sign outside", "mark"])
 def test_it_is_exact_unless_an_acceptance_or_the_mark_is_wrong(make, monkeypatch, fault):
-    monkeypatch.setattr(paired, "RADII", (0.9, 0.9, 1.4))  # most links then lie outside
+    monkeypatch.setattr(pairing, "RADII", (0.9, 0.9, 1.4))  # most links then lie outside
     monkeypatch.setattr(local, "SHARES", (0.5, 0, 0.5))
     simulation = make(*LOCAL, "beta=2.2", "precision=float32").simulation
     accepting, softmax, calls = local.accepting, local.softmax, iter(range(10**6))

@@ -104,6 +104,6 @@ def test_the_shipped_su3_sampler_is_exact():
 
 def test_shipped_files_are_small_and_a_wrong_name_lists_them():
     files = list(shipped("checkpoints").glob("*.h5"))
-    assert len(files) == 6 and all(file.stat().st_size < 10**6 for file in files)
+    assert len(files) == 9 and all(file.stat().st_size < 10**6 for file in files)
     with pytest.raises(ConfigError, match="u1-16x16-beta7"):
         get_experiment(["load=u1-16x16-beta8"])

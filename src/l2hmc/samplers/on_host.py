@@ -37,8 +37,9 @@ class OnHost(Transition):
 
     def start(self, state: State, beta: float, noise: Noise) -> State:
         x, noise = self.enter(state.x, noise)
-        state = self.inner.start(state._replace(x=x), beta, noise)
-        return state._replace(x=self.lattice.framework.adopt(state.x))
+        started = self.inner.start(state._replace(x=x), beta, noise)
+        adopted = state.x if started.x is x else self.lattice.framework.adopt(started.x)
+        return started._replace(x=adopted)
 
     def step(self, state: State, beta: float, noise: Noise) -> tuple[State, Statistics]:
         x, noise = self.enter(state.x, noise)

@@ -37,7 +37,7 @@ _ADDED_IN_2: Tree = {
 _ADDED_IN_3: Tree = {
     "quarks": dict.fromkeys(("kappa", "mass"))
     | {"flavours": 0, "csw": 0.0, "boundary": "antiperiodic", "max_iterations": 20000},
-    "bias": dict.fromkeys(("sweeps", "local")),
+    "bias": {"sweeps": 1, "local": None},
     "mesons": {"kappa": [], "csw": None, "sources": 4, "every": 1},
     "hmc": dict.fromkeys(
         ("masses", "inner_steps", "solver", "tolerance", "action_tolerance", "twist")

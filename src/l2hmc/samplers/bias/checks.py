@@ -9,7 +9,8 @@ from l2hmc.lattice.lumps import Lumps, Smearing, stout_steps
 from l2hmc.ops import Array
 from l2hmc.samplers.bias.local import RADII
 from l2hmc.samplers.bias.moves import BiasedHmc, BiasTerm
-from l2hmc.samplers.bias.paired import Pairing, Settings
+from l2hmc.samplers.bias.paired import Settings
+from l2hmc.samplers.bias.pairing import Pairing
 from l2hmc.samplers.bias.potential import LEVEL_STEP, LEVELS, Bias, Potential
 from l2hmc.samplers.built_in import Setup
 from l2hmc.samplers.hmc.quark_dynamics import QuarkSettings

@@ -12,7 +12,8 @@ from l2hmc.configs.schema.config import Config
 from l2hmc.figures import Shown
 from l2hmc.samplers.bias import advice, checks, paired, training
 from l2hmc.samplers.bias.moves import adapted
-from l2hmc.samplers.bias.paired import Pairing, Settings
+from l2hmc.samplers.bias.paired import Settings
+from l2hmc.samplers.bias.pairing import Pairing
 from l2hmc.samplers.bias.weights import LearnedBias
 from l2hmc.samplers.built_in import Learned, Setup, Training
 from l2hmc.samplers.hmc.quark_dynamics import SOLVER_COLUMNS, QuarkSettings
@@ -55,11 +56,15 @@ class BiasSampler(Learned[Settings]):
         given, pairing, bias = super().given(), self.pairing, self.learned.bias
         given["proposals"] = given["proposals"] or pairing.usual_proposals(bias)
         given["sweeps"] = given["sweeps"] or pairing.usual_sweeps(bias)
-        given["local"] = given["local"] or pairing.usual_local(bias, given["sweeps"])
         unused = ["step_size" if pairing.sweeps else "sweeps", *["local"] * (not bias.local)]
         return {name: value for name, value in given.items() if name not in unused}
 
     def tuned(self, context: Context, given: dict[str, Any]) -> dict[str, Any]:
+        if "local" in given and not given["local"]:  # it depends on the processor's lanes
+            local = self.pairing.usual_local(self.learned.bias, given["sweeps"])
+            given = given | {"local": self.setup.ranks.broadcast(local)}
+        if None not in given.values():
+            return given
         pilot, ranks = Pilot(self.setup.tuning, context, self.pairing.plain), self.setup.ranks
         step_size = given.get("step_size") or self.pairing.first_step_size(context.beta)
 

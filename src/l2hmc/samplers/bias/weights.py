@@ -8,7 +8,7 @@ from l2hmc.configs.schema.samplers import MOST_STOUT_STEPS
 from l2hmc.errors import ConfigError
 from l2hmc.lattice.lumps import Smearing, stout_steps
 from l2hmc.samplers.bias.free_energy import ProposalCounts
-from l2hmc.samplers.bias.paired import Pairing
+from l2hmc.samplers.bias.pairing import Pairing
 from l2hmc.samplers.bias.potential import LEVELS, Bias, Potential
 from l2hmc.samplers.built_in import Weights
 from l2hmc.storage.checkpoint import Checkpoint
@@ -57,9 +57,10 @@ class LearnedBias(Weights):
         steps = stored("buffers/stout_steps", *((n + 1,) for n in range(MOST_STOUT_STEPS)))
         smearing = Smearing(tuple(steps.tolist()), float(stored("buffers/floor", ())))
         local = _POTENTIALS[True] in checkpoint.arrays
-        if local != (self._move == "local") if self._move else local and not self.pairing.sweeps:
-            needed = "bias.move=local, in a theory" if local else "another bias.move than local"
-            raise ConfigError(f"the stored bias needs {needed}{' that has a heat bath' * local}")
+        if local and (self._move == "overrelax" or not self.pairing.sweeps):
+            raise ConfigError("the stored bias needs bias.move=local, and so a heat bath")
+        if not local and self._move == "local":
+            raise ConfigError("the stored bias needs another bias.move than local")
         self.bias = Bias(smearing, Potential(stored(_POTENTIALS[local], LEVELS.shape)), local)
         self.start_over(smearing)
         if with_optimizer:

@@ -161,7 +161,8 @@ class Tuner:
                 .refresh(x, noise)
                 .force(x)
             )
-        square = self._mean(np.nan_to_num(dynamics.lattice.mean_square(force), nan=1e6))
+        # A failed solve tells nothing of the force, which then counts as a usual one.
+        square = self._mean(np.nan_to_num(dynamics.lattice.mean_square(force), nan=1.0))
         return _Force(square, self._seconds(solvers[0].tally))
 
     def _model(
@@ -232,7 +233,8 @@ class Tuner:
             settings = self._settings(candidate, length)
             row, seconds = self._trial(dynamics, settings, candidate.splitting)
             rejection = self._mean(np.tanh(abs(row["dH"]) / 2))
-            candidate.add(rejection, seconds / settings.nleapfrog, "eps" not in self._given)
+            adapts = "eps" not in self._given and self._failures[-1] < 1
+            candidate.add(rejection, seconds / settings.nleapfrog, adapts)
             budget -= seconds
             if (
                 count >= _FEWEST_TRIALS
