@@ -98,7 +98,7 @@ class BiasTraining(Training):
         )
 
     def warm_up(self, state: State, noise: Noise) -> None:
-        if "_was_at_top" in state.extra:
+        if "beta" in self._progress and "_was_at_top" in state.extra:
             self._transition(self._progress["beta"]).step(state, self._progress["beta"], noise)
 
     def step(self, chains: Chains, index: int, noise: Noise) -> tuple[Chains, Row | None]:
