@@ -74,8 +74,9 @@ def operator() -> None:
 
 
 def trajectory() -> None:
-    """The tuned run of `quark_physics.py` gives the acceptance, and goes on beside the sweeps."""
-    experiment = get_experiment([*settings("qcd"), f"outdir={FOLDER / 'qcd'}"])
+    """A tuned run gives the acceptance, and then goes on beside the sweeps."""
+    brief = ["observables=[]", "flow.time=0", "steps.therm=40", "steps.test=60", "figures=false"]
+    experiment = get_experiment([*settings("qcd"), *brief, f"outdir={FOLDER / 'timed'}"])
     found, simulation = experiment.run()["samplers"]["hmc"], experiment.simulation
     notes, beta = experiment.progress.stages["hmc"].notes, experiment.config.beta
     hmc, sweep, sweeps = experiment.samplers.prepare("hmc", beta, 1, notes), timers(3)[0], []

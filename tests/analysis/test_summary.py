@@ -118,3 +118,11 @@ def test_an_energy_change_that_is_too_low_is_flagged():
 def test_tiny_runs_are_summarised(shape):
     found, _ = analyse(charges(*shape, 0.9))
     assert (found["tau_int_Q"] is None) == (shape[1] < 100)
+
+
+def test_chains_without_a_tau_int_may_remember_their_common_start():
+    charge = charges(32, 100, 0.012)
+    history = xr.Dataset({n: (("chain", "draw"), charge) for n in ("intQ", "plaqs")})
+    known, unknown = (summarise_sampler(history, 1.0, 1, exact) for exact in (EXACT, {}))
+    assert known["tau_int_Q"] is None and known["Q2"]
+    assert unknown["frozen"] and unknown["Q2"] is None

@@ -37,10 +37,10 @@ class Charge(NamedTuple):
 
 
 def judged_charge(charge: xr.DataArray, replicas: int = 0, forgot_start: bool = False) -> Charge:
-    """`charge` is in the order of `by_replica`. `replicas` counts those of all chains.
+    """`charge` is in the order of `by_replica`. `replicas` counts the fields that share a start.
 
-    Replicas share their start. Unless they forgot it while thermalising, the run must be so long
-    that the start shifts <Q^2> by less than half its error.
+    Unless they forgot it while thermalising, the run must be so long that the start shifts <Q^2> by
+    less than half its error.
     """
     moved = motion(without_swaps(charge))
     if moved.frozen or moved.changes.sum() < _CHANGES_A_REPLICA * replicas:

@@ -160,8 +160,11 @@ def summarise_sampler(
     history = by_replica(history)
     flowed, every = flowed_draws(history)
     charge, (chains, draws) = flowed["intQ"], history["plaqs"].shape
-    judged = judged_charge(charge, replica_count(history), forgot_start)
-    moved, frozen, columns = judged.motion, frozen or judged.frozen, column_estimates(history)
+    columns = column_estimates(history)
+    # Without a tau_int the error is the scatter of the chains, which misses their common start.
+    by_scatter = bool(seconds and not exact and columns["tau_int_intQ"] is None and chains > 1)
+    judged = judged_charge(charge, replica_count(history) or chains * by_scatter, forgot_start)
+    moved, frozen = judged.motion, frozen or judged.frozen
     if "Q" in columns:
         columns["tau_int_Q_unrounded"] = columns["tau_int_Q"]
     if frozen:

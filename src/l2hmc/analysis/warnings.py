@@ -68,7 +68,7 @@ def _on_the_length(sampler: Mapping[str, Any], slow: str, longer: str) -> Iterat
     tau, draws = sampler[f"tau_int_{slow}"], sampler["draws"]
     if sampler.get("remembers_start") and slow == "Q":
         yield (
-            "the replicas may still remember the charge that they started with, so Q has no "
+            "the fields may still remember the charge that they started with, so Q has no "
             f"estimates. {'Raise steps.therm.' if sampler['seconds'] else longer}"
         )
     elif sampler["frozen"] and slow == "Q":
