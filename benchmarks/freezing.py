@@ -178,7 +178,9 @@ def totals(case: str, sampler: str) -> dict:
     runs = counted(case, sampler)
     keys = ("draws", "changes", "followed_changes", "undone_changes")
     tau = mean_tau(runs) or tau_from_growth(runs, squared_charge(case)["mean"])
-    return runs[0] | {k: sum(run[k] for run in runs) for k in keys} | {"tau": tau}
+    lasting = sum(min(run["changes"], run.get("lagged_squares", math.inf) / LAG) for run in runs)
+    sums = {key: sum(run[key] for run in runs) for key in keys}
+    return runs[0] | sums | {"tau": tau, "lasting": lasting}
 
 
 def tau_from_growth(runs: list[dict], square: float) -> dict | None:
@@ -200,20 +202,28 @@ def mean_tau(runs: list[dict]) -> dict | None:
 
 
 def squared_charge(case: str) -> dict:
-    """The mean over the runs, each weighted by its changes. 8 Q^2 changes are worth two samples."""
+    """The mean over the runs, each weighted by its changes. 8 Q^2 changes are worth two samples.
+
+    A frozen run may sit at a high charge, so that mean is at most the one of the other runs.
+    """
     if case in VOLUMES:
         return {key: VOLUMES[case] * value for key, value in squared_charge("dbw2-1.0").items()}
     runs = [run for sampler in SAMPLERS for run in counted(case, sampler)]
-    changes = [run["changes"] for run in runs]
-    mean = np.average([run["mean_square"] for run in runs], weights=changes)
-    return estimate(mean, mean * math.sqrt(4 * mean / sum(changes)))
+
+    def pooled(some: list[dict]) -> dict:
+        changes = [run["changes"] for run in some]
+        mean = np.average([run["mean_square"] for run in some], weights=changes)
+        return estimate(mean, mean * math.sqrt(4 * mean / sum(changes)))
+
+    moving = [run for run in runs if run["Q2"]]
+    return min(map(pooled, [runs, moving or runs]), key=lambda square: square["mean"])
 
 
 def samples_an_hour(own: dict, square: dict) -> dict | float:
-    """An estimate from tau_int. Without one it is an upper bound, as if no change were undone."""
+    """An estimate from tau_int. Without one it is an upper bound, from the changes that lasted."""
     if own["tau"]:
         return ratio(estimate(own["draws"] / own["hours"] / 2, 0.0), own["tau"])
-    return (own["changes"] + 3) / (4 * square["mean"] * own["hours"])
+    return (own["lasting"] + 3) / (4 * square["mean"] * own["hours"])
 
 
 def gain(rate: dict | float, other: dict | float) -> str:

@@ -122,7 +122,7 @@ def test_tiny_runs_are_summarised(shape):
 
 def test_chains_without_a_tau_int_may_remember_their_common_start():
     charge = charges(32, 100, 0.012)
-    history = xr.Dataset({n: (("chain", "draw"), charge) for n in ("intQ", "plaqs")})
+    history = xr.Dataset(dict.fromkeys(("intQ", "plaqs"), (("chain", "draw"), charge)))
     known, unknown = (summarise_sampler(history, 1.0, 1, exact) for exact in (EXACT, {}))
     assert known["tau_int_Q"] is None and known["Q2"]
     assert unknown["frozen"] and unknown["Q2"] is None

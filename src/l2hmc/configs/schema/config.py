@@ -53,6 +53,8 @@ _NAMED_STARTS = {start for group in GROUPS.values() for start in group.starts}
 _FEWEST_SHIFT_STEPS, _FEWEST_SHIFT_SITES = 200, 64
 # A small patch accepts less often, but more of them fit side by side.
 _LONE_PATCH, _TILED_PATCH, _USUAL_SWEEPS = 16, 8, 3
+# On a smaller lattice, the sweeps of a local bias cover most of it anyway.
+_FEWEST_LOCAL_SITES = 6000
 # These suit lattices of up to that many sites.
 _USUAL_EPS, _USUAL_RATE, _USUAL_DENSE_RATE, _SMALL_VOLUME = 0.1, 0.008, 0.001, 256
 
@@ -341,6 +343,12 @@ class Config(KeyGroup):
     def has_own_action(self) -> bool:
         """Whether a term of the action is a user's class."""
         return any("_target_" in term for term in self.action_terms)
+
+    @property
+    def prefers_local_bias(self) -> bool:
+        """Whether a new bias is local, if the heat bath serves the theory."""
+        is_large = math.prod(self.dynamics.latvolume) >= _FEWEST_LOCAL_SITES
+        return self.bias.move == "local" if self.bias.move else is_large
 
     @property
     def can_learn(self) -> bool:

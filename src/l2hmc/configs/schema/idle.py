@@ -147,7 +147,8 @@ def _of_the_learned_sampler(config: Config) -> Iterator[Condition]:
     yield ("dynamics.eps",), not config.load, " with load, whose weights hold the step sizes"
     overrelaxes = config.bias.move != "hmc" and not config.kappa
     yield ("bias.sweeps", "bias.local"), overrelaxes, " on a bias that moves by HMC"
-    yield ("bias.local",), config.bias.move != "overrelax", " without bias.move=local"
+    may_be_local = config.prefers_local_bias or (config.load and not config.bias.move)
+    yield ("bias.local",), may_be_local, " without bias.move=local"
     yield ("bias.step_size",), not config.kappa, " with quarks, whose step is dynamics.eps_hmc"
     yield ("bias.step_size",), _bias_may_integrate(config), " without bias.move=hmc"
 

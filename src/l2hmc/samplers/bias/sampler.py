@@ -47,7 +47,8 @@ class BiasSampler(Learned[Settings]):
     @classmethod
     def first_weights(cls, setup: Setup, seed: int | None) -> LearnedBias:
         move, unsettled = setup.config.bias.move, setup.starts.need_settling
-        return LearnedBias(Pairing(setup.dynamics, move, unsettled), move)
+        pairing = Pairing(setup.dynamics, move, unsettled)
+        return LearnedBias(pairing, move, setup.config.prefers_local_bias)
 
     def training(self, config: Config, notes: Any) -> Training:
         return training.BiasTraining(self.setup, self.learned, config, notes)

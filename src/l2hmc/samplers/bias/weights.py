@@ -14,8 +14,6 @@ from l2hmc.samplers.built_in import Weights
 from l2hmc.storage.checkpoint import Checkpoint
 
 _POTENTIALS = {False: "params/potential", True: "params/local_potential"}
-# On a smaller lattice, the sweeps around a hypercube cover most of it anyway.
-_FEWEST_LOCAL_SITES = 6000
 
 
 class LearnedBias(Weights):
@@ -23,10 +21,9 @@ class LearnedBias(Weights):
 
     skipped = 0
 
-    def __init__(self, pairing: Pairing, move: str | None) -> None:
+    def __init__(self, pairing: Pairing, move: str | None, local: bool) -> None:
         self.pairing, self._move = pairing, move
-        is_large = pairing.lattice.geometry.volume >= _FEWEST_LOCAL_SITES
-        local = move == "local" or bool(not move and pairing.sweeps and is_large)
+        local = local and bool(pairing.sweeps)
         self.bias = Bias(Smearing(stout_steps(1), 0.0), Potential(np.zeros(len(LEVELS))), local)
         self.updates = 0
         self.start_over(self.bias.smearing)
