@@ -177,18 +177,18 @@ def seconds_a_draw(case: str, samplers: list[str]) -> dict[str, tuple[float, flo
 def totals(case: str, sampler: str) -> dict:
     runs = counted(case, sampler)
     keys = ("draws", "changes", "followed_changes", "undone_changes")
-    tau = mean_tau(runs) or tau_from_growth(runs, squared_charge(case)["mean"])
     lasting = sum(min(run["changes"], run.get("lagged_squares", math.inf) / LAG) for run in runs)
     sums = {key: sum(run[key] for run in runs) for key in keys}
+    by_growth = any("lagged_squares" in run for run in runs)
+    tau = tau_from_growth(runs, lasting, case) if by_growth else mean_tau(runs)
     return runs[0] | sums | {"tau": tau, "lasting": lasting}
 
 
-def tau_from_growth(runs: list[dict], square: float) -> dict | None:
-    """For runs too short for a tau_int: (Q(t) - Q(0))^2 grows as 2 Q^2 (1 - exp(-t / tau))."""
-    pairs, squares = (sum(run.get(f"lagged_{k}", 0) for run in runs) for k in ("pairs", "squares"))
-    if (lasting := squares / LAG) < FEWEST_LASTING or squares >= square * pairs:
+def tau_from_growth(runs: list[dict], lasting: float, case: str) -> dict | None:
+    """(Q(t) - Q(0))^2 grows by at most 2 Q^2 / tau a draw. A short run understates tau_int."""
+    if lasting < FEWEST_LASTING or not all("lagged_pairs" in run for run in runs):
         return None
-    tau = -LAG / math.log1p(-squares / (2 * square * pairs))
+    tau = 2 * squared_charge(case)["mean"] * sum(run["lagged_pairs"] for run in runs) / lasting
     return estimate(tau, tau / math.sqrt(lasting))
 
 
@@ -204,7 +204,7 @@ def mean_tau(runs: list[dict]) -> dict | None:
 def squared_charge(case: str) -> dict:
     """The mean over the runs, each weighted by its changes. 8 Q^2 changes are worth two samples.
 
-    A frozen run may sit at a high charge, so that mean is at most the one of the other runs.
+    A short run may sit at a high charge, so that mean is at most the one of the long runs.
     """
     if case in VOLUMES:
         return {key: VOLUMES[case] * value for key, value in squared_charge("dbw2-1.0").items()}
@@ -215,7 +215,7 @@ def squared_charge(case: str) -> dict:
         mean = np.average([run["mean_square"] for run in some], weights=changes)
         return estimate(mean, mean * math.sqrt(4 * mean / sum(changes)))
 
-    moving = [run for run in runs if run["Q2"]]
+    moving = [a for a in runs if a["tau_int_Q"] and a["draws"] > 20 * a["tau_int_Q"]["mean"]]
     return min(map(pooled, [runs, moving or runs]), key=lambda square: square["mean"])
 
 
@@ -251,13 +251,13 @@ def bias_row(case: str, found: dict, training_seconds: float) -> str:
     ]
     even = break_even(training_seconds / 3600, rate, max(rivals, key=lambda rival: rival["mean"]))
     cells = [gain(rate, others[name]) if name in others else "" for name in RIVALS]
-    return row(case, *cells, f"{training_seconds:.0f}", show(even) if even else "no clear gain")
+    return row(case, *cells, f"{training_seconds:.0f}", show(even) if even else "n/a")
 
 
 def tables(cases: list[str]) -> None:
     rates = header(
         *("case", "Q²", "sampler", "draws", "seconds per draw", "share of measuring", "changes"),
-        *("undone by the next", "τ of Q", "effective samples per hour"),
+        *("undone by the next", "lasting", "τ of Q", "effective samples per hour"),
     )
     gains = header(
         *("case", "the bias over HMC", "over the heat bath", "over tempering"),
@@ -274,6 +274,7 @@ def tables(cases: list[str]) -> None:
             cells = [case, show(square), SAMPLERS[name], own["draws"], f"{pace:.3g}"]
             cells += [f"{measuring:.2f}", own["changes"]]
             cells.append(f"{own['undone_changes']} of {own['followed_changes']}")
+            cells.append(f"{own['lasting']:.0f}" if "lagged_pairs" in own else "")
             cells.append(show(own["tau"]) if own["tau"] else "frozen")
             rates.append(row(*cells, f"< {rate:.3g}" if isinstance(rate, float) else show(rate)))
         if "eval" in found:
