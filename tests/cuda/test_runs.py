@@ -48,7 +48,7 @@ def test_training_hmc_and_measurements_equal_the_cpus(with_cuda_kernels, make, f
             np.testing.assert_allclose(found[stage][name], values, atol=1e-6, err_msg=name)
 
 
-@pytest.mark.parametrize("move", ["overrelax", "hmc"])
+@pytest.mark.parametrize("move", ["overrelax", "local", "hmc"])
 def test_the_bias_is_trained_and_resumes_bit_for_bit(with_cuda_kernels, framework, move):
     settings = [*BIAS, LATTICE, f"framework={framework}", f"bias.move={move}", "bias.smearing=2"]
     settings += ["bias.step_size=0.2"] * (move == "hmc")

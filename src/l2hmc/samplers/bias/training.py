@@ -17,14 +17,14 @@ from l2hmc.samplers.bias.moves import Attempt, adapted
 from l2hmc.samplers.bias.paired import Settings, Watcher
 from l2hmc.samplers.bias.potential import LEVELS, Potential, nearest_level
 from l2hmc.samplers.bias.weights import LearnedBias
-from l2hmc.samplers.built_in import STEP_COLUMNS, Setup, Training
-from l2hmc.samplers.chains import Chains
+from l2hmc.samplers.built_in import STEP_COLUMNS, Setup
+from l2hmc.samplers.fitting import Fitting
 from l2hmc.samplers.hmc.quark_dynamics import SOLVER_COLUMNS, QuarkSettings
 from l2hmc.samplers.on_host import on_own_arrays
 from l2hmc.samplers.protocol import State, Statistics, Transition
 from l2hmc.samplers.replicas import replicated
 from l2hmc.samplers.starts import SETTLING_STEPS, thermalised
-from l2hmc.storage.columns import Column, Row
+from l2hmc.storage.columns import Column
 
 _log = logging.getLogger(__name__)
 
@@ -58,11 +58,10 @@ class Progress(TypedDict, total=False):
     change: float | None  # of the potential, between the last two doublings
 
 
-class BiasTraining(Training):
-    """It ends as soon as the potential has converged at the last beta.
+class BiasTraining(Fitting):
+    """With quarks, `tuned_hmc(beta)` finds the settings of their trajectories."""
 
-    With quarks, `tuned_hmc(beta)` finds the settings of their trajectories.
-    """
+    subject = "bias"
 
     def __init__(
         self,
@@ -72,49 +71,16 @@ class BiasTraining(Training):
         progress: Progress,
         tuned_hmc: Callable[[float], QuarkSettings] | None = None,
     ) -> None:
-        self._tuned_hmc = tuned_hmc
-        self._setup, self._learned, self._config, self._progress = setup, learned, config, progress
+        super().__init__(setup, config, progress, config.bias.tolerance)
+        self._learned, self._progress, self._tuned_hmc = learned, progress, tuned_hmc
         self._pairing, self._keys, self._ranks = learned.pairing, config.bias, setup.ranks
         self.columns = (
             paired.COLUMNS | COLUMNS | STEP_COLUMNS | (SOLVER_COLUMNS if tuned_hmc else {})
         )
 
-    @property
-    def has_converged(self) -> bool:  # type: ignore[override]
-        """Whether the last doubling of the climbs at the last beta left the potential as it was."""
-        change = self._progress.get("change")
-        return (
-            change is not None
-            and self._progress["beta"] == self._config.beta
-            and change < self._keys.tolerance
-        )
-
-    def _beta(self, era: int) -> float:
-        return self._config.annealing_schedule.beta_of_rung(self._config.steps.nera, era)
-
-    def start(self, x: Array | None, nchains: int, noise: Noise) -> State:
-        return State(
-            self._setup.starts.links(self._beta(0), nchains, noise) if x is None else x, {}
-        )
-
     def warm_up(self, state: State, noise: Noise) -> None:
         if "beta" in self._progress and "_was_at_top" in state.extra:
             self._transition(self._progress["beta"]).step(state, self._progress["beta"], noise)
-
-    def step(self, chains: Chains, index: int, noise: Noise) -> tuple[Chains, Row | None]:
-        config, (era, epoch) = self._config, self._config.steps.era_and_epoch(index)
-        state, statistics = self._cycle(chains.state, self._beta(era), noise)
-        if self.has_converged:
-            _log.info("train: the bias has converged after %d steps", self._learned.updates)
-        elif index + 1 == config.steps.training and self._keys.tolerance:
-            _log.warning(
-                "train: the bias has not converged. It is exact all the same, and more "
-                "steps.nera would make it faster"
-            )
-        flow = index % (config.steps.log * config.flow.every) == 0
-        chains, row = chains.moved_to(state, self._setup.measurer, flow)
-        counts = {"beta": self._beta(era), "era": era, "epoch": epoch}
-        return chains, None if index % config.steps.log else row | statistics | counts
 
     def _transition(self, beta: float, watcher: Watcher | None = None) -> Transition:
         keys, pairing, bias = self._keys, self._pairing, self._learned.bias

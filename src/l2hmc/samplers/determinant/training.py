@@ -1,25 +1,21 @@
 """Training the model of the quarks. A step is one draw of every chain, and a new fit."""
 
-import logging
 from typing import Any, TypedDict
 
 import numpy as np
 
 from l2hmc.configs.schema.config import Config
 from l2hmc.lattice.noise import Noise
-from l2hmc.ops import Array
-from l2hmc.samplers.built_in import STEP_COLUMNS, Setup, Training, Weights
-from l2hmc.samplers.chains import Chains
+from l2hmc.samplers.built_in import STEP_COLUMNS, Setup, Weights
 from l2hmc.samplers.determinant import transition
 from l2hmc.samplers.determinant.model import FEATURES, Model
 from l2hmc.samplers.determinant.transition import ModelledQuarks, Watcher
+from l2hmc.samplers.fitting import Fitting
 from l2hmc.samplers.hmc.quark_sampler import quark_dynamics
 from l2hmc.samplers.on_host import placed
-from l2hmc.samplers.protocol import State, Transition
+from l2hmc.samplers.protocol import State, Statistics, Transition
 from l2hmc.storage.checkpoint import Checkpoint
-from l2hmc.storage.columns import Column, Row
-
-_log = logging.getLogger(__name__)
+from l2hmc.storage.columns import Column
 
 COLUMNS = {"misfit": Column("root mean square of the model's error", per_chain=False)}
 
@@ -84,57 +80,30 @@ class Progress(TypedDict, total=False):
     change: float | None  # of the model's predictions, between the last two doublings
 
 
-class ModelTraining(Training):
-    """It ends as soon as the model has converged at the last beta."""
-
+class ModelTraining(Fitting):
+    subject = "model"
     columns = transition.COLUMNS | COLUMNS | STEP_COLUMNS
 
     def __init__(
         self, setup: Setup, learned: LearnedModel, config: Config, progress: Progress
     ) -> None:
-        self._setup, self._learned, self._config, self._progress = setup, learned, config, progress
-
-    @property
-    def has_converged(self) -> bool:  # type: ignore[override]
-        change = self._progress.get("change")
-        return (
-            change is not None
-            and self._progress["beta"] == self._config.beta
-            and change < _TOLERANCE
-        )
-
-    def _beta(self, era: int) -> float:
-        return self._config.annealing_schedule.beta_of_rung(self._config.steps.nera, era)
-
-    def start(self, x: Array | None, nchains: int, noise: Noise) -> State:
-        return State(
-            self._setup.starts.links(self._beta(0), nchains, noise) if x is None else x, {}
-        )
+        super().__init__(setup, config, progress, _TOLERANCE)
+        self._learned, self._progress = learned, progress
 
     def warm_up(self, state: State, noise: Noise) -> None:
         self._learned.transition(self._beta(0)).step(state, self._beta(0), noise)
 
-    def step(self, chains: Chains, index: int, noise: Noise) -> tuple[Chains, Row | None]:
-        config, (era, epoch) = self._config, self._config.steps.era_and_epoch(index)
-        beta, seen = self._beta(era), list[np.ndarray]()
+    def _cycle(self, state: State, beta: float, noise: Noise) -> tuple[State, Statistics]:
+        seen: list[np.ndarray] = []
         if beta != self._progress.get("beta"):
             self._learned.start_over()
             self._progress.update(
                 Progress(beta=beta, steps=0, proposals=0, judged=None, change=None)
             )
         moves = self._learned.transition(beta, lambda *changes: seen.append(np.c_[changes]))
-        state, statistics = moves.step(chains.state, beta, noise)
+        state, statistics = moves.step(state, beta, noise)
         misfit = self._learn(seen[0][np.isfinite(seen[0]).all(1)])
-        if self.has_converged:
-            _log.info("train: the model has converged after %d steps", self._learned.updates)
-        elif index + 1 == config.steps.training:
-            _log.warning(
-                "train: the model has not converged. It is exact all the same, and more "
-                "steps.nera would make it faster"
-            )
-        chains, row = chains.moved_to(state, self._setup.measurer, True)
-        counts = {"misfit": misfit, "beta": beta, "era": era, "epoch": epoch}
-        return chains, None if index % config.steps.log else row | statistics | counts
+        return state, statistics | {"misfit": np.array(misfit)}
 
     def _learn(self, changes: np.ndarray) -> float:
         """A step counts in proportion to its number, as the first proposals are not typical."""
