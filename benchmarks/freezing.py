@@ -39,8 +39,8 @@ SAMPLERS = {
     "flat": "bias with V = 0",
 }
 RIVALS = ("hmc", "heatbath", "tempering")
-DBW2 = "experiment=ensemble action=dbw2 precision=float32 flow.time=2 flow.step=0.15"
-DBW2 += " save_gauge.every=0 hmc.tune_seconds=10 network=bias"
+PURE = "experiment=ensemble precision=float32 flow.time=2 flow.step=0.15"
+PURE += " save_gauge.every=0 hmc.tune_seconds=10 network=bias"
 TRAINING = ["steps.nera=1", "steps.nepoch=5000"]
 CHUNK_SECONDS = 300
 
@@ -51,9 +51,9 @@ class Case(NamedTuple):
     weights: Path
 
 
-def dbw2(beta: float, extent: int, turns: int) -> Case:
-    words = f"{DBW2} beta={beta} dynamics.latvolume={'x'.join([str(extent)] * 4)}"
-    return Case(words, turns, COUNTS / f"dbw2-{beta}-bias.h5")
+def su3(action: str, beta: float, extent: int, turns: int) -> Case:
+    words = f"{PURE} action={action} beta={beta} dynamics.latvolume={'x'.join([str(extent)] * 4)}"
+    return Case(words, turns, COUNTS / f"{action}-{beta}-bias.h5")
 
 
 def preset(name: str, turns: int) -> Case:
@@ -61,10 +61,11 @@ def preset(name: str, turns: int) -> Case:
 
 
 CASES = {
-    "dbw2-0.95": dbw2(0.95, 8, 15),
-    "dbw2-1.0": dbw2(1.0, 10, 15),
-    "dbw2-1.0-large": dbw2(1.0, 16, 2),
-    "dbw2-1.1": dbw2(1.1, 12, 5),
+    "dbw2-0.95": su3("dbw2", 0.95, 8, 15),
+    "dbw2-1.0": su3("dbw2", 1.0, 10, 15),
+    "dbw2-1.0-large": su3("dbw2", 1.0, 16, 2),
+    "dbw2-1.1": su3("dbw2", 1.1, 12, 5),
+    "wilson-6.1": su3("wilson", 6.1, 12, 5),
     "large_n": preset("large_n", 3),
     "qcd_topology": preset("qcd_topology", 3),
 }

@@ -7,7 +7,7 @@ precision: float32
 samplers: [eval, heatbath, tempering]
 nchains: 1
 heatbath: {thermalise: 60}
-steps: {nera: 1, nepoch: 1000, extend_last_era: 1, therm: 3, test: 80, log: 8, print: 20}
+steps: {nera: 1, nepoch: 1000, extend_last_era: 1, therm: 3, test: 60, log: 8, print: 20}
 annealing_schedule: {beta_init: 25.3, beta_final: 25.3}
 dynamics: {group: SU6, latvolume: [10, 10, 10, 10], nchains: 1}
 flow: {time: 2.0, step: 0.15}

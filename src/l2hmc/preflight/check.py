@@ -38,7 +38,8 @@ def run_checks(config: Config, build: Callable[[Config], Samplers]) -> Iterator[
     def on_at_most(extent: int) -> Samplers:
         changes = {"dynamics.latvolume": [min(n, extent) for n in shape]}
         changes |= {"load": None} if config.network.tied_to_volume else {}  # type: ignore[dict-item]
-        return build(replace(config, changes | {"start": None}))
+        quenched = {"heatbath.thermalise": 0} if config.kappa else {}  # it may need more room
+        return build(replace(config, changes | quenched | {"start": None}))
 
     yield from theory_checks.check(simulation)
     yield from reference_checks.check(simulation.lattice, config.seed or 0)
