@@ -13,10 +13,7 @@ from l2hmc.countdown import counted_down
 from l2hmc.lattice.fields import Lattice
 from l2hmc.lattice.lumps import Lumps
 from l2hmc.lattice.noise import Noise
-from l2hmc.samplers.bias.moves import (
-    Attempt,
-    Move,
-)
+from l2hmc.samplers.bias.moves import Attempt, Move
 from l2hmc.samplers.bias.potential import LEVELS, Bias
 from l2hmc.samplers.hmc.quark_dynamics import SOLVER_COLUMNS, QuarkSettings
 from l2hmc.samplers.protocol import State, Statistics, Transition

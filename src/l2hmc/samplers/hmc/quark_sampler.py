@@ -7,7 +7,6 @@ from typing import Any, ClassVar
 import xarray as xr
 
 from l2hmc.configs.schema.base import plain
-from l2hmc.groups import Group
 from l2hmc.samplers import winding
 from l2hmc.samplers.built_in import Setup
 from l2hmc.samplers.composition import Sequence
@@ -19,7 +18,7 @@ from l2hmc.samplers.hmc.quark_dynamics import (
     Splitting,
 )
 from l2hmc.samplers.hmc.quark_tuning import LENGTH, Tuner
-from l2hmc.samplers.hmc.sampler import HmcSampler
+from l2hmc.samplers.hmc.sampler import HmcSampler, WindingSampler
 from l2hmc.samplers.hmc.transition import HmcSettings
 from l2hmc.samplers.metropolis import TRAJECTORY_COLUMNS
 from l2hmc.samplers.on_host import placed
@@ -97,18 +96,9 @@ class QuarkHmcSampler(HmcSampler):
         return failed_solves(history, entry)
 
 
-class QuarkWindingSampler(QuarkHmcSampler):
-    """The same with as many hops as is best, unless `winding` gives their number."""
-
-    label = "HMC + winding"
+class QuarkWindingSampler(QuarkHmcSampler, WindingSampler):
+    """Its hops are accepted on the exact determinant."""
 
     def __init__(self, setup: Setup) -> None:
         super().__init__(setup)
         setup.hops(1)  # refuses a lattice that is too large for the determinant
-
-    def given(self) -> dict[str, Any]:
-        return super().given() | ({} if self.setup.config.winding else {"hops": None})
-
-    @classmethod
-    def serves(cls, group: Group) -> bool:
-        return group.abelian
