@@ -9,7 +9,7 @@ from scipy.linalg import expm, polar
 
 from l2hmc import lattice
 from l2hmc.errors import ConfigError
-from l2hmc.lattice.functions import lattice_of
+from l2hmc.lattice.arguments import Links
 from l2hmc.lattice.wilson_flow import flow_times
 from l2hmc.observables.standard import built_in
 from support import SU3, dagger, gauge_shift, gauge_transform, phase_point, su3_point, walk
@@ -85,7 +85,7 @@ def test_path_products_and_u1_loops():
 
 
 def along_the_flow(x, time):
-    own = lattice_of(x)
+    own = Links(x).lattice
     measurer = built_in(own, flow_times(time, 0.1), ["plaquette_energy", "improved_charge"])
     return measurer.measure(own.links_from_numpy(x))
 

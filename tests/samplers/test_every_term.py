@@ -6,7 +6,7 @@ from numpy.testing import assert_allclose
 
 from l2hmc.groups import GROUPS
 from l2hmc.lattice import exact
-from l2hmc.lattice.action import ActionSum
+from l2hmc.lattice.actions import ActionSum
 from l2hmc.lattice.loop_action import path_action, plaquette_action
 from l2hmc.lattice.lumps import Lumps, Smearing
 from l2hmc.lattice.paths import orientations, parse_path

@@ -9,7 +9,7 @@ import numpy as np
 from l2hmc.build.framework import Framework
 from l2hmc.build.simulation import Simulation
 from l2hmc.configs.schema.config import Config
-from l2hmc.lattice.action import Action
+from l2hmc.lattice.actions import Action
 from l2hmc.lattice.fields import Lattice
 from l2hmc.lattice.noise import key_of
 from l2hmc.network.dense import DenseDesign, DenseNetwork

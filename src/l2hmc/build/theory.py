@@ -9,7 +9,7 @@ import numpy as np
 from l2hmc.build.framework import Framework, networks_dominate
 from l2hmc.configs.schema.config import Config
 from l2hmc.distributed.ranks import Ranks
-from l2hmc.lattice.action import Action
+from l2hmc.lattice.actions import Action
 from l2hmc.lattice.exact import known_loops, known_values
 from l2hmc.lattice.fields import EngineName, Lattice
 from l2hmc.lattice.gpu_check import check_gpu

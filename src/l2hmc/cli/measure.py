@@ -15,7 +15,8 @@ from l2hmc.cli.arguments import file_parser, read_with_notices
 from l2hmc.configs.schema.quarks import Mesons, misfits
 from l2hmc.errors import L2hmcError, SolverError, StorageError
 from l2hmc.groups import GROUPS
-from l2hmc.lattice.functions import BYTES_A_NUMBER, checked_flow, lattice_of
+from l2hmc.lattice.arguments import Links
+from l2hmc.lattice.functions import BYTES_A_NUMBER, checked_flow
 from l2hmc.lattice.wilson_flow import flow_times
 from l2hmc.observables.standard import built_in
 from l2hmc.quarks import pion
@@ -77,7 +78,7 @@ def _measure(path: str, options: argparse.Namespace) -> dict[str, Any]:
     described |= {"link_trace": stored.link_trace, "flow_time": options.flow_time, "E": None}
     if stored.boundary != "periodic":  # the other observables would count the missing links
         return described | {"plaqs": stored.plaqs, "p4x4": None, "Q": None}
-    lattice = lattice_of(stored.links[None])
+    lattice = Links(stored.links[None]).lattice
     observables = built_in(lattice, flow_times(options.flow_time, options.flow_step))
     found = observables.measure(lattice.links_from_numpy(stored.links[None]))
     numbers = {name: float(value[0]) for name, value in found.items() if value.ndim == 1}

@@ -16,8 +16,9 @@ from l2hmc.configs.schema.quarks import misfits
 from l2hmc.errors import StorageError
 from l2hmc.gauge import GaugeField, read_gauge
 from l2hmc.groups import Group
+from l2hmc.lattice.arguments import Links
 from l2hmc.lattice.fields import Lattice
-from l2hmc.lattice.functions import BYTES_A_NUMBER, lattice_of
+from l2hmc.lattice.functions import BYTES_A_NUMBER
 from l2hmc.lattice.loops import LoopSettings
 from l2hmc.lattice.noise import Noise
 from l2hmc.lattice.wilson_flow import flow_times
@@ -101,7 +102,7 @@ class Workers:
     def tools(self, links: np.ndarray) -> tuple[Lattice, Measurer]:
         """This thread's lattice and observables for links [chain, ...] like these."""
         if getattr(self._own, "shape", None) != links.shape:
-            keys, lattice = self._keys, lattice_of(links, threads=1)
+            keys, lattice = self._keys, Links(links, threads=1).lattice
             chosen = [n for n in keys["observables"] if len(lattice.shape) >= NAMED_OBSERVABLES[n]]
             flow = (0.0 if keys["flow.time"] == "scales" else keys["flow.time"], keys["flow.step"])
             loops = LoopSettings(**loop_keys(keys).to_dict())

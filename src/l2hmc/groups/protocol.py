@@ -121,6 +121,17 @@ class Group(Hashable, Protocol):
         """The whole complex N x N matrix, in the layout of `ops.matrices`."""
         return self.to_matrix(arithmetic, compressed)
 
+    def complex_matrix(self, arithmetic: Arithmetic, a: Scalars) -> Scalars:
+        """The same, of a link."""
+        return self.decompressed(arithmetic, self.compressed(arithmetic, a))
+
+    def generator(self, v: Scalars) -> Scalars:
+        """v_a T_a, as such a matrix."""
+
+    def algebra_part(self, arithmetic: Arithmetic, matrix: Scalars) -> Scalars:
+        """`to_algebra` for any such matrix. It undoes `generator`."""
+        return [a * (-1 / self.generator_norm) for a in self.trace_gradient(arithmetic, matrix)]
+
     def trace_gradient(self, arithmetic: Arithmetic, matrix: Scalars) -> Scalars:
         """The gradient of Re tr(exp(v_a T_a) m) at v = 0, for any complex N x N matrix m."""
 

@@ -127,12 +127,13 @@ class SUN(Group):
             later = later + weights[j]
         return diagonal[::-1], upper
 
+    def generator(self, v: Scalars) -> Scalars:
+        return parts([Complex(-z.im, z.re) for z in numbers(_whole(self._hermitian(v, 0.5)))])
+
     def _powers(self, arithmetic: Arithmetic, q: Hermitian) -> tuple[list[Hermitian], list[Scalar]]:
         """Q, ..., Q^(N-1), and tr Q^2, ..., tr Q^N."""
         (diagonal, upper), size = q, range(self.colours)
-        whole = {(j, i): z.conj() for (i, j), z in upper.items()} | upper
-        whole |= {(i, i): Complex(d, 0.0 * d) for i, d in enumerate(diagonal)}
-        power = first = from_entries([[whole[i, j] for j in size] for i in size])
+        power = first = _whole(q)
         powers = [q]
         while len(powers) < self.colours - 1:
             m = entries(power := arithmetic.product(power, first))
@@ -241,6 +242,14 @@ class SUN(Group):
         complex_type = np.result_type(components.dtype, np.complex64)
         entries = np.ascontiguousarray(components).view(complex_type)
         return entries.reshape(*components.shape[:-1], *self.link_shape)
+
+
+def _whole(q: Hermitian) -> Scalars:
+    diagonal, upper = q
+    whole = {(j, i): z.conj() for (i, j), z in upper.items()} | upper
+    whole |= {(i, i): Complex(d, 0.0 * d) for i, d in enumerate(diagonal)}
+    size = range(len(diagonal))
+    return from_entries([[whole[i, j] for j in size] for i in size])
 
 
 def _diagonal_norm(j: int) -> float:

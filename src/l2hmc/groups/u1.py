@@ -61,6 +61,9 @@ class U1(Group):
     def decompressed(self, arithmetic: Arithmetic, compressed: Scalars) -> Scalars:
         return compressed
 
+    def generator(self, v: Scalars) -> Scalars:
+        return [0.0 * v[0], v[0]]
+
     def trace_gradient(self, arithmetic: Arithmetic, matrix: Scalars) -> Scalars:
         return [-matrix[1]]
 

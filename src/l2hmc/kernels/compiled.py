@@ -6,7 +6,7 @@ from typing import Any, NamedTuple, TypeAlias
 
 import numpy as np
 
-from l2hmc.kernels.recording import Routine
+from l2hmc.kernels.recording import Routine, adjoint_of
 from l2hmc.kernels.stencil import SLICE, WHOLE, Operand, Pattern, Stencil
 from l2hmc.ops import Array, Ops
 from l2hmc.ops.protocol import Spec
@@ -51,6 +51,12 @@ class Kernels(ABC):
 
     @abstractmethod
     def to_numpy(self, field: Field) -> np.ndarray: ...
+
+    @abstractmethod
+    def evaluate(
+        self, function: Callable[[Fields], Fields], inputs: Sequence[Array], specs: Sequence[Spec]
+    ) -> Sequence[Array]:
+        """As `Ops.call_host`, for a function of this engine's fields."""
 
     @abstractmethod
     def differentiable(
@@ -137,9 +143,9 @@ class Kernels(ABC):
         """
         params = self.params((), writes[0]) if params is None else params
         fields = [*reads, params, *writes, *[key] * stencil.random]
-        return self._call(
-            Routine(stencil, params.shape[2], self.dtype, None, stores), pattern, fields
-        )
+        sizes = (pattern.table.shape[1], fields[0].shape[-1])
+        routine = Routine(stencil, params.shape[2], self.dtype, stores, pattern.shifted, *sizes)
+        return Call(self._kernel(routine, pattern, fields), pattern, fields)
 
     def adjoint(
         self,
@@ -157,16 +163,12 @@ class Kernels(ABC):
         """
         params = self.params((), cotangents[0]) if params is None else params
         wanted = tuple(n for n, gradient in enumerate(gradients) if gradient is not None)
-        stored = tuple(map(wanted.index, stores))
-        fields = [*reads, params, *cotangents, *(gradients[n] for n in wanted)]
-        return self._call(
-            Routine(stencil, params.shape[2], self.dtype, wanted, stored), pattern, fields
+        adjoint, targets = (
+            adjoint_of(stencil, params.shape[2], wanted),
+            [gradients[n] for n in wanted],
         )
-
-    def _call(self, routine: Routine, pattern: Pattern, fields: Fields) -> Call:
-        sizes = {"columns": pattern.table.shape[1], "lanes": fields[0].shape[-1]}
-        routine = routine._replace(shifted=pattern.shifted, **sizes)
-        return Call(self._kernel(routine, pattern, fields), pattern, fields)
+        stored = tuple(map(wanted.index, stores))
+        return self.call(adjoint, pattern, [*reads, *cotangents], targets, params, stored)
 
     def _output(self, entries: int, operand: Operand, like: Field, stored: bool) -> Field:
         shape = (like.shape[0], entries, operand.width, like.shape[-1])
@@ -207,44 +209,31 @@ class Kernels(ABC):
         fields: Sequence[Array],
         params: Array | None = None,
     ) -> Sequence[Array]:
-        (batch, _, _, lanes), count = fields[0].shape, len(fields)
-
-        def prepared(inputs: Fields) -> tuple[Fields, Any]:
-            values = () if params is None else self.to_numpy(inputs[count])
-            return list(map(self.readable, inputs[:count])), values
-
-        def forward(inputs: Fields) -> Fields:
-            outputs = self._outputs(stencil, pattern, *prepared(inputs))
-            return [self.restored(output, lanes) for output in outputs]
-
-        def backward(inputs: Fields, _outputs: Fields, cotangents: Fields) -> Fields:
-            reads, values = prepared(inputs)
-            operands = [*stencil.reads, Operand(len(values), (WHOLE,))][: len(inputs)]
-            gradients = [
-                self._output(
-                    pattern.slices if a.columns[0] < 0 else pattern.size(a), a, reads[0], False
-                )
-                for a in operands
-            ]
-            seeds = [self.readable(a, cotangent=True) for a in cotangents]
-
-            def listing(*given: Field) -> list[Call]:
-                bars, found = given[count + 1 : -len(inputs)], given[-len(inputs) :]
-                return [self.adjoint(stencil, pattern, given[:count], bars, found, given[count])]
-
-            given = [*reads, self.params(values, reads[0]), *seeds, *gradients]
-            self.run_rows((stencil, pattern, "adjoint"), listing, given)
-            found = [self.restored(gradient, lanes) for gradient in gradients]
-            for number, operand in enumerate(operands):
-                if operand.columns == (WHOLE,):
-                    total = found[number].sum((1,) if number < count else (0, 1, 3))
-                    found[number] = total.reshape(inputs[number].shape).astype(self.dtype)
-            return found
-
+        """Its gradient is the `apply` of the adjoint stencil, and so has derivatives too."""
+        ops, (batch, _, _, lanes), count = self.ops, fields[0].shape, len(fields)
         specs = [
             Spec((batch, entries, a.width, lanes), "float64" if SLICE in a.columns else self.dtype)
             for a, entries, _ in pattern.outputs(stencil.writes)
         ]
-        return self.differentiable(
-            forward, backward, [*fields, *[params] * (params is not None)], specs
+
+        def on_fields(inputs: Fields) -> Fields:
+            values = () if params is None else self.to_numpy(inputs[count])
+            outputs = self._outputs(stencil, pattern, [*map(self.readable, inputs[:count])], values)
+            return [self.restored(output, lanes) for output in outputs]
+
+        def backward(inputs: Fields, _outputs: Fields, cotangents: Fields) -> Fields:
+            nparams = 0 if params is None else params.shape[0]
+            adjoint = adjoint_of(stencil, nparams, tuple(range(len(inputs))))
+            seeds = [ops.astype(a, self.dtype) for a in cotangents]
+            found = [*self.apply(adjoint, pattern, [*inputs[:count], *seeds], *inputs[count:])]
+            for number, operand in enumerate(stencil.reads):
+                if operand.columns == (WHOLE,):
+                    found[number] = ops.sum(found[number], 1)[:, None]
+            found[count:] = [ops.sum(a, (0, 1, 3)) for a in found[count:]]
+            return [ops.astype(a, ops.dtype_name(b)) for a, b in zip(found, inputs, strict=True)]
+
+        return ops.with_gradient(
+            lambda inputs: self.evaluate(on_fields, inputs, specs),
+            backward,
+            [*fields, *[params] * (params is not None)],
         )

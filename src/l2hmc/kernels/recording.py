@@ -14,15 +14,13 @@ from l2hmc.ops.scalars import Scalars
 class Routine(NamedTuple):
     """All that the code of a kernel depends on.
 
-    Its fields are the stencil's reads, the parameters, and the writes. An adjoint reads cotangents
-    in place of the writes, and then has a field for each gradient. A random stencil ends with its
-    key field.
+    Its fields are the stencil's reads, the parameters, and the writes. A random stencil ends with
+    its key field.
     """
 
     stencil: Stencil
     nparams: int
     dtype: str
-    gradients: tuple[int, ...] | None = None  # of an adjoint: these reads, with the parameters last
     stores: tuple[int, ...] = ()  # these of its outputs are overwritten; the others are added to
     shifted: tuple[bool, ...] = ()  # as in its pattern
     columns: int = 1  # of its pattern's table
@@ -56,21 +54,30 @@ def record(routine: Routine) -> Recording:
     loaded = [tape.load(index, slot.width) for index, slot in enumerate(reads)]
     results = stencil.function(tape, list(loaded[:-1]), loaded[-1])
     first, after = len(operands), len(operands) + len(stencil.writes)
-    if routine.gradients is None:
-        writes = dict(zip(outs, results, strict=True))
-        return Recording(tape, reads, writes, [first + n for n in routine.stores], after)
+    writes = dict(zip(outs, results, strict=True))
+    return Recording(tape, reads, writes, [first + n for n in routine.stores], after)
 
-    seeds = [tape.load(len(reads) + index, slot.width) for index, slot in enumerate(outs)]
-    gradient = tape.pull_back(flat(results), flat(seeds), flat(loaded))
-    fields = {read: after + number for number, read in enumerate(routine.gradients)}
-    writes = {
-        Slot(fields[field], SLICE if column == WHOLE else column, width): part
-        for (field, column, width), part in zip(
-            reads, split(gradient, [slot.width for slot in reads]), strict=True
-        )
-        if field in fields
-    }
-    return Recording(tape, reads + outs, writes, [after + n for n in routine.stores], 0)
+
+@cache
+def adjoint_of(stencil: Stencil, nparams: int, wanted: tuple[int, ...]) -> Stencil:
+    """It reads the stencil's fields, and then the cotangents of its outputs.
+
+    It writes the gradient in the `wanted` reads, among which the parameters come last. That of the
+    parameters, or of a WHOLE operand, is a sum by slice.
+    """
+    operands = (*stencil.reads, Operand(nparams, (WHOLE,)))
+    counts = [len(operand.columns) for operand in operands]
+
+    def gradients(tape: Tape, inputs: list[Scalars], params: Scalars) -> list[Scalars]:
+        given, cotangents = inputs[: sum(counts) - 1], inputs[sum(counts) - 1 :]
+        results, every = stencil.function(tape, list(given), params), [*given, params]
+        found = tape.pull_back(flat(results), flat(cotangents), flat(every))
+        by_field = split(split(found, list(map(len, every))), counts)
+        return flat([by_field[number] for number in wanted])
+
+    writes = [operands[number] for number in wanted]
+    writes = [Operand(a.width, (SLICE,)) if a.columns == (WHOLE,) else a for a in writes]
+    return Stencil(gradients, (*stencil.reads, *stencil.writes), tuple(writes))
 
 
 @cache

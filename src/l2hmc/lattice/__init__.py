@@ -6,14 +6,34 @@ if TYPE_CHECKING:
     from l2hmc.lattice.functions import (
         Charges,
         LatticeMetrics,
+        action,
+        charge,
+        drift,
         flow,
+        force,
+        gauge_transform,
         measure,
         path_product,
         smear,
+        to_algebra,
         wilson_loops,
     )
 
-__all__ = ["Charges", "LatticeMetrics", "flow", "measure", "path_product", "smear", "wilson_loops"]
+__all__ = [
+    "Charges",
+    "LatticeMetrics",
+    "action",
+    "charge",
+    "drift",
+    "flow",
+    "force",
+    "gauge_transform",
+    "measure",
+    "path_product",
+    "smear",
+    "to_algebra",
+    "wilson_loops",
+]
 
 
 def __getattr__(name: str) -> Any:

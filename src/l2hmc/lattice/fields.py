@@ -4,7 +4,7 @@ import math
 from collections.abc import Callable, Sequence
 from copy import copy
 from functools import cached_property
-from typing import Literal
+from typing import Any, Literal
 
 import numpy as np
 
@@ -19,17 +19,16 @@ from l2hmc.kernels.stencil import Engine, Pattern, Stencil, Update
 from l2hmc.kernels.trajectory import CompiledEngine
 from l2hmc.lattice import exact, stencils
 from l2hmc.lattice.geometry import Geometry, Place
+from l2hmc.lattice.packing import Packing
 from l2hmc.lattice.paths import Path, Paths, links_of, plaquettes, signs
 from l2hmc.ops import Array, Arrays, Ops, to_host
 from l2hmc.ops.numpy import NumpyOps
-from l2hmc.ops.scalars import ArrayArithmetic
 
 EngineName = Literal["cpu", "cuda", "portable"]
 # Makes one chain's links, in the public layout, from a generator and beta.
 Start = Callable[[np.random.Generator, float], np.ndarray]
 
 _MOST_NORMALS_A_ROW = 8
-_NUMPY = ArrayArithmetic(NumpyOps())
 
 
 class Lattice:
@@ -71,6 +70,7 @@ class Lattice:
             "exact": lambda rng, beta: exact.draw(rng, beta, shape),
         }
         self.starts = {name: known[name] for name in group.starts}
+        self._numpy_packing = Packing(NumpyOps(), group, self.geometry, self.chains_in_lanes)
         self._use(ops, engine)
         self.framework = self.ops  # of the run. Only a `host` has other operations than those
         self.host = self  # the same fields as NumPy arrays, if that is faster
@@ -82,6 +82,7 @@ class Lattice:
         self._engine_name = engine
         # A framework's compiler cannot follow the kernels, and takes hours over matrices.
         self.ops = ops if engine == "portable" and self.group.abelian else ops.unfused()
+        self.packing = Packing(self.ops, self.group, self.geometry, self.chains_in_lanes)
         self.compiled: CompiledEngine = (
             CudaEngine(self.ops, self.dtype)
             if engine == "cuda"
@@ -248,6 +249,10 @@ class Lattice:
         """The same links, with angles wrapped or matrices reunitarised."""
         return self.entrywise(stencils.project(self.group), x)
 
+    def matrices(self, x: Array) -> Array:
+        """Links as complex N x N matrices."""
+        return self.entrywise(stencils.complex_matrix(self.group), x)
+
     def key_field(self, keys: np.ndarray | int, chains: np.ndarray) -> np.ndarray:
         """The key of a random stencil, from the 64-bit key and the number of each chain."""
         shape = (1, -1) if self.chains_in_lanes else (-1, 1)
@@ -279,22 +284,13 @@ class Lattice:
 
     def from_numpy(self, values: np.ndarray) -> Array:
         """Lays out real numbers [chain, entry of a site, *shape, ...] as a field."""
-        by_site = values.reshape(*values.shape[:2], self.geometry.volume, -1)
-        packed = by_site[:, :, self.geometry.sites].transpose(0, 2, 1, 4, 3)
-        field = packed.reshape(len(values), -1, *packed.shape[-2:])
-        return self.ops.asarray(self.chains_first(field), self.dtype)
+        return self.ops.asarray(self._numpy_packing.pack(values), self.dtype)
 
     def to_numpy(self, field: Array) -> np.ndarray:
-        """The inverse of `from_numpy`: [chain, entry of a site, *shape, component]."""
-        packed = self.chains_first(self.ops.to_numpy(field))
-        chains, _, width, lanes = packed.shape
-        by_block = packed.reshape(chains, self.geometry.blocks, -1, width, lanes)
-        by_position = by_block.transpose(0, 2, 1, 4, 3).reshape(
-            chains, -1, self.geometry.volume, width
-        )
-        return np.take(by_position, self.geometry.positions, 2).reshape(
-            chains, -1, *self.shape, width
-        )
+        """The inverse of `from_numpy`: a new array [chain, entry, *shape, component]."""
+        values = self.ops.to_numpy(field)
+        found = self._numpy_packing.unpack(values)
+        return found if self.geometry.lanes > 1 else found.copy()
 
     def links_from_numpy(self, x: np.ndarray) -> Array:
         return self.from_numpy(self.group.components(x, self.dtype))
@@ -308,19 +304,27 @@ class Lattice:
     def momenta_to_numpy(self, v: Array) -> np.ndarray:
         return self.to_numpy(v).reshape(-1, *self.momentum_shape)
 
-    def _scalars(self, x: np.ndarray) -> list[np.ndarray]:
-        return list(np.moveaxis(self.group.components(x, "float64"), -1, 0))
+    def gauge_transform(self, x: Array, g: Array) -> Array:
+        """g(n) x(n, mu) g(n + mu)^-1, for a field g with one element of the group at each site."""
+        geometry = self.geometry
+        terms = [
+            [geometry.link(mu), Place(geometry.origin), Place(geometry.link(mu, mu, 1).offset)]
+            for mu in range(geometry.dimensions)
+        ]
+        return self.apply(stencils.gauge_transform(self.group), geometry.pattern(terms), [x, g])
 
     def gauge_transformed(self, rng: np.random.Generator, x: np.ndarray) -> np.ndarray:
         """Links in the public layout, after one random gauge transformation of all chains."""
-        group, turn = self.group, self.group.haar(rng, self.shape)
-        ahead = np.stack([np.roll(turn, -1, mu) for mu in range(len(self.shape))])
-        left, right = (self._scalars(np.broadcast_to(a, x.shape)) for a in (turn, ahead))
-        turned = group.multiply(_NUMPY, left, self._scalars(x))
-        return group.links(np.stack(group.multiply(_NUMPY, turned, group.inverse(right)), -1))
+        g = self.group.haar(rng, (1, 1, *self.shape)).repeat(len(x), 0)
+        return self.links_to_numpy(self.gauge_transform(*map(self.links_from_numpy, (x, g))))
 
-    def displacement(self, x: np.ndarray, y: np.ndarray) -> np.ndarray:
-        """The small v for which `drift` takes the links x to y, all in the public layout."""
-        group, back = self.group, self.group.inverse(self._scalars(np.broadcast_to(x, y.shape)))
-        v = np.stack(group.to_algebra(_NUMPY, group.multiply(_NUMPY, self._scalars(y), back)), -1)
-        return v.reshape(-1, *self.momentum_shape)
+    def displacement(self, x: Array, y: Array) -> Array:
+        """The small v for which `drift` takes the links x to y."""
+        return self.entrywise(stencils.displacement(self.group), x, y)
+
+    def force_of(
+        self, function: Callable[[Array], tuple[Array, Any]], x: Array, nested: bool = False
+    ) -> tuple[Array, Any]:
+        """As `Ops.gradient`, but along `drift`, and so shaped like the momenta."""
+        gradient, other = self.ops.gradient(function, x, nested)
+        return self.entrywise(stencils.algebra_gradient(self.group), x, gradient), other

@@ -9,7 +9,7 @@ import numpy as np
 from l2hmc.kernels.recording import operations
 from l2hmc.kernels.stencil import Update
 from l2hmc.lattice import stencils
-from l2hmc.lattice.action import Action
+from l2hmc.lattice.actions import Action
 from l2hmc.lattice.fields import Lattice
 from l2hmc.lattice.paths import Paths, by_signs, rectangles, signs
 from l2hmc.ops import Array

@@ -8,7 +8,7 @@ from l2hmc.kernels.stencil import Operand, Stencil, slice_sums
 from l2hmc.lattice import stencils
 from l2hmc.lattice.fields import Lattice
 from l2hmc.lattice.geometry import Place
-from l2hmc.lattice.paths import Paths, rectangle, signs
+from l2hmc.lattice.paths import Path, Paths, rectangle, signs
 from l2hmc.lattice.smearing import smeared
 from l2hmc.ops import Array
 from l2hmc.ops.scalars import Arithmetic, Scalars
@@ -24,6 +24,22 @@ def mean_loop(lattice: Lattice, x: Array, paths: Paths, stride: int = 1) -> Arra
     stencil = stencils.action(lattice.group, signs(paths[0]), False)
     total = lattice.totals(lattice.apply(stencil, lattice.loops(paths, stride), [x]))[0]
     return 1 - total / (len(paths) * lattice.geometry.volume)
+
+
+def path_products(lattice: Lattice, x: Array, path: Path) -> Array:
+    """The field of the products along a path, from each site. It need not close."""
+    geometry, own = lattice.geometry, Place(lattice.geometry.origin)
+    unit = lattice.ops.asarray(lattice.group.identity, lattice.dtype)
+    found = lattice.ops.zeros_like(x[:, : geometry.blocks]) + unit[:, None]
+    # From the far end backwards, so that each step moves the product by one site.
+    for mu, sign in reversed(path):
+        terms = [
+            [geometry.link(mu, mu, min(sign, 0)), Place(geometry.link(mu, mu, sign).offset), own]
+        ]
+        found = lattice.apply(
+            stencils.prepend(lattice.group, sign), geometry.pattern(terms), [x, found]
+        )
+    return found
 
 
 def _lengthened(lattice: Lattice, lines: Array, length: int, more: Array, first: int = 0) -> Array:

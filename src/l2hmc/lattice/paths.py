@@ -6,6 +6,7 @@ from functools import cache
 from itertools import combinations, permutations, product
 
 from l2hmc.errors import ConfigError
+from l2hmc.groups import Group
 
 Step = tuple[int, int]  # a direction, and +1 or -1
 Path = tuple[Step, ...]
@@ -45,6 +46,12 @@ def parse_steps(text: str) -> Path:
         raise ConfigError(f"path={text}: write steps along t, x, y and z, such as x y -x -y")
     steps = re.findall(r"(-?)([a-z])", letters)
     return tuple((DIRECTIONS.index(letter), -1 if minus else 1) for minus, letter in steps)
+
+
+def refuse_other_directions(text: str, path: Path, group: Group) -> None:
+    if max(mu for mu, _ in path) >= group.dimensions:
+        directions = " and ".join(DIRECTIONS[: group.dimensions])
+        raise ConfigError(f"path={text}: {group.title} has only the directions {directions}")
 
 
 def parse_path(text: str) -> Path:

@@ -82,7 +82,9 @@ def _ape_step(lattice: Lattice, x: Array, alpha: float, planes: Paths) -> Array:
     for _ in range(_MOST_CHECKS):
         for _ in range(_ROUNDS):
             before, matrices = matrices, lattice.entrywise(towards_group, matrices)
-        change = matrices - before
+        if not ops.has_values(matrices):
+            continue
+        change = ops.stop_gradient(matrices - before)
         squares = ops.to_numpy(lattice.dot(change, change)).sum()
         if not squares > _SQUARED_TOLERANCE[lattice.dtype] * x.shape[1]:
             break

@@ -137,6 +137,16 @@ def project(group: Group) -> Stencil:
 
 
 @cache
+def complex_trace(group: Group) -> Stencil:
+    return _on_links(group.trace, [group.link_width], 2)
+
+
+@cache
+def complex_matrix(group: Group) -> Stencil:
+    return _on_links(group.complex_matrix, [group.link_width], 2 * group.colours**2)
+
+
+@cache
 def algebra_gradient(group: Group) -> Stencil:
     return _on_links(group.algebra_gradient, [group.link_width] * 2, group.algebra_width)
 
@@ -146,6 +156,40 @@ def product(group: Group) -> Stencil:
     """The link of one field in column 0, times that of another in column 1, into column 2."""
     first, second, result = (Operand(group.link_width, (n,)) for n in range(3))
     return Stencil(lambda ar, links, _: [group.multiply(ar, *links)], (first, second), (result,))
+
+
+@cache
+def prepend(group: Group, sign: int) -> Stencil:
+    """As `product`, with the first link inverted if the sign is negative."""
+    if sign > 0:
+        return product(group)
+    return product(group)._replace(
+        function=lambda ar, links, _: [group.multiply(ar, group.inverse(links[0]), links[1])]
+    )
+
+
+@cache
+def gauge_transform(group: Group) -> Stencil:
+    """The link in column 0, between a second field at its start and the inverse at its end."""
+
+    def turned(arithmetic: Arithmetic, inputs: Inputs, _: Scalars) -> list[Scalars]:
+        link, start, end = inputs
+        return [
+            group.multiply(arithmetic, group.multiply(arithmetic, start, link), group.inverse(end))
+        ]
+
+    link = Operand(group.link_width)
+    return Stencil(turned, (link, columns(group.link_width, 2, 1)), (link,))
+
+
+@cache
+def displacement(group: Group) -> Stencil:
+    """The algebra part of y x^-1, for the fields x and y."""
+
+    def part(arithmetic: Arithmetic, x: Scalars, y: Scalars) -> Scalars:
+        return group.to_algebra(arithmetic, group.multiply(arithmetic, y, group.inverse(x)))
+
+    return _on_links(part, [group.link_width] * 2, group.algebra_width)
 
 
 @cache

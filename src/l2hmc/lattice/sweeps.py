@@ -18,7 +18,7 @@ from l2hmc.kernels.compiled import Call, Field, Fields
 from l2hmc.kernels.recording import operations
 from l2hmc.kernels.stencil import MASK_BITS, Pattern
 from l2hmc.lattice import stencils
-from l2hmc.lattice.action import Action
+from l2hmc.lattice.actions import Action
 from l2hmc.lattice.geometry import Geometry, Place
 from l2hmc.lattice.loop_action import LoopAction
 from l2hmc.lattice.staples import (

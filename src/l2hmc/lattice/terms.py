@@ -4,7 +4,7 @@ from abc import abstractmethod
 from typing import Protocol
 
 from l2hmc.kernels.stencil import Update
-from l2hmc.lattice.action import Action
+from l2hmc.lattice.actions import Action
 from l2hmc.lattice.noise import Noise
 from l2hmc.ops import Array
 

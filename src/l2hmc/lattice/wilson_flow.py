@@ -19,13 +19,16 @@ def flow_times(time: float, step: float) -> np.ndarray:
     return np.linspace(0, time, math.ceil(time / step - 1e-9) + 1)
 
 
-def flow_step(lattice: Lattice, x: Array, size: float) -> Array:
-    """The links after one step of the flow. It is differentiable."""
+def flow_step(lattice: Lattice, x: Array, size: float, keep_stages: bool = False) -> Array:
+    """The links after one step of the flow. A second derivative needs `keep_stages`."""
     ops, group = lattice.ops, lattice.group
     drifts, kicks = (
         ops.asarray(a, lattice.dtype) for a in (_DRIFTS * size, -_KICKS / group.force_scale)
     )
-    rest = ops.zeros_like(x[:, :, : group.algebra_width])
-    return lattice.engine.trajectory(
-        x, rest, lattice.drifts(drifts), plaquette_action(lattice).kicks(kicks)
-    )[0]
+    v, action = ops.zeros_like(x[:, :, : group.algebra_width]), plaquette_action(lattice)
+    if not keep_stages:
+        return lattice.engine.trajectory(x, v, lattice.drifts(drifts), action.kicks(kicks))[0]
+    for stage, drift in enumerate(_DRIFTS[1:]):
+        v = v + action.impulse(x, kicks[stage])
+        x = lattice.drift(x, v, drift * size)
+    return x

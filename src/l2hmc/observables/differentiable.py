@@ -3,7 +3,7 @@
 import math
 
 from l2hmc.lattice import stencils, topology
-from l2hmc.lattice.action import Action
+from l2hmc.lattice.actions import Action
 from l2hmc.lattice.wilson_flow import flow_step
 from l2hmc.ops import Array
 

@@ -55,12 +55,26 @@ class NumpyOps(Ops):
     def take(self, a: Array, indices: Indices, axis: int = 0) -> Array:
         return np.take(a, indices, axis)
 
-    def on_host(
-        self, forward: Host, backward: Host, inputs: Sequence[Array], specs: Sequence[Spec]
-    ) -> Sequence[Array]:
-        return forward(inputs)
+    def dtype_name(self, a: Array) -> str:
+        return a.dtype.name
 
-    def on_device(self, forward: Host, backward: Host, inputs: Sequence[Array]) -> Sequence[Array]:
+    def as_real(self, z: Array) -> Array:
+        return np.ascontiguousarray(z)[..., None].view(z.real.dtype)
+
+    def as_complex(self, parts: Array) -> Array:
+        return np.ascontiguousarray(parts).view(np.result_type(parts.dtype, np.complex64))[..., 0]
+
+    def log_determinant(self, matrices: Array) -> Array:
+        return np.linalg.slogdet(matrices)[1]
+
+    def call_host(
+        self, function: Host, inputs: Sequence[Array], specs: Sequence[Spec]
+    ) -> Sequence[Array]:
+        return function(inputs)
+
+    def with_gradient(
+        self, forward: Host, backward: Host, inputs: Sequence[Array]
+    ) -> Sequence[Array]:
         return forward(inputs)
 
     def empty(self, shape: tuple[int, ...], dtype: str) -> Array:

@@ -5,6 +5,8 @@ from typing import Any, NamedTuple, Protocol, TypeAlias, TypeVar
 
 import numpy as np
 
+from l2hmc.errors import ConfigError
+
 Array: TypeAlias = Any
 Arrays: TypeAlias = dict[str, Array]
 Carry: TypeAlias = tuple[Array, ...]
@@ -75,16 +77,80 @@ class Ops(Protocol):
 
     def take(self, a: Array, indices: Indices, axis: int = 0) -> Array: ...
 
+    def dtype_name(self, a: Array) -> str: ...
+
+    def as_real(self, z: Array) -> Array:
+        """Complex numbers [...] as their two parts [..., 2]."""
+
+    def as_complex(self, parts: Array) -> Array:
+        """The inverse of `as_real`."""
+
+    def log_determinant(self, matrices: Array) -> Array:
+        """log |det| over the last two axes."""
+
+    def has_values(self, a: Array) -> bool:
+        """It is false while a compiler traces a function."""
+        return True
+
+    def threads(self) -> int:
+        """The number that the framework has been told to use. 0: all."""
+        return 0
+
+    def gradient(
+        self, function: Callable[[Array], tuple[Array, Any]], x: Array, nested: bool = False
+    ) -> tuple[Array, Any]:
+        """The gradient of the sum of the first result of `function(x)`, and its other result.
+
+        With `nested`, both can be differentiated in turn.
+        """
+        raise ConfigError("a gradient needs a framework: add eval to samplers")
+
+    def call_host(
+        self, function: Host, inputs: Sequence[Array], specs: Sequence[Spec]
+    ) -> Sequence[Array]:
+        """`function(inputs)` on NumPy arrays, whose results are as the `specs` say.
+
+        No gradient passes through it.
+        """
+
+    def with_gradient(
+        self, forward: Host, backward: Host, inputs: Sequence[Array]
+    ) -> Sequence[Array]:
+        """`forward(inputs)`. `backward(inputs, outputs, cotangents)` gives each input's gradient.
+
+        Higher derivatives are those of `backward`.
+        """
+
+    def with_first_gradient(
+        self, forward: Host, backward: Host, inputs: Sequence[Array]
+    ) -> Sequence[Array]:
+        """The same, for a `backward` that cannot be differentiated: trying that is an error."""
+
+        def refuse(*_: Sequence[Array]) -> Sequence[Array]:
+            raise ConfigError("this function has a first derivative, and no second")
+
+        def guarded(*groups: Sequence[Array]) -> Sequence[Array]:
+            every = [a for group in groups for a in group]
+            return self.with_gradient(lambda _: backward(*groups), refuse, every)
+
+        return self.with_gradient(forward, guarded, inputs)
+
     def on_host(
         self, forward: Host, backward: Host, inputs: Sequence[Array], specs: Sequence[Spec]
     ) -> Sequence[Array]:
-        """`forward(inputs)` on NumPy arrays, whose results are as the `specs` say.
+        """As `with_first_gradient`, for functions of NumPy arrays. It can be compiled."""
 
-        `backward(inputs, outputs, cotangents)` gives a gradient for each input.
-        """
+        def on_host_backward(*groups: Sequence[Array]) -> Sequence[Array]:
+            def regrouped(arrays: Sequence[np.ndarray]) -> Sequence[np.ndarray]:
+                rest = iter(arrays)
+                return backward(*([next(rest) for _ in group] for group in groups))
 
-    def on_device(self, forward: Host, backward: Host, inputs: Sequence[Array]) -> Sequence[Array]:
-        """As `on_host`, for functions of the framework's own arrays. It cannot be compiled."""
+            gradients = [Spec(tuple(a.shape), self.dtype_name(a)) for a in groups[0]]
+            return self.call_host(regrouped, [a for group in groups for a in group], gradients)
+
+        return self.with_first_gradient(
+            lambda given: self.call_host(forward, given, specs), on_host_backward, inputs
+        )
 
     def empty(self, shape: tuple[int, ...], dtype: str) -> Array:
         """A new array that shares its memory with no other, and is not filled in."""

@@ -1,8 +1,7 @@
 """`Ops` on PyTorch, compiled by `torch.compile`."""
 
 import logging
-from collections.abc import Sequence
-from functools import partial
+from collections.abc import Callable, Sequence
 from typing import Any, cast
 
 import numpy as np
@@ -83,18 +82,41 @@ class TorchOps(Ops):
     def empty(self, shape: tuple[int, ...], dtype: str) -> Array:
         return torch.empty(shape, dtype=getattr(torch, dtype), device=self.device)
 
-    def on_host(
-        self, forward: Host, backward: Host, inputs: Sequence[Array], specs: Sequence[Spec]
+    def dtype_name(self, a: Array) -> str:
+        return str(a.dtype).removeprefix("torch.")
+
+    def as_real(self, z: Array) -> Array:
+        return torch.view_as_real(z.resolve_conj())
+
+    def as_complex(self, parts: Array) -> Array:
+        return torch.complex(parts[..., 0], parts[..., 1])
+
+    def log_determinant(self, matrices: Array) -> Array:
+        return torch.linalg.slogdet(matrices)[1]
+
+    def threads(self) -> int:
+        return torch.get_num_threads()
+
+    def gradient(
+        self, function: Callable[[Array], tuple[Array, Any]], x: Array, nested: bool = False
+    ) -> tuple[Array, Any]:
+        with torch.enable_grad():
+            x = x if nested and x.requires_grad else x.detach().requires_grad_()
+            values, other = function(x)
+            (found,) = torch.autograd.grad(values.sum(), x, create_graph=nested)
+        return found, other
+
+    def call_host(
+        self, function: Host, inputs: Sequence[Array], specs: Sequence[Spec]
     ) -> Sequence[Array]:
-        def through_numpy(function: Host, *groups: Sequence[Array]) -> list[Array]:
-            results = function(*([a.numpy(force=True) for a in group] for group in groups))
-            return [torch.from_numpy(a).to(self.device) for a in results]
+        results = function([a.numpy(force=True) for a in inputs])
+        return [torch.from_numpy(a).to(self.device) for a in results]
 
-        return self.on_device(
-            partial(through_numpy, forward), partial(through_numpy, backward), inputs
-        )
-
-    def on_device(self, forward: Host, backward: Host, inputs: Sequence[Array]) -> Sequence[Array]:
+    def with_gradient(
+        self, forward: Host, backward: Host, inputs: Sequence[Array]
+    ) -> Sequence[Array]:
+        if not (torch.is_grad_enabled() and any(a.requires_grad for a in inputs)):
+            return forward(inputs)
         return _WithGradient.apply(forward, backward, *inputs)
 
     def located(self, a: Array) -> tuple[Array, int]:

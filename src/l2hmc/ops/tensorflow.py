@@ -1,7 +1,7 @@
 """`Ops` on TensorFlow, compiled by `tf.function`."""
 
 import ctypes
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from typing import Any, cast
 
 import numpy as np
@@ -77,25 +77,52 @@ class TensorFlowOps(Ops):
     def take(self, a: Array, indices: Indices, axis: int = 0) -> Array:
         return tf.gather(a, np.asarray(indices), axis=axis)
 
-    def on_host(
-        self, forward: Host, backward: Host, inputs: Sequence[Array], specs: Sequence[Spec]
+    def dtype_name(self, a: Array) -> str:
+        return a.dtype.name
+
+    def as_real(self, z: Array) -> Array:
+        return tf.stack([tf.math.real(z), tf.math.imag(z)], -1)
+
+    def as_complex(self, parts: Array) -> Array:
+        return tf.complex(*tf.unstack(parts, axis=-1))
+
+    def log_determinant(self, matrices: Array) -> Array:
+        return tf.linalg.slogdet(matrices)[1]
+
+    def has_values(self, a: Array) -> bool:
+        return not tf.is_symbolic_tensor(a)
+
+    def threads(self) -> int:
+        return tf.config.threading.get_inter_op_parallelism_threads()
+
+    def gradient(
+        self, function: Callable[[Array], tuple[Array, Any]], x: Array, nested: bool = False
+    ) -> tuple[Array, Any]:
+        with tf.GradientTape(watch_accessed_variables=False) as tape:
+            tape.watch(x)
+            values, other = function(x)
+        if (found := tape.gradient(values, x)) is None:
+            raise ValueError("no gradient leads from its result to the links")
+        return tf.convert_to_tensor(found), other
+
+    def call_host(
+        self, function: Host, inputs: Sequence[Array], specs: Sequence[Spec]
     ) -> Sequence[Array]:
-        def host_forward(inputs: Sequence[Array]) -> list[Array]:
-            return _call_host(forward, inputs, specs)
+        if tf.executing_eagerly():
+            return list(map(_adopt, function([_view(a) for a in inputs])))
+        types = [tf.as_dtype(spec.dtype) for spec in specs]
+        outputs = tf.numpy_function(
+            lambda *arrays: list(function(arrays)), inputs, types, stateful=False
+        )
+        pairs = zip(tf.nest.flatten(outputs), specs, strict=True)
+        return [tf.ensure_shape(a, spec.shape) for a, spec in pairs]
 
-        def host_backward(*groups: Sequence[Array]) -> list[Array]:
-            def regrouped(arrays: Sequence[np.ndarray]) -> Sequence[np.ndarray]:
-                return backward(*tf.nest.pack_sequence_as(groups, list(arrays)))
-
-            gradients = [Spec(a.shape, a.dtype.name) for a in groups[0]]
-            return _call_host(regrouped, tf.nest.flatten(groups), gradients)
-
-        return self.on_device(host_forward, host_backward, inputs)
-
-    def on_device(self, forward: Host, backward: Host, inputs: Sequence[Array]) -> Sequence[Array]:
+    def with_gradient(
+        self, forward: Host, backward: Host, inputs: Sequence[Array]
+    ) -> Sequence[Array]:
         @tf.custom_gradient
         def differentiable(*inputs: Array) -> tuple[Any, Any]:
-            outputs = forward(inputs)
+            outputs = list(forward(inputs))
 
             def gradient(*cotangents: Array) -> Sequence[Array]:
                 return backward(inputs, outputs, [tf.convert_to_tensor(a) for a in cotangents])
@@ -159,19 +186,6 @@ def _adopt(array: np.ndarray) -> Array:
     if array.flags.c_contiguous and array.ctypes.data % 64 == 0:
         return tf.experimental.dlpack.from_dlpack(array.__dlpack__())
     return tf.constant(array)
-
-
-def _call_host(function: Host, inputs: Sequence[Array], specs: Sequence[Spec]) -> list[Array]:
-    if tf.executing_eagerly():
-        results = function([_view(a) for a in inputs])
-        return [_adopt(result) for result in results]
-    types = [tf.as_dtype(spec.dtype) for spec in specs]
-    outputs = tf.numpy_function(
-        lambda *arrays: list(function(arrays)), inputs, types, stateful=False
-    )
-    return [
-        tf.ensure_shape(a, s.shape) for a, s in zip(tf.nest.flatten(outputs), specs, strict=True)
-    ]
 
 
 def _while_scan(body: Body) -> Body:

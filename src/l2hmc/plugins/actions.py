@@ -4,7 +4,7 @@ from functools import partial
 
 import numpy as np
 
-from l2hmc.lattice.action import Action
+from l2hmc.lattice.actions import Action
 from l2hmc.lattice.fields import Lattice
 from l2hmc.lattice.loop_action import plaquette_action
 from l2hmc.ops import Array

@@ -99,7 +99,8 @@ def _jacobian_at(simulation: Simulation, attempt: int) -> Finding:
         start = lattice.links_from_numpy(np.repeat(x, len(shifts), 0))
         moved = lattice.drift(start, lattice.momenta_from_numpy(shifts[:, 0]))
         y, w, _ = trained.transform(lattice.links_to_numpy(moved), v + shifts[:, 1], beta)
-        return np.stack([lattice.displacement(end, y), w], 1).reshape(len(shifts), -1)
+        away = lattice.displacement(*map(lattice.links_from_numpy, (end.repeat(len(y), 0), y)))
+        return np.stack([lattice.momenta_to_numpy(away), w], 1).reshape(len(shifts), -1)
 
     shifts = (step * np.eye(2 * v.size)).reshape(-1, 2, *v.shape[1:])
     blocks = np.array_split(shifts, max(len(shifts) // 128, 1))

@@ -37,10 +37,6 @@ _SMALLEST_PIVOT = 1e-6  # a block with a smaller one counts as singular
 _CORNERS = len(SQUARE)
 
 
-def _matrix(group: Group, arithmetic: Arithmetic, link: Scalars) -> Scalars:
-    return group.decompressed(arithmetic, group.compressed(arithmetic, link))
-
-
 @cache
 def _leaves(group: Group) -> Stencil:
     """Each plaquette adds its part of G at its four corners."""
@@ -48,7 +44,7 @@ def _leaves(group: Group) -> Stencil:
     def leaves(arithmetic: Arithmetic, loop: Loop, _: Scalars) -> list[Scalars]:
         found, size = list[Scalars](), range(group.colours)
         for corner in map(loop.corner, range(_CORNERS)):
-            p = entries(_matrix(group, arithmetic, loop.whole(corner)))
+            p = entries(group.complex_matrix(arithmetic, loop.whole(corner)))
             g = [[turned(p[i][j].minus(p[j][i].conj()), -1j) for j in size] for i in size]
             found.append([0.125 * part for part in from_hermitian(g)])
         return found
@@ -165,7 +161,7 @@ def _leaf_gradient(group: Group) -> Stencil:
             return [p + q for p, q in zip(a, b, strict=True)]
 
         for sign, link in zip(SQUARE, inputs, strict=False):
-            matrix = _matrix(group, arithmetic, link if sign > 0 else group.inverse(link))
+            matrix = group.complex_matrix(arithmetic, link if sign > 0 else group.inverse(link))
             ways.append(times(ways[-1], matrix) if ways else matrix)
         first, *others = (
             from_entries([[turned(z, -1j) for z in row] for row in hermitian_entries(k)])

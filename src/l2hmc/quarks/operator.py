@@ -136,8 +136,13 @@ class Dirac:
 
     def gradient(self, y: Array, x: Array, factor: float) -> Array:
         """That of `factor` Re y^+ M x in the links, shaped like the momenta of `layout.gauge`."""
+        whole = self.layout.whole
+        x, y = whole(x, self._odd_part(x)), whole(y, self._odd_part(y, adjoint=True))
+        return self.whole_gradient(y, x, factor)
+
+    def whole_gradient(self, y: Array, x: Array, factor: float) -> Array:
+        """The same of `factor` Re y^+ D x, for spinors on the whole lattice."""
         layout, fields, ops = self.layout, self.fields, self.layout.ops
-        x, y = layout.whole(x, self._odd_part(x)), layout.whole(y, self._odd_part(y, adjoint=True))
         reads = [fields["links"], x, fields["signs"], y, x, y]
         params = ops.asarray([-factor * self.kappa], "float64")
         found = layout.lattice.apply(

@@ -12,7 +12,7 @@ from l2hmc.configs.schema.config import Config
 from l2hmc.distributed.ranks import Ranks
 from l2hmc.figures import Shown
 from l2hmc.groups import Group
-from l2hmc.lattice.action import Action
+from l2hmc.lattice.actions import Action
 from l2hmc.lattice.fields import Lattice
 from l2hmc.lattice.noise import Noise
 from l2hmc.observables.measurer import Measurer

@@ -4,7 +4,7 @@ import math
 from abc import abstractmethod
 from typing import NamedTuple
 
-from l2hmc.lattice.action import Action
+from l2hmc.lattice.actions import Action
 from l2hmc.lattice.fields import Lattice
 from l2hmc.lattice.noise import Noise
 from l2hmc.ops import Array, Arrays, Ops

@@ -5,7 +5,7 @@ from functools import partial
 
 import numpy as np
 
-from l2hmc.lattice.action import Action
+from l2hmc.lattice.actions import Action
 from l2hmc.lattice.fields import Lattice
 from l2hmc.lattice.loop_action import LoopAction
 from l2hmc.lattice.noise import Noise

@@ -75,8 +75,8 @@ class BatchLoss:
     def _from_other_ranks(self, terms: dict[str, Arrays]) -> dict[str, Arrays]:
         ops = self._lattice.ops
         own = ops.stop_gradient(ops.stack([a for found in terms.values() for a in found.values()]))
-        (total,) = ops.on_host(
-            lambda a: [self._ranks.sum(a[0])], lambda a, *_: a, [own], [Spec(own.shape, "float64")]
+        (total,) = ops.call_host(
+            lambda a: [self._ranks.sum(a[0])], [own], [Spec(own.shape, "float64")]
         )
         rest = iter(ops.unstack(ops.stop_gradient(total - own) / self._parts))
         return {start: {name: next(rest) for name in found} for start, found in terms.items()}

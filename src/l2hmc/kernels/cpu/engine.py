@@ -89,6 +89,11 @@ class CpuEngine(CompiledEngine):
     def to_numpy(self, field: np.ndarray) -> np.ndarray:
         return field
 
+    def evaluate(
+        self, function: Callable[[Fields], Fields], inputs: Sequence[Array], specs: Sequence[Spec]
+    ) -> Sequence[Array]:
+        return self.ops.call_host(function, inputs, specs)
+
     def differentiable(
         self,
         forward: Callable[..., Fields],

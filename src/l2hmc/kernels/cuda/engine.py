@@ -58,6 +58,18 @@ class CudaEngine(CompiledEngine):
     def to_numpy(self, field: DeviceArray) -> np.ndarray:
         return field.to_numpy()
 
+    def _on_fields(self, function: Callable[..., Fields], *groups: Sequence[Array]) -> list[Array]:
+        results = function(*([self.view(a) for a in group] for group in groups))
+        return [
+            a.whole() if isinstance(a, DeviceArray) else self.ops.asarray(a, self.dtype)
+            for a in results
+        ]
+
+    def evaluate(
+        self, function: Callable[[Fields], Fields], inputs: Sequence[Array], specs: Sequence[Spec]
+    ) -> Sequence[Array]:
+        return self._on_fields(function, inputs)
+
     def differentiable(
         self,
         forward: Callable[..., Fields],
@@ -65,14 +77,8 @@ class CudaEngine(CompiledEngine):
         inputs: Sequence[Array],
         specs: Sequence[Spec],
     ) -> Sequence[Array]:
-        def on_fields(function: Callable[..., Fields], *groups: Sequence[Array]) -> list[Array]:
-            results = function(*([self.view(a) for a in group] for group in groups))
-            return [
-                a.whole() if isinstance(a, DeviceArray) else self.ops.asarray(a, self.dtype)
-                for a in results
-            ]
-
-        return self.ops.on_device(partial(on_fields, forward), partial(on_fields, backward), inputs)
+        passes = partial(self._on_fields, forward), partial(self._on_fields, backward)
+        return self.ops.with_first_gradient(*passes, inputs)
 
     def _kernel(self, routine: Routine, pattern: Pattern, fields: Fields) -> list[Launch]:
         return self._planner.steps(routine, pattern)

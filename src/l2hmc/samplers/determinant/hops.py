@@ -10,7 +10,7 @@ from typing import Any
 import numpy as np
 
 from l2hmc.distributed.ranks import Ranks
-from l2hmc.lattice.action import Action
+from l2hmc.lattice.actions import Action
 from l2hmc.lattice.fields import Lattice
 from l2hmc.lattice.noise import Noise
 from l2hmc.ops import Array

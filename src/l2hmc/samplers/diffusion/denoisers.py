@@ -4,7 +4,7 @@ import math
 
 import numpy as np
 
-from l2hmc.lattice.action import Action
+from l2hmc.lattice.actions import Action
 from l2hmc.network.dense import DenseDesign, DenseNetwork
 from l2hmc.network.equivariant import EquivariantNetwork
 from l2hmc.ops import Array, Arrays, Ops

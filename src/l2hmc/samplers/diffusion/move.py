@@ -2,7 +2,7 @@
 
 import numpy as np
 
-from l2hmc.lattice.action import Action
+from l2hmc.lattice.actions import Action
 from l2hmc.lattice.noise import Noise
 from l2hmc.network.learner import LearnerClass
 from l2hmc.ops import to_host

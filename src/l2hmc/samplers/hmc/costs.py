@@ -5,7 +5,7 @@ The tuner uses these in place of the clock, so a seed gives one choice. Only the
 
 from typing import NamedTuple
 
-from l2hmc.lattice.action import Action
+from l2hmc.lattice.actions import Action
 from l2hmc.lattice.fields import Lattice
 from l2hmc.lattice.loop_action import plaquette_action
 from l2hmc.lattice.terms import GaugeTerm

@@ -7,7 +7,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from l2hmc.lattice.action import Action
+from l2hmc.lattice.actions import Action
 from l2hmc.lattice.noise import Noise
 from l2hmc.lattice.terms import GaugeTerm, Term
 from l2hmc.ops import Array

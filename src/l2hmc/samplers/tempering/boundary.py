@@ -13,7 +13,7 @@ from numpy.polynomial.polynomial import polyval
 
 from l2hmc.countdown import counted_down
 from l2hmc.errors import ConfigError
-from l2hmc.lattice.action import Action
+from l2hmc.lattice.actions import Action
 from l2hmc.lattice.block import DefectBlock
 from l2hmc.lattice.defect import Defect
 from l2hmc.lattice.noise import Noise

@@ -6,7 +6,7 @@ from typing import Self
 import numpy as np
 
 from l2hmc.errors import ConfigError
-from l2hmc.lattice.action import Action
+from l2hmc.lattice.actions import Action
 from l2hmc.lattice.fields import Lattice
 from l2hmc.lattice.noise import Noise
 from l2hmc.samplers.protocol import State, Statistics, Transition
