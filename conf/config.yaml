@@ -149,6 +149,7 @@ tempering:
   tune_seconds: 20
 
 bias:
+  coordinate: null
   move: null
   smearing: null
   proposals: null
@@ -188,6 +189,7 @@ save_gauge:
 network:
   kind: equivariant
   custom: null
+  masks: null
   patch: null
   sweeps: null
   basis_size: 8
@@ -195,6 +197,13 @@ network:
   activation_fn: relu
   dropout_prob: 0.0
   use_batch_norm: false
+
+transformation:
+  custom: null
+  sweeps: 1
+  width: 8
+  length: 2.0
+  step_size: null
 
 net_weights:
   x: {s: 1.0, t: 1.0, q: 1.0}

@@ -9,6 +9,7 @@ website:
       - u1.qmd
       - su3.qmd
       - {text: Recipes, menu: [scale.qmd, deconfinement.qmd, potential.qmd, colours.qmd]}
+      - {text: Your own model, menu: [model_pytorch.qmd, model_tensorflow.qmd]}
       - frameworks.qmd
       - method.qmd
       - scaling.qmd

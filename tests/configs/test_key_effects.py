@@ -39,6 +39,8 @@ SMEARED = (*SMALL_SU3, *LOOPS, "wilson_loops.smearing=stout", "steps.test=1")
 SHORT_BIAS = (*BIAS, "steps.nera=1", "steps.nepoch=1", "steps.therm=0", "steps.test=1")
 SEA = (*QUARKS, "steps.therm=0", "steps.test=1", "nchains=2")
 MESONS = ("observables=[mesons]", "mesons.kappa=0.1", "steps.nera=0", "steps.test=2")
+FLOW = ("network=flow", "samplers=[eval]", "transformation.step_size=0.5", "steps.nepoch=1")
+FLOW += ("transformation.length=0.5", "steps.test=1", "steps.therm=0")
 # A changed key, and the settings under which it matters.
 CHANGES = {
     "precision=float32": (),
@@ -70,6 +72,11 @@ CHANGES = {
     "hmc.nleapfrog=1": (),
     "hmc.jitter=0": (),
     "network.kind=dense": (),
+    "network.masks=plaquettes": (DENSE,),
+    "transformation.sweeps=2": FLOW,
+    "transformation.width=2": FLOW,
+    "transformation.length=1": FLOW,
+    "transformation.step_size=0.2": FLOW,
     "network.basis_size=3": (),
     "network.units=[5]": (DENSE,),
     "network.activation_fn=tanh": (DENSE,),
@@ -182,6 +189,8 @@ TESTED_ELSEWHERE = {
     "test_stages_pass_on_their_weights_and_resume": "stages",
     "test_the_documented_extensions_take_effect": "callbacks network.custom loss.terms",
     "test_samplers_and_observables_of_a_user_are_measured_and_resumed": "observables",
+    "test_a_users_transformation_is_trained_and_needs_its_block_again": "transformation.custom",
+    "test_a_users_coordinate_is_calibrated_stored_and_resumed": "bias.coordinate",
     "test_load_brings_the_weights_and_their_architecture": "load outdir",
     "test_restore_false_runs_in_a_new_folder_and_save_false_keeps_no_checkpoint": "save restore",
     "test_saved_configurations_match_the_history_and_survive_a_crash": (
@@ -249,7 +258,10 @@ def test_the_tests_named_above_exist_and_set_their_keys():
                 )
     for test, keys in TESTED_ELSEWHERE.items():
         for key in keys.split():
-            assert re.search(rf"\b{key.rpartition('.')[2]}(=|')", sources[test]), (test, key)
+            assert re.search(rf"\b{key.rpartition('.')[2]}(=|')", sources[test]), (
+                test,
+                key,
+            )
 
 
 def test_the_fingerprint_is_repeatable():
@@ -272,6 +284,7 @@ CONTEXTS = [
     (*SU3, "steps.test=2", "steps.nera=1", "dynamics.nchains=1", "nchains=1", "steps.therm=0"),
     (*SHORT_BIAS, "steps.nepoch=2", "steps.test=2", "start=hot"),
     (*SEA, "observables=[mesons]", "steps.test=2"),
+    FLOW,
 ]
 # These act only once the training stalls or collapses, or the tuner runs.
 REACTING = ("optimizer.collapse_acceptance", "steps.window", "annealing_schedule.dynamic")
@@ -288,6 +301,7 @@ wandb.setup.tags=[t] wandb.setup.mode=offline wandb.setup.save_code=true wandb.s
 wandb.setup.sync_tensorboard=true wandb.setup.resume=must wandb.setup.settings={console:wrap}
 rank_timeout=9 remeasure=true trust=true figures=false start_sha256=ab wandb.setup.config={a:1}
 tracker_timeout=1 init_wandb=false keep=[acc] skip=[acc] default_mode=true steps.adaptive=false
+transformation.custom=null bias.coordinate=null
 """.split()  # noqa: SIM905
 
 

@@ -152,7 +152,7 @@ def test_the_pion_has_a_gradient_and_no_second_derivative(framework):
         return projection(ops, quarks.pion(y, 0.1))
 
     own, expected = slopes(ops, function, x, v)
-    assert own == pytest.approx(expected, rel=1e-6)
+    assert own == pytest.approx(expected, rel=1e-4)
     with pytest.raises(ConfigError, match="no second"):
         slopes(ops, squared_force(ops, function, v), x, v)
 

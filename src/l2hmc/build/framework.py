@@ -1,7 +1,6 @@
 """What a twin provides, and how a run's work is divided between it and the kernels."""
 
 import math
-from collections.abc import Callable
 from typing import NamedTuple
 
 from l2hmc.configs.schema.config import Config
@@ -27,7 +26,7 @@ class Framework(NamedTuple):
     cores: int
     learner_class: LearnerClass
     distributed_learner_class: LearnerClass  # for the weights that all ranks train together
-    native_module: Callable[..., NativeModule]
+    native_module: type[NativeModule]
     device: Device
 
 
@@ -45,4 +44,5 @@ def kernels_dominate(config: Config) -> bool:
     """Whether the kernels do the work, and the framework only small operations between them."""
     links = config.dynamics.dim * math.prod(config.dynamics.latvolume) * config.rank_eval_chains
     small = links * config.group.link_width < _NUMBERS_WORTH_THREADS
-    return config.kernels and small and not networks_dominate(config)
+    has_module = config.network.kind == "flow" or config.bias.coordinate
+    return config.kernels and small and not (has_module or networks_dominate(config))

@@ -4,14 +4,12 @@ from collections.abc import Iterator
 from functools import partial
 from typing import Any
 
-import numpy as np
-
 from l2hmc.build.framework import Framework
+from l2hmc.build.optimizing import curriculum, optimizing
 from l2hmc.build.simulation import Simulation
 from l2hmc.configs.schema.config import Config
 from l2hmc.lattice.actions import Action
 from l2hmc.lattice.fields import Lattice
-from l2hmc.lattice.noise import key_of
 from l2hmc.network.dense import DenseDesign, DenseNetwork
 from l2hmc.network.protocol import MakeNetwork
 from l2hmc.observables.differentiable import Differentiable
@@ -32,9 +30,8 @@ from l2hmc.samplers.learned.leapfrog import (
 from l2hmc.samplers.learned.tiles import TiledShift
 from l2hmc.samplers.metropolis import TRAJECTORY_COLUMNS, Metropolis
 from l2hmc.samplers.on_host import placed
-from l2hmc.training.batch_loss import BatchLoss
-from l2hmc.training.loop import Curriculum, TrainingLoop
-from l2hmc.training.weights import GradientHandling, TrainedWeights
+from l2hmc.training.batch_loss import BatchLoss, LeapfrogWeights
+from l2hmc.training.loop import TrainingLoop
 
 
 def layout_of(config: Config) -> Layout:
@@ -62,6 +59,7 @@ def _learned_map(config: Config, framework: Framework, action: Action) -> Learne
             x_heads=dict(weights.x),
             v_heads=dict(weights.v),
             scales_links=config.dynamics.use_ncp,
+            equivariant=config.masks == "plaquettes",
             split_xnets=config.dynamics.use_split_xnets,
             batch_norm=network.use_batch_norm,
         )
@@ -106,7 +104,7 @@ class LeapfrogSampler(Learned[tuple]):
         self._trained = setup.trained
 
     @classmethod
-    def first_weights(cls, setup: Simulation, seed: int | None) -> TrainedWeights:
+    def first_weights(cls, setup: Simulation, seed: int | None) -> LeapfrogWeights:
         config, ranks = setup.config, setup.ranks
         learned = _learned_map(config, setup.framework, setup.action)
         setup.memory.check(learned.layers.parameter_count())
@@ -119,26 +117,11 @@ class LeapfrogSampler(Learned[tuple]):
             config.gradient_accumulation_steps,
             ranks,
         )
-        handling = GradientHandling(
-            config.global_batch,
-            config.learning_rate.clip_norm,
-            scales_loss=config.precision == "float16",
-            sent_in_half=config.compression == "fp16",
-        )
-        learner = setup.framework.distributed_learner_class
-        rng = np.random.default_rng(key_of((str(seed), "weights")))
-        return TrainedWeights(learned, loss, learner, config.optimizer, handling, rng, ranks)
+        return LeapfrogWeights(loss, *optimizing(setup, seed))
 
     def training(self, config: Config, notes: dict[str, Any]) -> Training:
-        curriculum = Curriculum(
-            config.steps,
-            config.annealing_schedule,
-            config.learning_rate,
-            config.optimizer.collapse_acceptance,
-            config.loss.aim_weight,
-            config.flow.every,
-        )
-        return TrainingLoop(self._trained, self.setup, curriculum, notes)
+        watched = (config.optimizer.collapse_acceptance, config.loss.aim_weight)
+        return TrainingLoop(self._trained, self.setup, curriculum(config, *watched), notes)
 
     def learned_moves(self) -> Transition:
         """A learned trajectory and the sweeps of its shift, with the weights as they are now."""

@@ -1,6 +1,7 @@
 """The built-in samplers. A new one is an entry here."""
 
 from l2hmc.build.leapfrog import LeapfrogSampler
+from l2hmc.build.learned_flow import FlowSampler, QuarkFlowSampler
 from l2hmc.configs.schema.config import Config
 from l2hmc.configs.schema.keys import show
 from l2hmc.errors import ConfigError
@@ -18,6 +19,7 @@ LEARNED: dict[str, type[Learned]] = {
     "dense": LeapfrogSampler,
     "custom": LeapfrogSampler,
     "bias": BiasSampler,
+    "flow": FlowSampler,
 }
 # The others, by their names in `samplers`.
 UNTRAINED: dict[str, type[BuiltIn]] = {
@@ -30,6 +32,7 @@ UNTRAINED: dict[str, type[BuiltIn]] = {
 LEARNED_WITH_QUARKS: dict[str, type[Learned]] = {
     "bias": QuarkBiasSampler,
     "determinant": DeterminantSampler,
+    "flow": QuarkFlowSampler,
 }
 WITH_QUARKS: dict[str, type[BuiltIn]] = {
     "hmc": QuarkHmcSampler,

@@ -30,6 +30,7 @@ class Samplers:
         blocks = [entry for entry in config.samplers or () if isinstance(entry, dict)]
         self._own = {block["name"]: UserSampler(block, simulation) for block in blocks}
         self.classes = built_in(config)
+        self._passed: tuple = ()
         self.names = [*self.classes, *self._own]
         for name in set(config.measured()) - {*self._own, *["eval"] * (not build_networks)}:
             self.built_in(name)  # refuses at once what it cannot sample
@@ -57,6 +58,19 @@ class Samplers:
         config, ranks = self.simulation.config, self.simulation.ranks
         chains = max(config.eval_chains, ranks.size)
         self.built_in("eval").advise(self._context("trial", config.beta, chains, {}, check_signals))
+
+    def refuse_inexact(self) -> None:
+        """Tests a user's module, unless its present weights have passed."""
+        simulation, weights = self.simulation, self.simulation.weights
+        if not (weights and any(simulation.config.modules.values())):
+            return
+        if self._passed != (state := (weights, weights.updates)):
+            for name, passed, detail in self.built_in("eval").first_checks(thorough=False):
+                if simulation.ranks.any(not passed):
+                    raise ConfigError(
+                        f"{name} is wrong, so the sampler would not be exact: {detail}"
+                    )
+            self._passed = state
 
     def label(self, name: str) -> str:
         return name if name in self._own else self.classes[name].label
@@ -90,6 +104,8 @@ class Samplers:
     ) -> Context:
         def prepare(name: str) -> Transition:
             sampler = self.built_in(name)
+            if isinstance(sampler, Learned):
+                self.refuse_inexact()
             settings = sampler.settings_type(**_settled(sampler, context, notes, workable))
             transition = sampler.transition(settings, context)
             notes.get("settings", {}).update(sampler.derived(settings))

@@ -20,6 +20,7 @@ from l2hmc.distributed.ranks import Ranks
 from l2hmc.errors import ConfigError
 from l2hmc.lattice.sweeps import Sweeps
 from l2hmc.observables.measurer import Measurer
+from l2hmc.plugins.modules import UserCoordinate
 from l2hmc.plugins.observables import UserObservable
 from l2hmc.samplers import Noise, Repeat, Sequence, Transition
 from l2hmc.samplers.built_in import Learned, Setup, Weights
@@ -31,7 +32,7 @@ from l2hmc.samplers.pilot import Tuning
 from l2hmc.samplers.starts import is_far_from_equilibrium
 from l2hmc.samplers.winding import winding_hops
 from l2hmc.storage.checkpoint import Checkpoint
-from l2hmc.training.weights import TrainedWeights
+from l2hmc.training.batch_loss import LeapfrogWeights
 
 
 class Memory(Protocol):
@@ -92,6 +93,12 @@ class Simulation(Setup):
         flow = (config.flow.every, config.flow_time)
         return Tuning(config.hmc.tune_seconds, self.starts, self.measurer, *flow, noise, self.ranks)
 
+    def coordinate(self) -> UserCoordinate:
+        block = self.config.bias.coordinate
+        assert block
+        kind = (self.config.framework, self.framework.native_module)
+        return UserCoordinate("bias.coordinate", block, *kind, self.lattice)
+
     def spare_copies(self) -> float:
         return self.memory.spare_copies()
 
@@ -106,11 +113,11 @@ class Simulation(Setup):
         return self.weights
 
     @property
-    def trained(self) -> TrainedWeights:
+    def trained(self) -> LeapfrogWeights:
         """The same, for work that needs a learned map."""
-        if not isinstance(learned := self.learned, TrainedWeights):
+        if not isinstance(learned := self.learned, LeapfrogWeights):
             raise ConfigError(
-                f"network={self.config.network.kind} learns no map of the links: "
+                f"network={self.config.network.kind} learns no map of links and momenta: "
                 "use train() and evaluate() in place of single steps"
             )
         return learned

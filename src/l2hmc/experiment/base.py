@@ -63,7 +63,7 @@ class BaseExperiment(ABC):
 
     _framework: str | None = None  # None: it runs on neither
     _learner_class: LearnerClass
-    _native_module: Callable[..., NativeModule]
+    _native_module: type[NativeModule]
 
     def __init__(
         self,
@@ -271,6 +271,7 @@ class BaseExperiment(ABC):
         """Holds the signals, the log and, for `recorded` work, the folder and the trackers."""
         with ExitStack() as stack:
             stack.enter_context(self._placement())
+            self.samplers.refuse_inexact()
             check_signals = stack.enter_context(deferred_signals(self._ranks))
             writing = recorded and self._ranks.is_root
             if writing:

@@ -13,6 +13,7 @@ from l2hmc.configs.schema.config import Config
 from l2hmc.errors import ConfigError
 from l2hmc.experiment.base import BaseExperiment
 from l2hmc.kernels.cuda.driver import gpu_memories
+from l2hmc.network.custom import NativeModule
 from l2hmc.network.learner import Learner, UpdateRule
 from l2hmc.ops import Arrays, Ops
 from l2hmc.ops.numpy import NumpyOps
@@ -22,7 +23,7 @@ def needs_no_framework(config: Config) -> bool:
     on_kernels, known = config.kernels and not config.group.abelian, built_in(config)
     named = [known.get(str(entry)) for entry in config.samplers or ["eval"]]
     untrained = all(sampler and not sampler.needs_framework(config) for sampler in named)
-    uses_weights = config.trains or config.load or config.network.custom
+    uses_weights = config.trains or config.load or any(config.modules.values())
     alone = on_kernels and untrained and not uses_weights and config.backend in (None, "mpi")
     return bool(alone) and _device(config).name == "cpu"
 
@@ -57,6 +58,7 @@ class _FixedWeights(Learner):
 
 class Experiment(BaseExperiment):
     _learner_class, _claim_device = _FixedWeights, staticmethod(_device)
+    _native_module = NativeModule  # a run with one has a framework
 
     def _start_framework(self, threads: int) -> Ops:
         return NumpyOps()
@@ -67,7 +69,3 @@ class Experiment(BaseExperiment):
         profiler.dump_stats(folder / "trace.prof")
         functions = pstats.Stats(profiler).get_stats_profile().func_profiles
         return {name: function.tottime for name, function in functions.items()}
-
-    @staticmethod
-    def _native_module(*_: Any) -> Any:
-        raise ConfigError("network.custom needs a framework")

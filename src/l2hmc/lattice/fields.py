@@ -106,6 +106,11 @@ class Lattice:
             *arguments, threads=self.threads, chains_in_lanes=self.chains_in_lanes, by_parity=True
         )
 
+    def in_double(self) -> "Lattice":
+        """The same lattice in float64."""
+        arguments = (self.ops, self.group, self.shape, "float64", self._engine_name)
+        return Lattice(*arguments, threads=self.threads, chains_in_lanes=self.chains_in_lanes)
+
     def taken_from(self, source: "Lattice", field: Array) -> Array:
         """A field of another layout in this one. Both must place the chains alike."""
         ops, own, other = self.ops, self.geometry, source.geometry

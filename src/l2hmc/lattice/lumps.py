@@ -126,6 +126,9 @@ class Lumps:
         gradient *= (1 / (_POWER * total)).astype(self._lattice.dtype)[:, None, None, None]
         return self._level(total), gradient
 
+    def heights(self, levels: np.ndarray) -> np.ndarray:
+        return np.exp(levels)
+
     def mean_actions(self) -> np.ndarray:
         """The mean of h, in the fields that were measured last."""
         return self._means

@@ -127,7 +127,7 @@ class Couplings:
     def sweeping(group: str, sweeps: int, width: int) -> "Couplings":
         """Each sweep moves every link once."""
         layers = list(np.ndindex(group_named(group).dimensions, 2))
-        return Couplings(group, layers * whole_number("sweeps", sweeps, 1, MOST_SWEEPS), width)  # type: ignore[arg-type]
+        return Couplings(group, layers * whole_number("sweeps", sweeps, 1, MOST_SWEEPS), width)
 
     def init(self, rng: np.random.Generator) -> Arrays:
         features, staples = stout.feature_count(self._group), stout.staple_count(self._group)

@@ -1,7 +1,8 @@
 """A user's network in the place of the dense one. docs/extending.md describes both forms."""
 
-from collections.abc import Callable, Mapping
-from typing import Any, Protocol
+from abc import ABC, abstractmethod
+from collections.abc import Callable, Sequence
+from typing import Any
 
 import numpy as np
 
@@ -36,14 +37,24 @@ class FunctionalNetwork(Network):
         return {head: weight * outputs[head] for head, weight in self._heads.items()}
 
 
-class NativeModule(Protocol):
+class NativeModule(ABC):
     """A `torch.nn.Module` or a Keras layer, which its twin calls with weights from outside."""
 
+    channels_last: bool  # whether its framework's convolutions want that
+
+    @abstractmethod
+    def __init__(
+        self, ops: Ops, make: Callable[[], Any], seed: int, dtype: str, examples: Sequence[Array]
+    ) -> None:
+        """`make()` builds it with this seed and precision, and it is called on the `examples`."""
+
+    @abstractmethod
     def arrays(self) -> tuple[Arrays, Arrays]:
         """Its trainable weights and its other ones, in NumPy."""
 
-    def call(self, weights: Arrays, features: Array, vector: Array) -> Mapping[str, Array]:
-        """Its heads [chain, size], for features [chain, channel, *lattice] and [chain, size]."""
+    @abstractmethod
+    def call(self, weights: Arrays, *inputs: Array, method: str | None = None) -> Any:
+        """What the module itself returns, or its method of that name."""
 
 
 class NativeNetwork(Network):
@@ -64,9 +75,10 @@ class NativeNetwork(Network):
 
     def apply(self, weights: Arrays, features: Array, vector: Array, keep: Array | None) -> Arrays:
         ops, last = self._ops, len(features.shape) - 1
+        order = (last, *range(1, last), 0) if self._module.channels_last else (last, *range(last))
         outputs = self._module.call(
             own_arrays(self.name, weights),
-            ops.permute_dims(features, (last, *range(last))),
+            ops.permute_dims(features, order),
             ops.permute_dims(vector, (1, 0)),
         )
         return {

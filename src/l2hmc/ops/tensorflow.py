@@ -87,7 +87,11 @@ class TensorFlowOps(Ops):
         return tf.complex(*tf.unstack(parts, axis=-1))
 
     def log_determinant(self, matrices: Array) -> Array:
-        return tf.linalg.slogdet(matrices)[1]
+        """Its gradient would raise on a matrix that is not finite."""
+        unit = tf.eye(matrices.shape[-1], dtype=matrices.dtype)
+        is_finite = tf.reduce_all(tf.math.is_finite(matrices), (-2, -1), keepdims=True)
+        found = tf.linalg.slogdet(tf.where(is_finite, matrices, unit))[1]
+        return found + 0 * tf.reduce_sum(matrices, (-2, -1))
 
     def has_values(self, a: Array) -> bool:
         return not tf.is_symbolic_tensor(a)
@@ -183,7 +187,7 @@ def _view(tensor: Array) -> np.ndarray:
 
 def _adopt(array: np.ndarray) -> Array:
     """Without a copy where the array is aligned as TensorFlow needs."""
-    if array.flags.c_contiguous and array.ctypes.data % 64 == 0:
+    if array.flags.c_contiguous and array.flags.writeable and array.ctypes.data % 64 == 0:
         return tf.experimental.dlpack.from_dlpack(array.__dlpack__())
     return tf.constant(array)
 

@@ -1,9 +1,7 @@
 """`network.custom`: a user's network written on `Ops`, or a module of the framework itself."""
 
 import logging
-from collections.abc import Callable
 from functools import partial
-from typing import Any
 
 import numpy as np
 
@@ -11,25 +9,18 @@ from l2hmc.lattice.fields import Lattice
 from l2hmc.network.custom import FunctionalNetwork, NativeModule, NativeNetwork
 from l2hmc.network.protocol import Network
 from l2hmc.plugins.blocks import Block, Extension, blamed_on, constructor
+from l2hmc.plugins.modules import framework_of, refuse_complex
 
 _log = logging.getLogger(__name__)
 
 _KEY = "network.custom"
-# The framework of each kind of module, by the package and name of its base class.
-_BASE_CLASSES = {("torch", "Module"): "pytorch", ("keras", "Layer"): "tensorflow"}
-
-
-def _framework_of(thing: Any) -> str | None:
-    """The framework whose module this is, found without importing either."""
-    bases = ((base.__module__.partition(".")[0], base.__name__) for base in type(thing).__mro__)
-    return next(filter(None, map(_BASE_CLASSES.get, bases)), None)
 
 
 def user_network(
     block: Block,
     lattice: Lattice,
     framework: str,
-    native_module: Callable[..., NativeModule],
+    native_module: type[NativeModule],
     name: str,
     feature_shape: tuple[int, ...],
     size: int,
@@ -40,7 +31,7 @@ def user_network(
     with blamed():
         make = constructor(block, feature_shape=feature_shape, size=size)
         functional = hasattr(make.func, "init") or hasattr(example := make(), "init")
-        if not functional and (needed := _framework_of(example)) != framework:
+        if not functional and (needed := framework_of(example)) != framework:
             raise TypeError(
                 f"this module needs framework={needed}"
                 if needed
@@ -50,7 +41,7 @@ def user_network(
     if functional:
         extension = Extension(_KEY, block, "init", "apply")
         held = [extension.target, *getattr(extension.target, "__dict__", {}).values()]
-        if name == "vnet" and any(map(_framework_of, held)):
+        if name == "vnet" and any(map(framework_of, held)):
             _log.warning(
                 "%s has init and apply, so only the arrays that init returns are trained. For the "
                 "module's own weights to be trained, replace both by forward (in Keras, call).",
@@ -58,12 +49,14 @@ def user_network(
             )
         return FunctionalNetwork(ops, extension, name, feature_shape, size, heads)
 
-    features = ops.asarray(np.zeros((2, *feature_shape)), lattice.dtype)
+    axes = (*feature_shape[1:], feature_shape[0]) if native_module.channels_last else feature_shape
+    features = ops.asarray(np.zeros((2, *axes)), lattice.dtype)
     vector = ops.asarray(np.zeros((2, size)), lattice.dtype)
 
     def checked_module(seed: int) -> NativeModule:
         with blamed():
-            module = native_module(ops, make, seed, features, vector)
+            module = native_module(ops, make, seed, lattice.dtype, [features, vector])
+            refuse_complex(module)
             outputs = module.call({}, features, vector)
             found = {h: tuple(a.shape) for h, a in outputs.items()} if type(outputs) is dict else {}
             if any(found.get(head) != (2, size) for head in heads):

@@ -15,9 +15,9 @@ from l2hmc.quarks.layout import Layout
 from l2hmc.quarks.operator import Couplings, Dirac
 from l2hmc.quarks.solvers import SOLVERS
 from l2hmc.samplers.determinant.hops import determinant_of
-from l2hmc.samplers.hmc.quark_dynamics import QuarkDynamics, QuarkHmc, Splitting
+from l2hmc.samplers.hmc.quark_dynamics import QuarkDynamics, Splitting
 from l2hmc.samplers.hmc.quark_tuning import MOST_IRREVERSIBILITY
-from l2hmc.samplers.hmc.transition import HmcSettings
+from l2hmc.samplers.hmc.transition import Hmc, HmcSettings
 from l2hmc.samplers.on_host import on_own_arrays
 
 _UNSTABLE_DH = 5
@@ -73,7 +73,7 @@ def _of_the_terms(
         )
 
 
-def reversibility(hmc: QuarkHmc, x: Array, beta: float, noise: Noise) -> Finding:
+def reversibility(hmc: Hmc, x: Array, beta: float, noise: Noise) -> Finding:
     """A trajectory that meets a tiny eigenvalue magnifies any error, but is never accepted."""
     dH, miss = hmc.there_and_back(x, beta, noise)
     stable = abs(dH) < _UNSTABLE_DH

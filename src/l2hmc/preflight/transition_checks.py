@@ -19,8 +19,8 @@ from l2hmc.preflight import quark_checks
 from l2hmc.samplers import Noise, State, Transition
 from l2hmc.samplers.determinant.hops import determinant_of
 from l2hmc.samplers.hmc.integrators import INTEGRATORS
-from l2hmc.samplers.hmc.quark_dynamics import QuarkDynamics, QuarkHmc
-from l2hmc.samplers.hmc.transition import HmcSettings
+from l2hmc.samplers.hmc.quark_dynamics import QuarkDynamics
+from l2hmc.samplers.hmc.transition import Hmc, HmcSettings
 from l2hmc.samplers.metropolis import TrajectoryTransition
 from l2hmc.samplers.on_host import OnHost, on_own_arrays
 
@@ -99,7 +99,7 @@ class Walk:
         inner, lattice, x, noise = self._transition, self._lattice, self._states[0].x, self._noise
         if isinstance(inner, OnHost):
             (x, noise), lattice, inner = inner.enter(x, noise), inner.lattice, inner.inner
-        if isinstance(inner, QuarkHmc):
+        if isinstance(inner, Hmc) and "iterations" in inner.statistics:
             yield quark_checks.reversibility(inner, x, self._beta, noise.at("retrace"))
             yield self.balance()
             return

@@ -86,7 +86,8 @@ class _Quarks:
             back = _gamma_5(act(operator := self.operator(inputs[0]), _gamma_5(given)))
             # The change of D^-1 is -D^-1 dD D^-1.
             pair, sign = ((back, found), -1.0) if solver else ((given, psi), 1.0)
-            force = operator.whole_gradient(*(layout.from_numpy(a[:, None]) for a in pair), sign)
+            left, right = (layout.from_numpy(a[:, None]) for a in pair)
+            force = operator.whole_gradient(left, right, sign)
             of_psi = _NUMPY.as_real(back).astype(lattice.dtype)
             return [0 * inputs[0], of_psi, np.ascontiguousarray(layout.ops.to_numpy(force))]
 
@@ -131,7 +132,7 @@ def pion(x: Array, kappa: float, csw: float = 0.0, *, boundary: str = "antiperio
     total = 0.0
     for component in np.ndindex(spinor):
         source = np.zeros((quarks.links.chains, *lattice.shape, *spinor, 2))
-        source[:, *lattice.geometry.origin, *component, 0] = 1
+        source[..., 0][(slice(None), *lattice.geometry.origin, *component)] = 1
         point = ops.as_complex(ops.asarray(source, lattice.dtype))
         parts = ops.as_real(quarks.applied(point, BiCGStab()))
         total += ops.sum(ops.reshape(parts * parts, (*source.shape[:2], -1)), 2)

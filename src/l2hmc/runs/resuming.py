@@ -88,11 +88,14 @@ def resolve(config: Config, ranks: Ranks) -> Resolved:
     return Resolved(config, folder, loaded)
 
 
-def shift_keys(config: Config) -> dict[str, int]:
-    """The settled keys of the learned shift, whose defaults depend on the length of the run."""
-    given = {"network.patch": config.network.patch, "network.sweeps": config.network.sweeps}
-    used = {"network.patch": config.patch, "network.sweeps": config.sweeps}
-    return {key: used[key] if value is None else value for key, value in given.items()}
+def shift_keys(config: Config) -> dict[str, object]:
+    """The settled keys of the learned shift and of the masks, whose defaults depend on others."""
+    used = {
+        "network.patch": config.patch,
+        "network.sweeps": config.sweeps,
+        "network.masks": config.masks,
+    }
+    return {key: a if config[key] is None else config[key] for key, a in used.items()}
 
 
 def _config_of(checkpoint: Checkpoint) -> Config:
@@ -149,10 +152,12 @@ def _architecture(config: Config, source: Config) -> dict[str, Any]:
     patch, sweeps = config.network.patch, config.network.sweeps
     shift = shift_keys(source) | ({} if sweeps is None else {"network.sweeps": sweeps})
     if not config.load:
-        return shift | ({} if patch is None else {"network.patch": patch})
+        given = {"network.patch": patch, "network.masks": config.network.masks}
+        return shift | {key: value for key, value in given.items() if value is not None}
     # A checkpoint is data: it never decides which code is imported.
-    if source.network.custom != config.network.custom:
-        raise ConfigError(f"load={config.load} needs network.custom={show(source.network.custom)}")
+    for key, block in source.modules.items():
+        if block != config[key]:
+            raise ConfigError(f"load={config.load} needs {key}={show(block)}")
     return {k: a for k, a in flat_values(source).items() if among(k, ARCHITECTURE_KEYS)} | shift
 
 
@@ -180,7 +185,8 @@ def _of_unmeasured_observables(config: Config) -> list[str]:
 def lasting_values(config: Config) -> dict[str, Any]:
     """What a resumed run must keep."""
     values = {k: a for k, a in flat_values(config).items() if not among(k, _MAY_CHANGE)}
-    counts = {"nchains": config.eval_chains, "network.sweeps": config.sweeps}
+    counts: dict[str, Any] = {"nchains": config.eval_chains, "network.sweeps": config.sweeps}
+    counts["network.masks"] = config.masks
     values |= {key: None for key in values if among(key, _of_unmeasured_observables(config))}
     if config.group.abelian:
         values["wilson_loops.smearing"] = None

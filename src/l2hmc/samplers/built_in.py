@@ -80,6 +80,9 @@ class Setup(Protocol):
     def moves(self, beta: float, hops: int = 0) -> Transition:
         """What follows each measured trajectory."""
 
+    def coordinate(self) -> Any:
+        """The module of `bias.coordinate`."""
+
     def spare_copies(self) -> float:
         """How many more copies of its links this rank can hold, with half its memory left free."""
 
@@ -123,6 +126,13 @@ class BuiltIn(ABC, Generic[Settings]):
     def advise(self, context: Context) -> None:
         """Before a new run, it may warn that another sampler would be better."""
         return None
+
+    def first_checks(self, thorough: bool) -> Iterator[Finding]:
+        """Tests that a user's module keeps it exact. A run makes them before it draws.
+
+        `l2hmc check` is `thorough`, and tests the built-in module too.
+        """
+        return iter(())
 
     def checks(self, on_a_small_lattice: Self) -> Iterator[Finding]:
         """Its own tests, beyond those that every transition gets."""

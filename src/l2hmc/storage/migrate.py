@@ -37,7 +37,9 @@ _ADDED_IN_2: Tree = {
 _ADDED_IN_3: Tree = {
     "quarks": dict.fromkeys(("kappa", "mass"))
     | {"flavours": 0, "csw": 0.0, "boundary": "antiperiodic", "max_iterations": 20000},
-    "bias": {"sweeps": 1, "local": None},
+    "bias": {"sweeps": 1, "local": None, "coordinate": None},
+    "network": {"masks": "random"},
+    "transformation": {"custom": None, "sweeps": 1, "width": 8, "length": 2.0, "step_size": None},
     "mesons": {"kappa": [], "csw": None, "sources": 4, "every": 1},
     "hmc": dict.fromkeys(
         ("masses", "inner_steps", "solver", "tolerance", "action_tolerance", "twist")

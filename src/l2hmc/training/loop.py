@@ -50,7 +50,7 @@ def learn(
     """One trajectory of each chain, and one optimizer step on their loss."""
     gradients, outcome = trained.gradients(chains.state.x, beta, noise)
     norm = trained.update(gradients, outcome.moments, lr)
-    ops = trained.map.lattice.ops
+    ops = trained.loss.lattice.ops
     with np.errstate(all="ignore"):  # the row shows a loss that is not finite
         losses = trained.loss.losses(
             NumpyOps(), {k: to_host(ops, a) for k, a in outcome.terms.items()}
@@ -89,12 +89,11 @@ class TrainingLoop(Training):
         self._trained, self._measurer, self._plan = trained, setup.measurer, curriculum
         self._ranks, self._starts, self._notes = setup.ranks, setup.starts, notes
         self.columns = {
-            **trained.map.columns,
             **trained.loss.columns,
             **STEP_COLUMNS,
             **OPTIMIZER_COLUMNS,
         }
-        self.has_converged = False
+        self.has_converged = not trained.has_parameters
         steps, means = curriculum.steps, notes.setdefault("means", {})
         self._window = steps.window or max(steps.nepoch // 20, 1)
         watched = {"loss", "acc", curriculum.learning_rate.monitor}

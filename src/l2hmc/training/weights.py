@@ -13,10 +13,9 @@ from l2hmc.lattice.noise import Noise
 from l2hmc.network.learner import LearnerClass, UpdateRule
 from l2hmc.ops import Array, Arrays, to_host
 from l2hmc.samplers.built_in import Weights
-from l2hmc.samplers.learned.leapfrog import LearnedMap
 from l2hmc.storage.checkpoint import Checkpoint
-from l2hmc.training.batch_loss import BatchLoss, Outcome
 from l2hmc.training.groups import treatments
+from l2hmc.training.objective import Objective, Outcome
 
 _STATISTICS_MOMENTUM = 0.95
 # float16 gradients underflow unless the loss is scaled up. An overflow halves the scale.
@@ -38,21 +37,21 @@ class GradientHandling(NamedTuple):
 
 
 class TrainedWeights(Weights):
-    """The weights of a learned map, with their optimizer. `rng` draws the first ones."""
+    """The weights that minimise a `loss`, with their optimizer. `rng` draws the first ones."""
 
     def __init__(
         self,
-        learned: LearnedMap,
-        loss: BatchLoss,
+        loss: Objective,
         learner_class: LearnerClass,
         optimizer: Optimizer,
         handling: GradientHandling,
         rng: np.random.Generator,
         ranks: Ranks,
     ) -> None:
-        self.map, self.loss, self._handling, self._ranks = learned, loss, handling, ranks
-        self._lattice, self._ops = learned.lattice, learned.lattice.ops
-        params, buffers = learned.layers.init(rng)
+        self.loss, self._handling, self._ranks = loss, handling, ranks
+        self._lattice, self._ops = loss.lattice, loss.lattice.ops
+        params, buffers = loss.init(rng)
+        self.has_parameters = bool(params)
         self._buffers = self._native(buffers)
         rule = UpdateRule(optimizer.name, optimizer.momentum)
         groups = treatments(optimizer, params, handling.global_batch)
@@ -67,22 +66,6 @@ class TrainedWeights(Weights):
 
     def weights(self) -> Arrays:
         return self._learner.params() | self._buffers
-
-    def transform(
-        self, x: np.ndarray, v: np.ndarray, beta: float, forward: bool = True
-    ) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
-        """`(x, v, logdet)` after the layers or their inverse, all in the public layout."""
-        lattice, layers = self._lattice, self.map.layers
-        end = layers.run(
-            layers.plan(self.weights(), forward),
-            lattice.links_from_numpy(x),
-            lattice.momenta_from_numpy(v),
-            self._ops.asarray(beta, "float64"),
-            forward,
-            {},
-        )
-        logdet = self._ops.to_numpy(end.logdet).copy()
-        return lattice.links_to_numpy(end.x), lattice.momenta_to_numpy(end.v), logdet
 
     def snapshot(self) -> dict[str, np.ndarray]:
         """Copies of the weights and the optimizer's moments, by their paths in a checkpoint."""
@@ -178,18 +161,7 @@ class TrainedWeights(Weights):
         return total, Outcome(joined, record, _mean(terms), _mean(moments))
 
     def _inputs(self, x: Array, beta: float, noise: Noise) -> dict[str, Any]:
-        count = self._lattice.nchains(x)
-
-        def batch(x: Array, noise: Noise) -> dict[str, Any]:
-            draws = self.map.draw(noise, count, training=True)
-            return {"x": x, "v": noise.momenta(count), "draws": draws}
-
-        batches = {"main": batch(x, noise)}
-        if self.loss.has_aux:
-            batches["aux"] = batch(noise.links("hot", beta, count), noise.at("aux"))
-        return {
-            "batches": batches,
-            "uniform": noise.uniform("accept", count),
+        return self.loss.inputs(x, beta, noise) | {
             "beta": self._ops.asarray(beta, "float64"),
             "scale": self._ops.asarray(self.loss_scale, "float64"),
             "buffers": self._buffers,

@@ -28,7 +28,7 @@ from l2hmc.configs.schema.fields import (
     text_keys,
 )
 from l2hmc.configs.schema.key_group import KeyGroup
-from l2hmc.configs.schema.network import Conv, NetWeights, Network
+from l2hmc.configs.schema.network import Conv, NetWeights, Network, Transformation
 from l2hmc.configs.schema.parts import (
     ActionTerms,
     Blocks,
@@ -148,7 +148,7 @@ class Config(KeyGroup):
     """What is measured, in order: `eval` (the learned sampler), `hmc`, `winding` (U(1)),
     `heatbath`, `tempering`, or a block with a `name` and a `_target_`. Without `eval`, nothing is
     trained. null: `hmc`; and with training or a `load`, also `eval` and in U(1) `winding`.
-    Dynamical quarks have no `heatbath`, and `eval` only with `network=bias` or `determinant`."""
+    Dynamical quarks have no `heatbath`, and no `eval` with a learned leapfrog."""
     observables: Annotated[Observables, PER_STAGE]
     """What is measured besides the usual: `wilson_loops`, `mesons`, in SU(N) `plaquette_energy` and
     `improved_charge`, and blocks with a `_target_`."""
@@ -210,6 +210,7 @@ class Config(KeyGroup):
     diffusion: Annotated[LatticeDiffusion, PER_STAGE]
     save_gauge: Annotated[SaveGauge, OPERATIONAL, PER_STAGE]
     network: Annotated[Network, ARCHITECTURE]
+    transformation: Transformation
     conv: Annotated[Conv, ARCHITECTURE]
     net_weights: Annotated[NetWeights, ARCHITECTURE]
     loss: Annotated[Loss, PER_STAGE]
@@ -277,6 +278,17 @@ class Config(KeyGroup):
         return _USUAL_SWEEPS if self.network.sweeps is None else self.network.sweeps
 
     @property
+    def masks(self) -> str:
+        return self.network.masks or ("plaquettes" if self.network.custom else "random")
+
+    @property
+    def modules(self) -> dict[str, Any]:
+        """The blocks of a user's modules, by their keys."""
+        return {
+            key: self[key] for key in ("network.custom", "transformation.custom", "bias.coordinate")
+        }
+
+    @property
     def eps(self) -> float:
         """A learned trajectory's first step size. dH grows as the volume times its 4th power."""
         usual = (
@@ -288,6 +300,8 @@ class Config(KeyGroup):
     def lr_init(self) -> float:
         """The learning rate. One step of the weights changes dH in proportion to the volume."""
         usual = _USUAL_DENSE_RATE if self.network.tied_to_volume else _USUAL_RATE
+        if self.network.kind == "flow":  # its loss is a mean over the links
+            return self.learning_rate.lr_init or usual
         usual /= max(self.group.relative_size, 1)
         return self.learning_rate.lr_init or float(f"{usual * self._small_over_volume:.3g}")
 
@@ -348,7 +362,9 @@ class Config(KeyGroup):
     def prefers_local_bias(self) -> bool:
         """Whether a new bias is local, if the heat bath serves the theory."""
         is_large = math.prod(self.dynamics.latvolume) >= _FEWEST_LOCAL_SITES
-        return self.bias.move == "local" if self.bias.move else is_large
+        return (
+            self.bias.move == "local" if self.bias.move else is_large and not self.bias.coordinate
+        )
 
     @property
     def can_learn(self) -> bool:

@@ -35,14 +35,15 @@ _OF_A_LEAPFROG = (
     *_within("dynamics", "use_split_xnets use_ncp verbose"),
 )
 # What only the learned sampler uses, in its training or in its draws.
-LEARNED_KEYS = (*_OF_TRAINING, *_OF_A_LEAPFROG, "network", "bias")
+LEARNED_KEYS = (*_OF_TRAINING, *_OF_A_LEAPFROG, "network", "bias", "transformation")
 _OF_A_MEASUREMENT = (
     *("steps.therm", "nchains", "samplers", "save_gauge", "compare_winding", "winding"),
     *("diffusion", "hmc.tune_seconds", "bias.cycles", ADAPTIVE),
+    *_within("transformation", "length step_size"),
 )
 _DENSE_ONLY = ("conv", *_within("network", "units activation_fn dropout_prob use_batch_norm"))
 _LAYERS_ONLY = (
-    *_within("dynamics", "use_ncp use_split_xnets"),
+    *("network.masks", *_within("dynamics", "use_ncp use_split_xnets")),
     *_within("net_weights", "x.s x.q v.s v.q"),
 )
 _PLATEAU_ONLY = _within(
@@ -134,11 +135,17 @@ def _of_the_stages(config: Config, measured: list[str]) -> Iterator[Condition]:
 def _of_the_learned_sampler(config: Config) -> Iterator[Condition]:
     kind = config.network.kind
     dense = f" on network={kind}: leave it out, or set network=dense"
-    of_a_leapfrog = (*_OF_A_LEAPFROG, *_OF_GRADIENT_DESCENT)
+    of_a_leapfrog = (*_OF_A_LEAPFROG, "loss", "optimizer.collapse_acceptance", "dynamics.eps_fixed")
     yield of_a_leapfrog, config.network.is_leapfrog, f" on network={kind}"
+    yield _OF_GRADIENT_DESCENT, config.network.has_optimizer, f" on network={kind}"
+    yield ("transformation",), kind == "flow", " without network=flow"
+    built_in = _within("transformation", "sweeps width")
+    yield built_in, not config.transformation.custom, " on transformation.custom"
     yield ("bias",), kind == "bias", " without network=bias"
     yield _DENSE_ONLY, kind == "dense", dense
     yield _LAYERS_ONLY, kind in ("dense", "custom"), dense
+    scaling = ("dynamics.use_ncp", "net_weights.x.s")
+    yield scaling, config.masks == "random", " with network.masks=plaquettes"
     equivariant = ("network.basis_size", "network.patch", "dynamics.integrator")
     yield equivariant, kind == "equivariant", f" on network={kind}: set network=equivariant"
     of_the_shift = ("loss.aim_weight", "network.sweeps")
@@ -168,7 +175,9 @@ def _of_the_training(config: Config) -> Iterator[Condition]:
     yield ("optimizer.momentum",), config.optimizer.name == "sgd", " without optimizer.name=sgd"
     dynamic = " without annealing_schedule.dynamic=true"
     yield ("annealing_schedule.patience",), annealing.dynamic, dynamic
-    watches = schedule == "plateau" or config.optimizer.collapse_acceptance
+    watches = schedule == "plateau" or (
+        config.optimizer.collapse_acceptance and config.network.is_leapfrog
+    )
     yield ("steps.window",), watches, " without a plateau schedule or optimizer.collapse_acceptance"
     uses_charge = config.loss.charge_weight or config.aims
     yield ("loss.charge",), uses_charge, " with loss.charge_weight=0"
@@ -179,7 +188,9 @@ def _of_the_samplers(config: Config, measured: list[str]) -> Iterator[Condition]
     learns = config.trains or "eval" in measured
     if config.kappa and ("tempering" in measured or (biased and learns)):
         hmc.add("hmc")  # with quarks they are built on it
-    yield (*HMC_KEYS, *_HMC_WITH_QUARKS), hmc, " without hmc in samplers"
+    flows = learns and config.network.kind == "flow"
+    yield HMC_KEYS, hmc, " without hmc in samplers"
+    yield _HMC_WITH_QUARKS, hmc or (flows and "eval" in measured), " without hmc in samplers"
     sweeps = ("heatbath.overrelax", "heatbath.updates")
     yield sweeps, "heatbath" in measured, " without heatbath in samplers"
     yield ("tempering",), "tempering" in measured, " without tempering in samplers"
@@ -190,6 +201,7 @@ def _of_the_samplers(config: Config, measured: list[str]) -> Iterator[Condition]
     jitters = (
         hmc
         or settles
+        or flows
         or config.kappa
         or config.diffusion.moves
         or (biased and _bias_may_integrate(config))
@@ -200,7 +212,7 @@ def _of_the_samplers(config: Config, measured: list[str]) -> Iterator[Condition]
     yield ("rng",), has_momenta or config.rng == "native", ": sweeps have their own streams"
     tuned = (
         (hmc and None in map(config.get, HMC_KEYS))
-        or (hmc and config.kappa and None in map(config.get, _HMC_WITH_QUARKS))
+        or ((hmc or flows) and config.kappa and None in map(config.get, _HMC_WITH_QUARKS))
         or ("heatbath" in measured and None in map(config.get, sweeps))
         or ("winding" in measured and not config.winding)
         or (biased and learns and not config.kappa)

@@ -4,7 +4,17 @@ from typing import Annotated, Any, Self
 
 from pydantic import Field, field_validator, model_validator
 
-from l2hmc.configs.schema.fields import Fraction, Integer, Nullable, Real, Sizes, as_sizes, one_of
+from l2hmc.configs.schema.fields import (
+    ARCHITECTURE,
+    PER_STAGE,
+    Fraction,
+    Integer,
+    Nullable,
+    Real,
+    Sizes,
+    as_sizes,
+    one_of,
+)
 from l2hmc.configs.schema.key_group import KeyGroup
 from l2hmc.configs.schema.parts import Block
 
@@ -17,11 +27,15 @@ class Network(KeyGroup):
     _key = "network"
     _positional = ("units", "activation_fn", "dropout_prob", "use_batch_norm")
 
-    kind: Annotated[str, one_of("equivariant", "dense", "custom", "bias", "determinant")]
+    kind: Annotated[str, one_of("equivariant", "dense", "custom", "bias", "determinant", "flow")]
     """The kind of learned sampler. The preset `network=` sets it. `network.units` alone makes it
     `dense`."""
     custom: Block | None
     """A network of your own: a block with a `_target_`."""
+    masks: Annotated[Annotated[str, one_of("random", "plaquettes")] | None, Nullable]
+    """Dense or custom: the halves in which the links move. Those of `plaquettes` hold whole
+    plaquettes, and a gauge-invariant network then gives an equivariant map. null: `plaquettes` for
+    `network.custom`, else `random`."""
     patch: Annotated[Annotated[Integer, Field(ge=0, le=1024)] | None, Nullable]
     """Equivariant: the side of the learned shift, in plaquettes. 0: none. null: 8 for U(1) with at
     least 64 sites and 200 optimizer steps (16 with `network.sweeps=0`), else 0."""
@@ -61,11 +75,32 @@ class Network(KeyGroup):
 
     @property
     def is_leapfrog(self) -> bool:
-        return self.kind not in ("bias", "determinant")
+        return self.kind in ("equivariant", "dense", "custom")
+
+    @property
+    def has_optimizer(self) -> bool:
+        return self.is_leapfrog or self.kind == "flow"
 
     @property
     def tied_to_volume(self) -> bool:
         return self.kind in ("dense", "custom")
+
+
+class Transformation(KeyGroup):
+    """The change of variables of `network=flow`, and the trajectories through it."""
+
+    _key = "transformation"
+
+    custom: Annotated[Block | None, ARCHITECTURE]
+    """A transformation of your own: a block with a `_target_`. It implies `network=flow`."""
+    sweeps: Annotated[Integer, Field(ge=1, le=64), ARCHITECTURE]
+    """How often the coupling layers of the built-in one move each link."""
+    width: Annotated[Integer, Field(ge=1, le=4096), ARCHITECTURE]
+    """The hidden units in the network of each of those layers."""
+    length: Annotated[Real, Field(gt=0, le=1000), PER_STAGE]
+    """The mean length of a trajectory, whose integrator is `omf2`."""
+    step_size: Annotated[Annotated[Real, Field(ge=1e-4, le=100)] | None, Nullable, PER_STAGE]
+    """Its step size. null: the one that accepts three in four."""
 
 
 class Conv(KeyGroup):

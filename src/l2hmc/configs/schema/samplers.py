@@ -19,6 +19,7 @@ from l2hmc.configs.schema.fields import (
     one_of,
 )
 from l2hmc.configs.schema.key_group import KeyGroup
+from l2hmc.configs.schema.parts import Block
 
 MOST_REPLICAS = 256
 MOST_STOUT_STEPS = 12
@@ -150,6 +151,9 @@ class BiasKeys(KeyGroup):
 
     _key = "bias"
 
+    coordinate: Block | None
+    """A module of your own in the place of the lump height: a block with a `_target_`. It implies
+    `network=bias`, and has no `local` move."""
     move: Annotated[
         Annotated[str, one_of("hmc", "local", overrelax="overrelaxation")] | None, Nullable
     ]

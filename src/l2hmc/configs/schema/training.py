@@ -136,8 +136,8 @@ class Loss(KeyGroup):
 
 
 class LearningRate(KeyGroup):
-    """The learning rate of the learned leapfrog. A change of beta returns the plateau schedule to
-    `lr_init`."""
+    """The learning rate of the learned leapfrog or flow. A change of beta returns the plateau
+    schedule to `lr_init`."""
 
     _key = "learning_rate"
     _positional = (
@@ -147,7 +147,7 @@ class LearningRate(KeyGroup):
 
     lr_init: Annotated[Positive | None, Nullable]
     """The rate after the warm-up. null: 0.008, or 0.001 for a dense network, on up to 256 sites,
-    and falling as the inverse of a larger volume."""
+    and for a learned leapfrog falling as the inverse of a larger volume."""
     lr_final: Annotated[NonNegative | None, Nullable]
     """Where a decay ends. null: 0, or a hundredth of `lr_init` for `exponential`."""
     warmup: Count
@@ -197,7 +197,7 @@ class ParameterGroup(Section):
 
 
 class Optimizer(KeyGroup):
-    """The optimizer of the learned leapfrog."""
+    """The optimizer of the learned leapfrog or flow."""
 
     _key = "optimizer"
 

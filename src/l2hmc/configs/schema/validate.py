@@ -22,6 +22,7 @@ FIRST_BETA, LAST_BETA, BETAS = (
 )
 ADAPTIVE = "steps.adaptive"
 _MAX_DIFFUSION_SITES = 1024
+_KINDS = {"transformation.custom": "flow", "bias.coordinate": "bias"}  # that these modules need
 
 
 AnyConfig = TypeVar("AnyConfig", bound=Config)
@@ -82,6 +83,9 @@ def implied_values(values: Mapping[str, Any], priority: Callable[[str], int]) ->
     if isinstance(settings := values.get("ds_config"), dict):
         imply("ds_config", keys_set_by(settings))
     imply("steps.test", {ADAPTIVE: False})
+    for key, kind in _KINDS.items():
+        if isinstance(values.get(key), Mapping):
+            imply(key, {"network.kind": kind})
     for given, other in permutations(("quarks.kappa", "quarks.mass")):
         if str(values.get(given)).lower() not in ("none", "null", ""):
             imply(given, {other: None, "quarks.flavours": values.get("quarks.flavours") or 2})
@@ -142,6 +146,14 @@ def _contradictions(config: Config) -> Iterator[str]:
         yield f"network=bias needs dynamics.group={others}: try experiment=su3_topology"
     if (kind := config.network.kind) == "determinant" and not (abelian and config.quarks.flavours):
         yield "network=determinant needs U1 with dynamical quarks: try experiment=schwinger"
+    for key, needed in _KINDS.items():
+        if config[key] and kind != needed:
+            yield f"{key} needs network={needed}, and this run has network={kind}"
+    if config.bias.coordinate and config.bias.move == "local":
+        yield "bias.move=local needs the lump height: with bias.coordinate use overrelax or hmc"
+    is_built_in = kind == "flow" and not config.transformation.custom
+    if is_built_in and any(extent % 2 for extent in config.dynamics.latvolume):
+        yield f"network=flow needs even extents, and not {list(config.dynamics.latvolume)}"
     if config.half and not config.network.is_leapfrog:
         yield f"precision={config.precision} has no effect on network={kind}: use float32"
     if both := sorted(set(config.keep) & set(config.skip)):
@@ -177,15 +189,16 @@ def ignores_quarks(config: Config, sampler: str) -> str:
     if sampler != "eval":
         return f"the sampler {sampler} would ignore the dynamical quarks: use hmc or tempering"
     kind = "determinant" if config.group.abelian else "bias"
-    return f"network={config.network.kind} would ignore the dynamical quarks: use network={kind}"
+    mend = f"use network={kind} or flow"
+    return f"network={config.network.kind} would ignore the dynamical quarks: {mend}"
 
 
 def _training_contradictions(config: Config) -> Iterator[str]:
-    """Those in the training of a learned leapfrog."""
+    """Those in a training by gradients."""
     steps = config.steps
-    if not config.trains or config.stages or not config.network.is_leapfrog:
+    if not config.trains or config.stages or not config.network.has_optimizer:
         return
-    if not config.loss.rewards_movement:
+    if config.network.is_leapfrog and not config.loss.rewards_movement:
         yield (
             "loss.charge_weight, loss.plaq_weight and loss.rmse_weight are all 0, so the loss "
             "rewards no movement: make one positive, or set steps.nera=0"

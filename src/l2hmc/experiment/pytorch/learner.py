@@ -35,6 +35,7 @@ class TorchLearner(Learner):
         self._loss = loss
         self._params: Arrays = {name: torch.nn.Parameter(a) for name, a in params.items()}
         groups = [{"params": [p], **treatments[name]._asdict()} for name, p in self._params.items()]
+        groups = groups or [{"params": []}]  # a module may have nothing to train
         self._optimizer: torch.optim.Optimizer
         if rule.name == "sgd":
             self._optimizer = torch.optim.SGD(groups, momentum=rule.momentum)

@@ -1,7 +1,7 @@
-"""A user's Keras layer as a network, called with the weights that the run trains."""
+"""A user's Keras layer, called with the weights that the run keeps."""
 
 import random
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Sequence
 from contextlib import ExitStack
 from typing import Any
 
@@ -11,15 +11,13 @@ from l2hmc.network.custom import NativeModule
 from l2hmc.ops import Array, Arrays, Ops
 
 
-def _channels_last(features: Array) -> Array:
-    return tf.transpose(features, (0, *range(2, len(features.shape)), 1))
-
-
 class KerasModule(NativeModule):
     """The layer is never called for training, so it is deterministic and keeps chains apart."""
 
+    channels_last = True
+
     def __init__(
-        self, ops: Ops, make: Callable[[], Any], seed: int, features: Array, vector: Array
+        self, ops: Ops, make: Callable[[], Any], seed: int, dtype: str, examples: Sequence[Array]
     ) -> None:
         settings = tf.keras.config
         with ExitStack() as restore:
@@ -27,9 +25,9 @@ class KerasModule(NativeModule):
             restore.callback(random.setstate, random.getstate())
             restore.callback(settings.set_dtype_policy, settings.dtype_policy())
             random.seed(seed)
-            settings.set_dtype_policy(vector.dtype.name)
+            settings.set_dtype_policy(dtype)
             self._layer = make()
-            self._layer(_channels_last(features), vector)  # it makes its weights now
+            self._layer(*examples)  # it makes its weights now
         # Keras numbers its layers as a process makes them, so their paths would not repeat.
         self._variables = {f"{n}.{v.name}": v for n, v in enumerate(self._layer.weights)}
 
@@ -38,7 +36,7 @@ class KerasModule(NativeModule):
         params = {name: v.numpy() for name, v in named if v.trainable}
         return params, {n: v.numpy() for n, v in named if n not in params and "float" in v.dtype}
 
-    def call(self, weights: Arrays, features: Array, vector: Array) -> Mapping[str, Array]:
+    def call(self, weights: Arrays, *inputs: Array, method: str | None = None) -> Any:
         values = [(self._variables[name], value) for name, value in weights.items()]
         with tf.keras.StatelessScope(values):
-            return self._layer(_channels_last(features), vector)
+            return (getattr(self._layer, method) if method else self._layer)(*inputs)

@@ -7,6 +7,7 @@ import numpy as np
 from l2hmc.analysis.findings import Finding, all_near_zero, standard_errors, within
 from l2hmc.lattice.lumps import Lumps, Smearing, stout_steps
 from l2hmc.ops import Array
+from l2hmc.samplers.bias.coordinate import Coordinate
 from l2hmc.samplers.bias.local import RADII
 from l2hmc.samplers.bias.moves import BiasedHmc, BiasTerm
 from l2hmc.samplers.bias.paired import Settings
@@ -49,12 +50,25 @@ def _ensemble(setup: Setup, pairing: Pairing, chains: int, local: bool) -> tuple
     )
     lumps, _ = _measured(pairing, Smearing(steps, 0.0), x)
     smearing = Smearing(steps, float(lumps.mean_actions().mean()))
+    if pairing.coordinate:
+        values = pairing.coordinate.values(links)
+        pairing.coordinate.calibrate(values.mean(), values.std())
     lumps, levels = _measured(pairing, smearing, x)
     levels = lumps.hypercube_levels().max(1) if local else levels
     width = max(3 * levels.std(), 3 * LEVEL_STEP)
     # A local potential must be deeper, as the highest hypercube is one among many.
     values = -(6 if local else 3) * np.tanh((LEVELS - levels.mean()) / width)
     return links, Bias(smearing, Potential(values), local)
+
+
+def check_coordinate(setup: Setup, coordinate: Coordinate) -> Finding:
+    lattice, block = setup.lattice, setup.config.bias.coordinate or {}
+    x = setup.noise.at("coordinate").links("hot", 0.0, 3)
+    together = coordinate.values(x)
+    alone = [coordinate.values(lattice.ops.take(x, [n], lattice.chain_axis))[0] for n in range(3)]
+    name = f"bias.coordinate={block['_target_']}: independence between chains"
+    misses = (together - alone) / (np.abs(together).max() or 1)
+    return within(name, [misses], np.finfo(lattice.dtype).eps ** 0.5)
 
 
 def check_window(setup: Setup, pairing: Pairing) -> Iterator[Finding]:
@@ -97,13 +111,13 @@ def check_moves(setup: Setup, pairing: Pairing) -> Iterator[Finding]:
     yield within("bias: gauge invariance", [level(lattice.links_from_numpy(turned)) - level(x)])
 
     lumps = pairing.lumps(smearing, 2)
-    force = BiasTerm(lattice, lumps, potential).force(x)
-    size = np.sqrt(to_numpy(lattice.dot(force, force)))
-    along = to_numpy(lattice.dot(force, v))
-    ahead, behind = (potential(level(lattice.drift(x, v, s))) for s in (_STEP, -_STEP))
-    miss = (along - (ahead - behind) / (2 * _STEP)) / (size + 1e-6)
-    yield within("bias: force against finite differences", [miss], 1e-4)
-
+    if not (pairing.coordinate and pairing.sweeps):  # sweeps need no gradient of a user's module
+        force = BiasTerm(lattice, lumps, potential).force(x)
+        size = np.sqrt(to_numpy(lattice.dot(force, force)))
+        along = to_numpy(lattice.dot(force, v))
+        ahead, behind = (potential(level(lattice.drift(x, v, s))) for s in (_STEP, -_STEP))
+        miss = (along - (ahead - behind) / (2 * _STEP)) / (size + 1e-6)
+        yield within("bias: force against finite differences", [miss], 1e-4)
     if sweeps := pairing.sweeps:
         lumps.put(x)
         for backwards in (False, True):
@@ -128,7 +142,7 @@ def check_swaps(setup: Setup, pairing: Pairing, local: bool = False) -> Finding:
         state, levels = start, []
         for index in range(_STEPS):
             state, statistics = transition.step(state, beta, noise.at(index))
-            levels.append(np.log(statistics["lump"]))
+            levels.append(statistics["lump"] if pairing.coordinate else np.log(statistics["lump"]))
         means.append(np.mean(levels[_SKIPPED_STEPS:], 0))
     distance = standard_errors(means[0] - means[1])
     return all_near_zero("bias: swaps keep the plain replica exact", {"its lump height": distance})

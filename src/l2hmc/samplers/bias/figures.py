@@ -16,9 +16,14 @@ def bias(sampler: Shown) -> Figure:
     """The potential, and below it the distribution of the lump height in both replicas."""
     figure, (upper, lower) = panels(2, 1, sharex=True)
     history = by_replica(sampler.history)
-    heights = np.exp(history.attrs["bias_levels"])
+    is_own = "bias_coordinate" in history.attrs
+    heights = (
+        np.array(history.attrs["bias_coordinate"])
+        if is_own
+        else np.exp(history.attrs["bias_levels"])
+    )
     upper.plot(heights, history.attrs["bias"], color="0.2", linewidth=1.2)
-    upper.set(ylabel="learned potential $V$", xscale="log")
+    upper.set(ylabel="learned potential $V$", xscale="linear" if is_own else "log")
 
     edges, shown = heights[::2], []
     for place, (name, label) in enumerate(_REPLICAS.items()):
@@ -27,7 +32,7 @@ def bias(sampler: Shown) -> Figure:
         shares = [gamma_method(1.0 * (bins == number)).mean for number in filled]
         share = [np.mean(bins == number) for number in filled]
         error = [found["error"] if found else 0.0 for found in shares]
-        middles = np.sqrt(edges[filled - 1] * edges[filled])
+        middles = heights[2 * filled - 1]
         lower.errorbar(middles, share, error, label=label, **points(place))
         lower.bar(
             edges[filled - 1],
@@ -37,9 +42,11 @@ def bias(sampler: Shown) -> Figure:
             color=colour(place),
             alpha=0.2,
         )
-        shown += [middles[0] / 1.5, middles[-1] * 1.5]
-    lower.set(xlabel="lump height $H$", ylabel="share of the draws", xlim=(min(shown), max(shown)))
-    lower.xaxis.set(major_locator=LogLocator(subs=(1, 2, 5)), minor_formatter=NullFormatter())
-    lower.xaxis.set_major_formatter("{x:g}")
+        shown += [*np.take(heights, 2 * filled[[0, -1]] + [-5, 3], mode="clip")]
+    lower.set(xlabel="coordinate" if is_own else "lump height $H$", ylabel="share of the draws")
+    lower.set_xlim(min(shown), max(shown))
+    if not is_own:
+        lower.xaxis.set(major_locator=LogLocator(subs=(1, 2, 5)), minor_formatter=NullFormatter())
+        lower.xaxis.set_major_formatter("{x:g}")
     lower.legend(frameon=False)
     return figure

@@ -87,9 +87,7 @@ class ProposalCounts:
         """
         free, numbers = self.free_energy(-first_potential), np.arange(_SIZE)
         bottom = int(np.where(self.tries > 0, free, np.inf).argmin())
-        in_sector = self.in_sector / np.maximum(self.arrivals, _FEWEST_ARRIVALS)[:, None]
-        best = int(in_sector[: bottom + _LEVELS_IN_A_SECTOR].sum(0).argmax())
-        between = (in_sector[:, best] < 0) & (self.arrivals >= _FEWEST_ARRIVALS)
+        best, between = self._between_sectors(numbers < bottom + _LEVELS_IN_A_SECTOR)
         above = numbers[between & (numbers >= bottom)]
         # Smearing allows no lump beyond some height.
         highest = int(numbers[self.tries > 0].max())
@@ -100,3 +98,27 @@ class ProposalCounts:
             rises += _RARER * np.minimum(rises / _RARE_RISE, 1)
         potential = -np.minimum(rises, _DEEPEST)
         return Fit(potential, bottom, top, float(SPACINGS[best]))
+
+    def fit_both_sides(self, first_potential: np.ndarray) -> Fit:
+        """For a coordinate that may have barriers on either side, and other sectors beyond them.
+
+        The potential fills the free energy up to the top of the nearest barrier.
+        """
+        free, seen = self.free_energy(-first_potential), np.flatnonzero(self.tries)
+        bottom = int(seen[free[seen].argmin()])
+        away = np.arange(_SIZE) - bottom
+        best, between = self._between_sectors(abs(away) < _LEVELS_IN_A_SECTOR)
+        rises, top, depth = free - free[bottom], None, _DEEPEST
+        if between.any():
+            nearest = min(away[between], key=abs)
+            top = int(
+                np.clip(bottom + nearest + np.sign(nearest) * _LEVELS_TO_THE_TOP, *seen[[0, -1]])
+            )
+            depth = min(rises[min(bottom, top) : max(bottom, top) + 1].max(), depth)
+        return Fit(-np.clip(rises, 0, depth), bottom, top, float(SPACINGS[best]))
+
+    def _between_sectors(self, in_one: np.ndarray) -> tuple[int, np.ndarray]:
+        """The spacing that best fits the levels `in_one` sector, and the levels between two."""
+        in_sector = self.in_sector / np.maximum(self.arrivals, _FEWEST_ARRIVALS)[:, None]
+        best = int(in_sector[in_one].sum(0).argmax())
+        return best, (in_sector[:, best] < 0) & (self.arrivals >= _FEWEST_ARRIVALS)

@@ -1,6 +1,5 @@
 """Two proposals for the biased distribution: sweeps that ignore the bias, and HMC under it."""
 
-import math
 from collections.abc import Callable, Mapping, Sequence
 from functools import partial
 from typing import NamedTuple, Protocol
@@ -22,7 +21,6 @@ from l2hmc.samplers.hmc.transition import Hmc, HmcSettings, MolecularDynamics
 from l2hmc.samplers.replicas import accepting
 
 _INTEGRATOR, _STEPS_BETWEEN_KICKS, _INTERVALS = "omf4", 3, 4
-_TARGET_ACCEPTANCE = 0.75
 
 # HMC for the theory with these further terms.
 Trajectories = Callable[[Sequence[Term]], Hmc]
@@ -143,8 +141,3 @@ class BiasedHmc(Move):
         after, chance = lumps.levels(), accepting(self._lattice.ops.to_numpy(trajectory.dH))
         flux = np.nan_to_num(chance * np.exp((potential(after) - potential(before)) / 2))
         return Attempt(before, after, chance, flux, hmc.diagnostics())
-
-
-def adapted(step_size: float, acceptance: float, tried: int) -> float:
-    """A better step size for `BiasedHmc`. The changes shrink with the number `tried` before."""
-    return step_size * math.exp(0.5 * (acceptance - _TARGET_ACCEPTANCE) / math.sqrt(1 + tried))

@@ -123,7 +123,7 @@ class Paired(Transition):
             for proposal in range(self._settings.proposals):
                 move(noise.at("biased", cycle, proposal))
                 self._swap(replicas, energies, rngs)
-        replicas.fields, heights = engine.to_numpy(fields), np.exp(levels.max(-1))
+        replicas.fields, heights = engine.to_numpy(fields), lumps.heights(levels.max(-1))
         return replicas.state(), replicas.statistics() | {
             **{name: np.sum([row[name] for row in rows], 0) for name in self._solves},
             "acc": np.mean(chances, 0),

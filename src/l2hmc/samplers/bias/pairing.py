@@ -7,6 +7,7 @@ from l2hmc.errors import ConfigError
 from l2hmc.lattice.lumps import Lumps, Smearing, smearing_work
 from l2hmc.lattice.sweeps import Sweeps
 from l2hmc.lattice.window import Window
+from l2hmc.samplers.bias.coordinate import Coordinate, CoordinateLevels
 from l2hmc.samplers.bias.local import RADII, SHARES, LocalSweeps
 from l2hmc.samplers.bias.moves import (
     BiasedHmc,
@@ -17,7 +18,7 @@ from l2hmc.samplers.bias.moves import (
     quark_trajectories,
 )
 from l2hmc.samplers.bias.paired import Paired, Settings, Watcher
-from l2hmc.samplers.bias.potential import Bias
+from l2hmc.samplers.bias.potential import LEVELS, Bias
 from l2hmc.samplers.heatbath.transitions import HeatBath
 from l2hmc.samplers.hmc.quark_dynamics import QuarkDynamics
 from l2hmc.samplers.hmc.transition import MolecularDynamics, Settling
@@ -34,9 +35,17 @@ class Pairing:
     `move` is the key `bias.move`. With `unsettled`, new chains are far from equilibrium.
     """
 
-    def __init__(self, dynamics: MolecularDynamics, move: str | None, unsettled: bool) -> None:
+    def __init__(
+        self,
+        dynamics: MolecularDynamics,
+        move: str | None,
+        unsettled: bool,
+        coordinate: Coordinate | None = None,
+    ) -> None:
         self.dynamics, self.lattice, self._unsettled = dynamics, dynamics.lattice, unsettled
-        self.lumps = lru_cache(1)(partial(Lumps, self.lattice))
+        self.coordinate = coordinate
+        kind = partial(CoordinateLevels, coordinate) if coordinate else Lumps
+        self.lumps = lru_cache(1)(partial(kind, self.lattice))
         self.window = lru_cache(2)(self._window)
         self.heat_bath = self.sweeps = None
         self.has_quarks = isinstance(dynamics, QuarkDynamics)
@@ -100,6 +109,11 @@ class Pairing:
         plain = self.heat_bath or self.trajectories(settings)([])
         lumps = partial(self.lumps, bias.smearing)
         paired = Paired(self.lattice, lumps, plain, move, bias, settings, watcher)
+        if self.coordinate:
+            paired.attrs = {
+                **paired.attrs,
+                "bias_coordinate": self.coordinate.value_of(LEVELS).tolist(),
+            }
         paired.opening = (
             [self.heat_bath or Settling(self.dynamics)] * SETTLING_STEPS * self._unsettled
         )

@@ -5,13 +5,15 @@ from collections.abc import Callable, Iterator, Mapping
 from functools import partial
 from typing import Any, ClassVar, Self
 
+import numpy as np
 import xarray as xr
 
 from l2hmc.analysis.findings import Finding
 from l2hmc.configs.schema.config import Config
 from l2hmc.figures import Shown
+from l2hmc.lattice.noise import key_of
 from l2hmc.samplers.bias import advice, checks, paired, training
-from l2hmc.samplers.bias.moves import adapted
+from l2hmc.samplers.bias.coordinate import Coordinate
 from l2hmc.samplers.bias.paired import Settings
 from l2hmc.samplers.bias.pairing import Pairing
 from l2hmc.samplers.bias.weights import LearnedBias
@@ -19,6 +21,7 @@ from l2hmc.samplers.built_in import Learned, Setup, Training
 from l2hmc.samplers.hmc.quark_dynamics import SOLVER_COLUMNS, QuarkSettings
 from l2hmc.samplers.hmc.quark_sampler import QuarkHmcSampler, failed_solves, hmc_settings
 from l2hmc.samplers.hmc.transition import HmcSettings
+from l2hmc.samplers.hmc.tuning import adapted
 from l2hmc.samplers.pilot import Pilot
 from l2hmc.samplers.protocol import Context, Transition, bare_context
 from l2hmc.samplers.replicas import too_few_round_trips
@@ -47,7 +50,12 @@ class BiasSampler(Learned[Settings]):
     @classmethod
     def first_weights(cls, setup: Setup, seed: int | None) -> LearnedBias:
         move, unsettled = setup.config.bias.move, setup.starts.need_settling
-        pairing = Pairing(setup.dynamics, move, unsettled)
+        coordinate = None
+        if setup.config.bias.coordinate:
+            module, rng = setup.coordinate(), np.random.default_rng(key_of((str(seed), "weights")))
+            params, buffers = module.init(rng)
+            coordinate = Coordinate(setup.lattice, module, params | buffers)
+        pairing = Pairing(setup.dynamics, move, unsettled, coordinate)
         return LearnedBias(pairing, move, setup.config.prefers_local_bias)
 
     def training(self, config: Config, notes: Any) -> Training:
@@ -92,6 +100,10 @@ class BiasSampler(Learned[Settings]):
     def advise(self, context: Context) -> None:
         if self.pairing.heat_bath:
             advice.advise(self.pairing.plain, self.setup.tuning, context)
+
+    def first_checks(self, thorough: bool) -> Iterator[Finding]:
+        if self.pairing.coordinate:
+            yield checks.check_coordinate(self.setup, self.pairing.coordinate)
 
     def checks(self, on_a_small_lattice: Self) -> Iterator[Finding]:
         local, small = self.learned.bias.local, on_a_small_lattice

@@ -13,13 +13,14 @@ from l2hmc.lattice.noise import Noise
 from l2hmc.ops import Array
 from l2hmc.samplers.bias import paired
 from l2hmc.samplers.bias.free_energy import Fit, ProposalCounts
-from l2hmc.samplers.bias.moves import Attempt, adapted
+from l2hmc.samplers.bias.moves import Attempt
 from l2hmc.samplers.bias.paired import Settings, Watcher
 from l2hmc.samplers.bias.potential import LEVELS, Potential, nearest_level
 from l2hmc.samplers.bias.weights import LearnedBias
 from l2hmc.samplers.built_in import STEP_COLUMNS, Setup
 from l2hmc.samplers.fitting import Fitting
 from l2hmc.samplers.hmc.quark_dynamics import SOLVER_COLUMNS, QuarkSettings
+from l2hmc.samplers.hmc.tuning import adapted
 from l2hmc.samplers.on_host import on_own_arrays
 from l2hmc.samplers.protocol import State, Statistics, Transition
 from l2hmc.samplers.replicas import replicated
@@ -106,10 +107,13 @@ class BiasTraining(Fitting):
                 *(own.before for own in attempt.inner),
                 np.where(accepted, attempt.after, attempt.before),
             ]
-            for level in nearest_level(np.array(path)) if progress["top"] is not None else ():
-                back = at_top & (level <= progress["bottom"] + 1)
+            if (top := progress["top"]) is None:
+                return
+            way = 1 if top >= progress["bottom"] else -1
+            for level in nearest_level(np.array(path)):
+                back = at_top & (way * (level - progress["bottom"]) <= 1)
                 climbs.append(back.sum())
-                at_top[:] = (at_top & ~back) | (level >= progress["top"])
+                at_top[:] = (at_top & ~back) | (way * (level - top) >= 0)
 
         state, statistics = self._transition(beta, watch).step(state, beta, noise)
         own = {"climbs": sum(climbs), "acc": statistics["acc"].sum(), "chains": len(at_top)}
@@ -131,6 +135,14 @@ class BiasTraining(Fitting):
     def _start_over(self, state: State, beta: float, noise: Noise) -> State:
         x = thermalised(state.x, self._pairing.plain, SETTLING_STEPS, beta, noise.at("settle"))
         self._learned.start_over(self._smearing(x))
+        if coordinate := self._pairing.coordinate:
+            values = []
+            for index in range(SETTLING_STEPS):
+                x = self._pairing.plain.step(State(x, {}), beta, noise.at("scale", index))[0].x
+                values.append(coordinate.values(x))
+            # The chains may lie in different sectors, so each has a deviation of its own.
+            sums = self._ranks.sum([len(x), np.mean(values, 0).sum(), np.var(values, 0).sum()])
+            coordinate.calibrate(sums[1] / sums[0], np.sqrt(sums[2] / sums[0]))
         self._progress.update(
             Progress(beta=beta, steps=0, climbs=0, top=None, change=None, judged=None)
         )
@@ -157,7 +169,12 @@ class BiasTraining(Fitting):
         learned, steps = self._learned, self._progress["steps"]
         for name, sums in vars(learned.counts).items():
             sums[...] = sums * (1 - 1 / steps) + seen[name]
-        fit = learned.counts.fit(learned.first_potential, learned.bias.local)
+        counts, guess = learned.counts, learned.first_potential
+        fit = (
+            counts.fit_both_sides(guess)
+            if self._pairing.coordinate
+            else counts.fit(guess, learned.bias.local)
+        )
         # Ranks on different processors could round differently.
         values, *rest = self._ranks.broadcast([fit.potential.tolist(), *fit[1:]])
         fit = Fit(np.array(values), *rest)
@@ -174,12 +191,18 @@ class BiasTraining(Fitting):
             return
         progress["judged"] = {"climbs": progress["climbs"], "potential": fit.potential.tolist()}
         if earlier:
+            low, high = sorted((fit.bottom, fit.top))
             progress["change"] = float(
-                np.std((fit.potential - earlier["potential"])[fit.bottom : fit.top + 1])
+                np.std((fit.potential - earlier["potential"])[low : high + 1])
             )
+            own = self._pairing.coordinate
             _log.info(
                 "train: after %d climbs to the height %.2g, the potential is %.1f deep, "
                 "and has moved by %.2f. The sectors lie %.2f apart",
-                *(progress["climbs"], np.exp(LEVELS[fit.top]), -fit.potential.min()),
+                *(
+                    progress["climbs"],
+                    (own.value_of if own else np.exp)(LEVELS[fit.top]),
+                    -fit.potential.min(),
+                ),
                 *(progress["change"], fit.spacing),
             )

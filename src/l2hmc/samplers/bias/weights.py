@@ -34,8 +34,11 @@ class LearnedBias(Weights):
         self.counts, self.first_potential = ProposalCounts(), self.bias.potential.values
 
     def arrays(self) -> dict[str, np.ndarray]:
-        smearing, potential, local = self.bias
+        (smearing, potential, local), own = self.bias, self.pairing.coordinate
+        arrays = {f"buffers/coordinate.{name}": a for name, a in own.arrays.items()} if own else {}
         return {
+            **arrays,
+            **({"buffers/coordinate_scale": own.scale} if own else {}),
             _POTENTIALS[local]: potential.values,
             "buffers/stout_steps": np.array(smearing.steps),
             "buffers/floor": np.array(smearing.floor),
@@ -60,6 +63,11 @@ class LearnedBias(Weights):
             raise ConfigError("the stored bias needs another bias.move than local")
         self.bias = Bias(smearing, Potential(stored(_POTENTIALS[local], LEVELS.shape)), local)
         self.start_over(smearing)
+        if own := self.pairing.coordinate:
+            own.calibrate(*stored("buffers/coordinate_scale", own.scale.shape))
+            own.restore(
+                {n: stored(f"buffers/coordinate.{n}", a.shape) for n, a in own.arrays.items()}
+            )
         if with_optimizer:
             self.updates = checkpoint.progress["updates"]
             self.first_potential = stored("optimizer/first_potential", LEVELS.shape)

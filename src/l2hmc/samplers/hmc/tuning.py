@@ -20,6 +20,7 @@ _PROBE_LENGTH = 4.0
 _LENGTHS = 2 ** np.arange(-1, 5.5, 0.5)
 _LENGTH_TRIALS = 3
 _MAX_STEPS = 500
+_TARGET_ACCEPTANCE = 0.75
 _GRID_RATIO = 1.08
 _ENOUGH_MOVES = 30
 _FROZEN_RATE = 1e-6
@@ -185,3 +186,8 @@ class _LengthModel:
 def _interpolated(by_length: dict[float, float], length: float) -> float:
     lengths = sorted(by_length)
     return float(np.interp(math.log(length), np.log(lengths), [by_length[at] for at in lengths]))
+
+
+def adapted(step_size: float, acceptance: float, tried: int) -> float:
+    """A step size that accepts nearer 3 in 4. The changes shrink with the number `tried` before."""
+    return step_size * math.exp(0.5 * (acceptance - _TARGET_ACCEPTANCE) / math.sqrt(1 + tried))

@@ -21,6 +21,7 @@ class DenseOptions(NamedTuple):
     x_heads: dict[str, float]  # the factors on s, t and q of the link updates
     v_heads: dict[str, float]  # and on those of the kicks
     scales_links: bool  # whether the links are scaled as well as shifted, where the group can
+    equivariant: bool  # whether an invariant network is to give an equivariant map
     split_xnets: bool  # whether the two link updates have a network each
     batch_norm: bool  # whether the networks keep running statistics
 
@@ -32,6 +33,9 @@ class DenseLayers(Layers):
         x' = scale(x, eps s) + eps (v exp(eps q) + t)             (s, t, q) = xnet(frozen x, v)
 
     The networks' arrays have a leading layer axis, unless all layers share them.
+
+    In `equivariant` layers each half of the links is a set of whole hypercubes. No link is scaled.
+    In SU(N), s, t and q are one number for each link, and t multiplies F or v.
     """
 
     def __init__(
@@ -44,7 +48,8 @@ class DenseLayers(Layers):
         lattice, view = metropolis.lattice, NetworkView(metropolis.lattice)
         self._metropolis, self._lattice, self._ops = metropolis, lattice, lattice.ops
         self._view, self._layout, self._batch_norm = view, layout, options.batch_norm
-        scale = lattice.group.scale if options.scales_links else None
+        scale = lattice.group.scale if options.scales_links and not options.equivariant else None
+        self._equivariant = options.equivariant
         self._scale = scale and partial(scale, lattice.ops)
 
         sizes = (view.channels, *lattice.shape), math.prod(lattice.momentum_shape)
@@ -67,10 +72,15 @@ class DenseLayers(Layers):
             for target, parts in zip(weights, zip(*copies, strict=True), strict=True):
                 for name, first in parts[0].items():
                     target[name] = np.stack([part[name] for part in parts]) if separate else first
-        links = (len(self._lattice.shape), *self._lattice.shape)
-        masks = [rng.permutation(math.prod(links)).reshape(links) % 2.0 for _ in range(count)]
-        weights.buffers["mask"] = np.stack(masks)
+        weights.buffers["mask"] = np.stack([self._mask(rng) for _ in range(count)])
         return self._layout.with_step_sizes(weights, log_xeps=count, log_veps=count)
+
+    def _mask(self, rng: np.random.Generator) -> np.ndarray:
+        """Flags [direction, *shape] of one half of the links."""
+        links = (len(shape := self._lattice.shape), *shape)
+        if not self._equivariant:
+            return rng.permutation(math.prod(links)).reshape(links) % 2.0
+        return np.stack([(along + rng.integers(2)) % 2.0 for along in np.indices(shape)])
 
     def parameter_count(self) -> int:
         copies = self._layout.steps if self._layout.separate else 1
@@ -142,7 +152,13 @@ class DenseLayers(Layers):
     def _heads(self, net: Network, weights: Arrays, features: Array, vector: Array) -> Arrays:
         keep = weights.get(f"{net.name}.keep")
         outputs = net.apply(weights, features, self._view.flatten(vector), keep)
-        return {head: self._view.unflatten(output) for head, output in outputs.items()}
+        heads = {head: self._view.unflatten(output) for head, output in outputs.items()}
+        if not self._equivariant or self._lattice.group.abelian:
+            return heads
+        # Only a multiple of the vector turns with it under a gauge transformation.
+        alike = self._ops.zeros_like(vector)
+        heads = {head: alike + self._ops.mean(a, 2)[:, :, None] for head, a in heads.items()}
+        return heads | {"t": heads["t"] * vector}
 
     def _kick(
         self, weights: Arrays, x: Array, v: Array, force: Array, forward: bool

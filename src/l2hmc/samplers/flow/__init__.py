@@ -1,0 +1,1 @@
+"""HMC through a learned change of variables."""
