@@ -82,7 +82,6 @@ class Lattice:
         self._engine_name = engine
         # A framework's compiler cannot follow the kernels, and takes hours over matrices.
         self.ops = ops if engine == "portable" and self.group.abelian else ops.unfused()
-        self.packing = Packing(self.ops, self.group, self.geometry, self.chains_in_lanes)
         self.compiled: CompiledEngine = (
             CudaEngine(self.ops, self.dtype)
             if engine == "cuda"
@@ -91,6 +90,8 @@ class Lattice:
         self.engine: Engine = (
             PortableEngine(self.ops, self.dtype) if engine == "portable" else self.compiled
         )
+        layout = (self.group, self.geometry, self.chains_in_lanes)
+        self.packing = Packing(self.ops, *layout, self.engine)
 
     def twin(self, ops: Ops, engine: EngineName) -> "Lattice":
         """The same layout, with other operations or another engine."""

@@ -96,6 +96,21 @@ class Geometry:
         """A row for each entry of a field."""
         return self.pattern(_own_entries(self.origin, per_site), numbered=numbered)
 
+    def packing(self, per_site: int) -> Pattern:
+        """A row for each entry of a field. Its columns are its sites' entries in the public layout,
+        and then the entry itself.
+        """
+        if (found := self._patterns.get(key := ("packing", per_site))) is None:
+            public = self.sites[:, None] + self.volume * np.arange(per_site)[:, None]
+            own = np.arange(self.blocks * per_site)
+            table = np.c_[public.reshape(len(own), -1), own, own * self.slices // len(own)]
+            check_entries(per_site * self.volume)
+            entries = (per_site * self.volume,) * self.lanes + (len(own),)
+            table = (table << MASK_BITS).astype(np.int32, order="C")
+            found = Pattern(table, (self.slices,), entries, (False,) * len(entries))
+            self._patterns[key] = found
+        return found
+
     def pattern(
         self,
         terms: Sequence[Sequence[Place]],

@@ -3,21 +3,55 @@
 Each conversion can be differentiated.
 """
 
+from functools import cache
+
 from l2hmc.groups import Group
+from l2hmc.kernels.cpu.engine import CpuEngine
+from l2hmc.kernels.stencil import Engine, Operand, Stencil
 from l2hmc.lattice.geometry import Geometry
 from l2hmc.ops import Array, Ops
 from l2hmc.ops.scalars import ArrayArithmetic
 
+_MOST_INTERLEAVED = 640  # numbers in one row. A kernel for more takes seconds to compile
+
+
+@cache
+def _interleaving(width: int, lanes: int) -> tuple[Stencil, Stencil]:
+    """On fields of one lane: from the sites of a block to its entry, and back."""
+    sites, entry = Operand(width, tuple(range(lanes))), Operand(width * lanes, (lanes,))
+    return (
+        Stencil(lambda _, a, __: [[b[n] for n in range(width) for b in a]], (sites,), (entry,)),
+        Stencil(lambda _, a, __: [a[0][n::lanes] for n in range(lanes)], (entry,), (sites,)),
+    )
+
 
 class Packing:
-    def __init__(self, ops: Ops, group: Group, geometry: Geometry, chains_in_lanes: bool) -> None:
+    def __init__(
+        self,
+        ops: Ops,
+        group: Group,
+        geometry: Geometry,
+        chains_in_lanes: bool,
+        engine: Engine | None = None,
+    ) -> None:
         self._ops, self._group, self._geometry = ops, group, geometry
         self._chains_in_lanes = chains_in_lanes
+        self._cpu = engine if isinstance(engine, CpuEngine) and geometry.lanes > 1 else None
+
+    def _kernels(self, array: Array, width: int) -> CpuEngine | None:
+        """On a CPU, a kernel moves the numbers several times as fast as a framework does."""
+        cpu, fits = self._cpu, width * self._geometry.lanes <= _MOST_INTERLEAVED
+        return cpu if cpu and fits and self._ops.dtype_name(array) == cpu.dtype else None
 
     def pack(self, values: Array) -> Array:
         """Real numbers [chain, entry of a site, *shape, ...] as a field."""
         ops, geometry, (chains, entries) = self._ops, self._geometry, values.shape[:2]
         by_site = ops.reshape(values, (chains, entries, geometry.volume, -1))
+        if cpu := self._kernels(values, width := by_site.shape[-1]):
+            stencil, pattern = _interleaving(width, geometry.lanes)[0], geometry.packing(entries)
+            flat = ops.reshape(by_site, (chains, -1, width, 1))
+            (packed,) = cpu.apply(stencil, pattern, [flat])
+            return ops.reshape(packed, (chains, -1, width, geometry.lanes))
         if geometry.lanes > 1:
             by_site = ops.take(by_site, geometry.sites.ravel(), 2)
         by_block = ops.reshape(by_site, (chains, entries, geometry.blocks, geometry.lanes, -1))
@@ -28,6 +62,11 @@ class Packing:
     def unpack(self, field: Array) -> Array:
         """The inverse of `pack`: [chain, entry of a site, *shape, component]."""
         ops, geometry, (batch, _, width, lanes) = self._ops, self._geometry, field.shape
+        if cpu := self._kernels(field, width):
+            pattern = geometry.packing(field.shape[1] // geometry.blocks)
+            flat = ops.reshape(field, (batch, -1, width * lanes, 1))
+            (by_site,) = cpu.apply(_interleaving(width, lanes)[1], pattern, [flat])
+            return ops.reshape(by_site, (batch, -1, *geometry.shape, width))
         by_block = ops.reshape(field, (batch, geometry.blocks, -1, width, lanes))
         order = (4, 2, 1, 0, 3) if self._chains_in_lanes else (0, 2, 1, 4, 3)
         moved = ops.permute_dims(by_block, order)

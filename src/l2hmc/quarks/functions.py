@@ -132,7 +132,7 @@ def pion(x: Array, kappa: float, csw: float = 0.0, *, boundary: str = "antiperio
     total = 0.0
     for component in np.ndindex(spinor):
         source = np.zeros((quarks.links.chains, *lattice.shape, *spinor, 2))
-        source[..., 0][(slice(None), *lattice.geometry.origin, *component)] = 1
+        source.reshape(len(source), -1, *spinor, 2)[:, 0, component[0], component[1], 0] = 1
         point = ops.as_complex(ops.asarray(source, lattice.dtype))
         parts = ops.as_real(quarks.applied(point, BiCGStab()))
         total += ops.sum(ops.reshape(parts * parts, (*source.shape[:2], -1)), 2)
