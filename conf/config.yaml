@@ -103,6 +103,7 @@ annealing_schedule:
 dynamics:
   group: U1
   latvolume: [16, 16]
+  boundary: periodic
   nchains: 64
   integrator: leapfrog
   nleapfrog: 2
@@ -170,6 +171,10 @@ wilson_loops:
   smearing: ape
   steps: 20
   weight: null
+  off_axis: true
+
+glueballs:
+  steps: [2, 6, 12, 20]
 
 mesons:
   kappa: []

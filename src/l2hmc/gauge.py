@@ -17,7 +17,6 @@ from l2hmc.storage.gauge.field import (
     GaugeField,
     Refusal,
     check_memory,
-    check_periodic,
     typed_metadata,
     verify,
 )
@@ -27,6 +26,7 @@ __all__ = ["GaugeField", "read_gauge", "write_gauge"]
 _KIND, _FORMAT = "gauge field", 1
 _HDF5_MAGIC = b"\x89HDF\r\n\x1a\n"
 _WRITERS = {".nersc": nersc.write, ".ildg": ildg.write, ".scidac": ildg.write, ".h5": None}
+_WRITERS[".openqcd"] = openqcd.write
 _KNOWN = "NERSC, ILDG, SciDAC, MILC, openQCD, HiRep or l2hmc"
 
 
@@ -61,7 +61,8 @@ def read_gauge(path: str | os.PathLike, latvolume: Sequence[int] | None = None) 
 def _read_own(path: Path, size: int) -> GaugeField:
     check_memory(size)
     header, arrays = read_container(path, _KIND, _FORMAT, "restore a copy of it")
-    return GaugeField(arrays["links"], "h5", typed_metadata(header["metadata"]))
+    boundary = "open" if header.get("boundary") == "open" else "periodic"
+    return GaugeField(arrays["links"], "h5", typed_metadata(header["metadata"]), boundary=boundary)
 
 
 def write_gauge(
@@ -72,14 +73,18 @@ def write_gauge(
     beta: float | None = None,
     c1: float | None = None,
     trajectory: int | None = None,
+    boundary: str = "periodic",
     **more: Any,
 ) -> None:
     """Writes one chain's links atomically, in their own precision and in the suffix's format.
 
-    `more` takes the other entries of a field's `metadata`.
+    With `boundary="open"`, or if they are zero already, the time links that leave the last slice
+    are stored as zeros. `more` takes the other entries of a field's `metadata`.
     """
     if unknown := more.keys() - METADATA.keys():
         raise ConfigError(f"a gauge file has no entry {min(unknown)}: use {', '.join(METADATA)}")
+    if boundary not in ("periodic", "open"):
+        raise ConfigError(f"boundary={boundary!r}: use periodic or open")
     target, array = Path(path).expanduser(), np.asarray(links)
     if (suffix := target.suffix.lower()) not in _WRITERS:
         raise ConfigError(f"cannot write {target}: its suffix must be one of {', '.join(_WRITERS)}")
@@ -92,13 +97,18 @@ def write_gauge(
     given = {"action": action, "beta": beta, "c1": c1, "trajectory": trajectory, **more}
     metadata = typed_metadata({name: value for name, value in given.items() if value is not None})
     try:
-        stored = verify(GaugeField(array, suffix[1:], metadata))
-        check_periodic(stored, "writing it")
+        if boundary == "open" and array.ndim > 2 and array.size:
+            array = array.copy()
+            array[0, -1] = 0
+        stored = verify(GaugeField(array, suffix[1:], metadata, boundary=boundary))
+        if suffix == ".openqcd":
+            openqcd.check_writable(stored)
     except Refusal as refusal:
         raise ConfigError(f"cannot write {target}: {refusal}") from None
 
     if (writer := _WRITERS[suffix]) is None:
         header = {"metadata": metadata, "plaqs": stored.plaqs, "link_trace": stored.link_trace}
+        header |= {"boundary": "open"} if stored.boundary == "open" else {}
         write_container(target, _KIND, _FORMAT, header, {"links": stored.links})
     elif array.ndim == 3:
         raise ConfigError(f"cannot write {target}: that format holds only SU(N); use .h5 for U(1)")

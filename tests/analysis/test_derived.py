@@ -97,6 +97,10 @@ def test_the_lattice_coulomb_potential():
     # Watson's integral gives the Green function of the cubic lattice at the origin.
     assert lattice_coulomb(1) == pytest.approx(4 * np.pi * (1.516386059 - 1) / 6, rel=1e-6)
     assert lattice_coulomb(20) == pytest.approx(1 / 20, rel=1e-3)
+    assert lattice_coulomb(9, axes=3) == pytest.approx(1 / 243**0.5, rel=2e-3)
+    # The Green function solves Laplace's equation at (1, 0, 0), beside that at the origin.
+    around = 4 * np.pi * 1.516386059 / 6 + lattice_coulomb(2) + 4 * lattice_coulomb(1, axes=2)
+    assert around == pytest.approx(6 * lattice_coulomb(1), rel=1e-6)
 
 
 @pytest.mark.parametrize(("c1", "at_two"), [(0, 0.539), (-0.331, 0.487), (-1.4088, 0.435)])
@@ -126,7 +130,7 @@ def test_the_potential_is_found_behind_excited_states():
     r, t = np.arange(1, 8)[:, None], np.arange(1, 10)
     potential = 0.6 + 0.05 * r - 0.27 * np.array([[lattice_coulomb(n)] for n in r[:, 0]])
     loops, found = np.exp(-potential * t) * (1 + 0.1 * r * np.exp(-2.5 * t)), []
-    for seed in range(25):
+    for seed in range(60):
         shape = (1, 400, 7, 9)
         series = loops * (1 + 0.02 * noise(seed, shape[:2])[..., None, None] * r * t / 10)
         series += 2e-4 * noise(seed + 99, shape, memory=0.2)

@@ -9,8 +9,9 @@ from scipy.linalg import expm, polar
 
 from l2hmc.lattice import measure
 from l2hmc.lattice.loop_action import plaquette_action
-from l2hmc.lattice.loops import LoopSettings, mean_loop, polyakov_loop
+from l2hmc.lattice.loops import mean_loop, polyakov_loop
 from l2hmc.lattice.smearing import smeared
+from l2hmc.lattice.static_loops import LoopSettings
 from l2hmc.lattice.sweeps import Sweeps
 from l2hmc.lattice.wilson_flow import flow_step, flow_times
 from l2hmc.observables.standard import built_in

@@ -212,15 +212,15 @@ def test_extents_are_never_guessed_against_a_record():
     assert "states the extents" in read(KINDS["scidac"](), latvolume=(4, 4, 4, 4)).notices[0]
 
 
-def test_open_boundaries_are_named_and_start_no_run(make):
+def test_open_boundaries_are_named_and_start_no_periodic_run(make):
     links = LINKS.copy()
     links[0, -1] = 0
     stored = read(nersc(links, PLAQUETTE=None))
-    assert stored.boundary == "open" and "open boundaries" in stored.notices[0]
+    assert stored.boundary == "open"
     with pytest.raises(ConfigError, match="open boundaries"):
         make("dynamics.group=SU3", "dynamics.latvolume=[5,2,3,4]", "start=a [file].txt")
-    with pytest.raises(ConfigError, match="open boundaries"):
-        write_gauge("copy.nersc", stored.links)
+    write_gauge("copy.nersc", LINKS, boundary="open")
+    assert np.array_equal(read_gauge("copy.nersc").links, links)
     links[0, -1, 0] = LINKS[0, -1, 0]
     with pytest.raises(StorageError, match="not unitary"):
         read(nersc(links, PLAQUETTE=None))

@@ -30,7 +30,11 @@ def _has_room(record: Mapping[str, Any], sampler: Mapping[str, Any]) -> bool:
 def advice(record: Mapping[str, Any], samplers: Mapping[str, Mapping[str, Any]]) -> Iterator[str]:
     """It speaks if the charge is frozen in all of a run's samplers, and none of them is a best."""
     timed = [own for own in samplers.values() if own["seconds"] and not own["failure"]]
-    if not timed or not all(own["frozen"] and _has_room(record, own) for own in timed):
+    if (
+        record["boundary"] == "open"
+        or not timed
+        or not all(own["frozen"] and _has_room(record, own) for own in timed)
+    ):
         return
     best = for_a_frozen_charge(record)
     tried = {name for name in samplers if name != "eval" or record["network"] in best.get(name, "")}

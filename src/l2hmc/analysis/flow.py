@@ -1,15 +1,18 @@
 """What the Wilson flow adds to a summary: the scales t0 and w0, and the susceptibility."""
 
 import math
+from functools import partial
 from typing import Any
 
 import numpy as np
 import xarray as xr
 from scipy.interpolate import CubicSpline, PPoly
 
-from l2hmc.analysis.derived import derive
+from l2hmc.analysis.derived import Linear, linearised
 from l2hmc.analysis.estimate import Estimate, estimate, ratio
 from l2hmc.analysis.gamma import gamma_method
+from l2hmc.analysis.scales import Scales
+from l2hmc.analysis.slices import is_open, slice_correlator
 from l2hmc.groups import GROUPS, Group
 
 _CHI_T0_SQUARED = 6.7e-4  # in SU(3) (arXiv:1506.06052). It depends little on N
@@ -57,31 +60,51 @@ def scales(times: np.ndarray, energy: np.ndarray, level: float) -> tuple[float, 
     return _rise(curve, level), math.sqrt(_rise(CubicSpline(times, times * curve(times, 1)), level))
 
 
-def flow_figures(history: xr.Dataset, squared_charge: Estimate | None) -> dict[str, Any]:
-    """`squared_charge` is that of the rounded charge, and None if the charge is frozen."""
+def flow_figures(
+    history: xr.Dataset,
+    squared_charge: Estimate | None,
+    collected: Scales | None = None,
+    reach: int = 0,
+) -> dict[str, Any]:
+    """`squared_charge` is that of the rounded charge, and None if the charge is frozen.
+
+    An open lattice has its susceptibility from the slices, whose correlator has this `reach`.
+    """
     volume, times = math.prod(map(int, history.attrs["latvolume"])), history["flow_time"].values
-    level = flow_level(history)
-    found = {
-        "E": gamma_method(history["E"]).mean,
-        "chi_top_rounded": ratio(squared_charge, estimate(volume, 0.0)),
-        "flow_time": float(times[-1]),
-    }
+    level, every = flow_level(history), int(history.attrs.get("flow_every", 1))
+    add = partial((collected or Scales()).add, every=every)
+    found: dict[str, Any] = {"E": gamma_method(history["E"]).mean, "flow_time": float(times[-1])}
+    found |= dict.fromkeys(("Q2_at_t0", "chi_top", "chi_top_t0_squared", "chi_top_rounded"))
+    if not is_open(history):
+        found["chi_top_rounded"] = ratio(squared_charge, estimate(volume, 0.0))
+    if found["chi_top_rounded"] and "intQ" in history:
+        add(["chi_top_rounded"], linearised(lambda a: [a / volume], history["intQ"] ** 2))
     for suffix in ("", "_plaq"):
         if (energy := history.get(f"flow_E{suffix}")) is not None:
-            both = derive(lambda mean: scales(times, mean, level), energy)
-            found |= {f"t0{suffix}": both[0], f"w0{suffix}": both[1]}
+            both = linearised(lambda mean: scales(times, mean, level), energy)
+            found |= add([f"t0{suffix}", f"w0{suffix}"], both)
     for name, column in (("Q2_unrounded", "Q"), ("Q2_improved", "Q_improved")):
         if column in history:
             found[name] = squared_charge and gamma_method(history[column], np.square).mean
+    if not (found["t0"] and squared_charge and "flow_Q" in history):
+        return found
 
-    def at_t0(energy: np.ndarray, squares: np.ndarray) -> tuple[float, float, float]:
-        t0 = scales(times, energy, level)[0]
-        square = float(CubicSpline(times, squares)(t0))
-        return square, square / volume, square * t0**2 / volume
+    def at_t0(series: xr.DataArray) -> Linear:
+        """The mean of a series along the flow at t0, and that times t0^2."""
 
-    names = ("Q2_at_t0", "chi_top", "chi_top_t0_squared")
-    found |= dict.fromkeys(names)
-    if found["t0"] and squared_charge and "flow_Q" in history:
-        squares = np.square(history["flow_Q"].values)
-        found |= zip(names, derive(at_t0, history["flow_E"], squares), strict=True)
-    return found
+        def both(energy: np.ndarray, curve: np.ndarray) -> np.ndarray:
+            t0 = scales(times, energy, level)[0]
+            return CubicSpline(series[series.dims[-1]].values, curve)(t0) * np.array([1, t0**2])
+
+        return linearised(both, history["flow_E"], series)
+
+    density = history["flow_Q"] ** 2 / volume
+    found["Q2_at_t0"] = at_t0(volume * density).estimates()[0]
+    if is_open(history):
+        correlator = slice_correlator(history, "flow_Q_slice")
+        density = correlator[..., : reach + 1].sum("d", skipna=False)
+    elif "flow_Q_improved" in history:
+        found |= add(
+            ["chi_top_improved"], at_t0(history["flow_Q_improved"] ** 2 / volume).part([0])
+        )
+    return found | add(["chi_top", "chi_top_t0_squared"], at_t0(density))

@@ -4,7 +4,6 @@ Arrays of loops are [R, T], and their indices count from R = T = 1.
 """
 
 import math
-from collections.abc import Callable
 from functools import cache
 from typing import Any, NamedTuple
 
@@ -12,26 +11,16 @@ import numpy as np
 import xarray as xr
 from scipy import integrate
 
-from l2hmc.analysis.derived import derive
-from l2hmc.analysis.estimate import Estimate
+from l2hmc.analysis.derived import derive, joined, linearised
+from l2hmc.analysis.fits import Fit, fit, is_clear, last_usable, most_points, plateau
+from l2hmc.analysis.scales import Scales
 
 SOMMER_LEVEL = 1.65  # of r^2 F(r) at r0 (hep-lat/9310022)
-
+# For each column of loops, the number of axes along which one step of its distance goes.
+_AXES = {"wilson_loops": 1, "wilson_loops_110": 2, "wilson_loops_111": 3}
 _MOMENTA, _LATE = 2048, 1e5
 _LEAST_SIGNAL = 5  # a loop is used while it lies this many errors above zero
-_SIGMAS = 2  # a difference within this is no sign of excited states
-
-
-class Plateau(NamedTuple):
-    """The weighted mean of the effective potential at one R, over some T."""
-
-    r: int
-    times: np.ndarray
-    weights: np.ndarray
-    confirmed: bool  # whether the next T agrees with the first
-
-    def __call__(self, loops: np.ndarray) -> float:
-        return effective_potential(loops)[self.r - 1, self.times - 1] @ self.weights
+_LEAST_DISTANCE, _MOST_POINTS = 2, 40  # of a fit in four dimensions
 
 
 def effective_potential(loops: np.ndarray) -> np.ndarray:
@@ -45,8 +34,8 @@ def creutz_ratios(loops: np.ndarray) -> np.ndarray:
 
 
 @cache
-def lattice_coulomb(r: int, c1: float = 0.0) -> float:
-    """What takes the place of 1 / R along an axis, at tree level of the action with this c1.
+def lattice_coulomb(r: int, c1: float = 0.0, axes: int = 1) -> float:
+    """What takes the place of 1 / R at tree level, for r steps along this many axes at once.
 
     The propagator 1 / sum (k^2 - c1 k^4) is the integral over t of exp(-t sum ...), which is a
     product over the three directions. At late t it is that of the continuum.
@@ -56,103 +45,113 @@ def lattice_coulomb(r: int, c1: float = 0.0) -> float:
 
     def heat_kernel(log_t: float) -> float:
         decay = np.exp(-math.exp(log_t) * (squares - c1 * squares**2))
-        return math.exp(log_t) * np.mean(np.cos(r * angles) * decay) * np.mean(decay) ** 2
+        return (
+            math.exp(log_t)
+            * np.mean(np.cos(r * angles) * decay) ** axes
+            * np.mean(decay) ** (3 - axes)
+        )
 
     early = integrate.quad(heat_kernel, -30, math.log(_LATE), limit=200)[0]
-    return 4 * math.pi * early + math.erf(r / (2 * math.sqrt(_LATE))) / r
+    distance = r * math.sqrt(axes)
+    return 4 * math.pi * early + math.erf(distance / (2 * math.sqrt(_LATE))) / distance
 
 
-def _is_significant(found: Estimate | None, sigmas: float) -> bool:
-    return bool(found and abs(found["mean"]) > sigmas * found["error"])
+class _Point(NamedTuple):
+    """The potential at `steps` steps along this many `axes` at once."""
+
+    steps: int
+    axes: int
+    plateau: Fit
+
+    @property
+    def distance(self) -> float:
+        return self.steps if self.axes == 1 else self.steps * math.sqrt(self.axes)
 
 
-def _plateaus(series: xr.DataArray, loops: list, effective: list, first_time: int) -> list[Plateau]:
-    """Each begins where the effective potential stops falling, and ends with the signal."""
-    falls, plateaus = derive(lambda w: np.diff(effective_potential(w), axis=1), series), []
-    for r, row in enumerate(effective, 1):
-        clear = [w and w["mean"] > _LEAST_SIGNAL * w["error"] for w in loops[r - 1]]
-        usable = [bool(v and clear[t] and clear[t + 1]) for t, v in enumerate(row)]
-        if (last := [*usable, False].index(False)) < first_time:
+def _points(series: xr.DataArray, axes: int, first: int) -> list[_Point]:
+    """They end with the signal. `first` numbers the first effective potential that may count."""
+    points = []
+    for steps in range(1, series.shape[2] + 1):
+        row = series[:, :, steps - 1]
+        effective = linearised(lambda w: -np.diff(np.log(w)), row)
+        clear = [is_clear(loop, _LEAST_SIGNAL) for loop in derive(lambda w: w, row)]
+        usable = [v and clear[t] and clear[t + 1] for t, v in enumerate(effective.estimates())]
+        found = plateau(effective, first, last_usable(usable, first))
+        if not (found and found.parameters.estimates()[0]):
             break
-        first = first_time
-        while first < last and _is_significant(falls[r - 1][first - 1], _SIGMAS):
-            first += 1
-        # The errors grow fast with T and are correlated, so later times add little.
-        times = np.arange(first, min(first + 2, last) + 1)
-        weights = np.array([row[t - 1]["error"] ** -2 for t in times])
-        plateaus.append(Plateau(r, times, weights / weights.sum(), first < last))
-    return plateaus
+        points.append(_Point(steps, axes, found))
+    return points
 
 
-def _fit(
-    plateaus: list[Plateau], errors: list[float], terms: Callable[[int], list[float]]
-) -> Callable[[np.ndarray], np.ndarray]:
-    """The least-squares coefficients of these terms of R, as a function of the mean loops."""
-    scale = 1 / np.array(errors)[:, None]
-    solver = np.linalg.pinv(scale * [terms(plateau.r) for plateau in plateaus]) * scale.T
-    return lambda loops: solver @ [plateau(loops) for plateau in plateaus]
-
-
-def _cornell_fit(
-    series: xr.DataArray, plateaus: list[Plateau], errors: list[float], c1: float
-) -> dict[str, Any]:
-    """V = sigma R + V0 - e / R from R = 2, or from a later R if sigma then changes clearly.
-
-    Each fit has at least four points, and so one degree of freedom.
-    """
-    fits = [
-        _fit(plateaus[skip:], errors[skip:], lambda r: [r, 1, -lattice_coulomb(r, c1)])
-        for skip in range(1, len(plateaus) - 3)
+def _fitted(points: list[_Point], design: np.ndarray, dropped: int) -> Fit | None:
+    """It leaves out up to `dropped` of the first points. Few draws serve only some of the rest."""
+    data = joined([point.plateau.parameters for point in points])
+    most = most_points(data, design.shape[1] + 2, _MOST_POINTS)
+    ranges = [
+        np.unique(np.linspace(first, len(points) - 1, most).round()).astype(int)
+        for first in range(dropped + 1)
     ]
-    if not fits:
+    return fit(data, design, ranges)
+
+
+def _cornell_fit(points: list[_Point], c1: float, collected: Scales) -> dict[str, Any]:
+    """V = sigma R + V0 - e [1/R]. Each range reaches down to half of the largest R, or nearly."""
+    points = [point for point in points if point.distance >= _LEAST_DISTANCE]
+    distances = [point.distance for point in points]
+    if len(points) < 4:
         return {}
-    changes = derive(lambda w: np.diff([fit(w)[0] for fit in fits]), series)
-    chosen = [*(_is_significant(change, _SIGMAS) for change in changes), False].index(False)
-
-    def parameters(loops: np.ndarray) -> list[float]:
-        sigma, offset, coulomb = fits[chosen](loops)
-        return [sigma, offset, coulomb, np.sqrt(sigma), np.sqrt((SOMMER_LEVEL - coulomb) / sigma)]
-
+    design = np.array([[p.distance, 1, -lattice_coulomb(p.steps, c1, p.axes)] for p in points])
+    dropped = min(len(points) - 4, int(np.searchsorted(distances, distances[-1] / 2, "right")))
+    if not (own := _fitted(points, design, dropped)):
+        return {}
     names = ("string_tension", "V0", "e", "sqrt_string_tension", "r0")
-    found = dict(zip(names, derive(parameters, series), strict=True))
-    if found["r0"] and found["r0"]["mean"] > plateaus[-1].r:  # it would be an extrapolation
+    derived = own.parameters.mapped(
+        lambda sigma, v0, e: [sigma, v0, e, np.sqrt(sigma), np.sqrt((SOMMER_LEVEL - e) / sigma)]
+    )
+    found = collected.add(names, derived)
+    if found["r0"] and found["r0"]["mean"] > distances[-1]:  # it would be an extrapolation
         found["r0"] = None
-    return found | {
-        "range": [chosen + 2, plateaus[-1].r],
-        "dof": len(plateaus) - chosen - 4,
-        "c1": c1,
-    }
+    covariance = np.nan_to_num(own.parameters.covariance()).tolist()
+    return found | own.facts(distances) | {"c1": c1, "covariance": covariance}
 
 
-def loop_figures(history: xr.Dataset, c1: float = 0.0) -> dict[str, Any]:
-    """The entries of the summary. The choices of ranges are held fixed in the errors."""
+def _linear_fit(points: list[_Point], collected: Scales) -> dict[str, Any]:
+    """V = sigma R."""
+    distances = [point.distance for point in points]
+    if len(points) < 2 or not (own := _fitted(points, np.array(distances)[:, None], 0)):
+        return {}
+    return collected.add(["string_tension"], own.parameters) | own.facts(distances)
+
+
+def loop_figures(
+    history: xr.Dataset, c1: float = 0.0, collected: Scales | None = None
+) -> dict[str, Any]:
+    """The entries of the summary."""
     series, in_2d = history["wilson_loops"].compute(), len(history.attrs["latvolume"]) == 2
-    loops, effective = derive(lambda w: w, series), derive(effective_potential, series)
     # In two dimensions there are no excited states.
-    plateaus = _plateaus(series, loops, effective, 1 if in_2d else 2)
-    values = derive(lambda w: [plateau(w) for plateau in plateaus], series)
-    plateaus = plateaus[: [*values, None].index(None)]
-    errors = [value["error"] for value in values[: len(plateaus)]]
-    fit: dict[str, Any] = {}
-    if not in_2d:
-        fit = _cornell_fit(series, plateaus, errors, c1)
-    elif len(plateaus) > 1:
-        (tension,) = derive(_fit(plateaus, errors, lambda r: [r]), series)
-        fit = {"string_tension": tension, "range": [1, plateaus[-1].r], "dof": len(plateaus) - 1}
-    potential = [
-        {
-            "R": p.r,
-            "V": value,
-            "plateau": [int(p.times[0]), int(p.times[-1])],
-            "confirmed": p.confirmed,
-        }
-        for p, value in zip(plateaus, values, strict=False)
+    points = [
+        point
+        for name, axes in _AXES.items()
+        if name in history
+        for point in _points(history[name].compute(), axes, 0 if in_2d else 1)
     ]
+    points.sort(key=lambda point: point.distance)
+    collected = collected or Scales()
+    found = _linear_fit(points, collected) if in_2d else _cornell_fit(points, c1, collected)
+    potential = []
+    for point in points:
+        steps, axes, own = point
+        facts = own.facts(range(1, series.shape[3]))
+        improved = {} if in_2d else {"R_improved": 1 / lattice_coulomb(steps, c1, axes)}
+        place = {"R": point.distance, **improved, "direction": [1] * axes + [0] * (3 - axes)}
+        fitted = {"V": own.parameters.estimates()[0], "plateau": facts.pop("range")}
+        potential.append(place | fitted | facts)
     headline = ("string_tension",) if in_2d else ("string_tension", "sqrt_string_tension", "r0")
-    return {name: fit.pop(name, None) for name in headline} | {
-        "wilson_loops": loops,
+    return {name: found.pop(name, None) for name in headline} | {
+        "wilson_loops": derive(lambda w: w, series),
         "creutz_ratios": derive(creutz_ratios, series),
-        "effective_potential": effective,
-        "potential": potential,
-        "potential_fit": fit or None,
+        "effective_potential": derive(effective_potential, series),
+        "potential": [point for point in potential if point["direction"][1] == 0],
+        "off_axis_potential": [point for point in potential if point["direction"][1]],
+        "potential_fit": found or None,
     }

@@ -14,6 +14,7 @@ from l2hmc.analysis.diagnostics import chain_average, motion
 from l2hmc.analysis.estimate import Estimate, estimate, ratio
 from l2hmc.analysis.flow import LEAST_SQUARED_CHARGE, flow_figures, flowed_draws
 from l2hmc.analysis.gamma import gamma_method
+from l2hmc.analysis.glueballs import glueball_figures
 from l2hmc.analysis.judge import CHARGES, judged_charge
 from l2hmc.analysis.masses import meson_figures
 from l2hmc.analysis.polyakov import has_polyakov_loop, polyakov_figures
@@ -23,6 +24,8 @@ from l2hmc.analysis.replicas import (
     is_tempered,
     replica_count,
 )
+from l2hmc.analysis.scales import DIMENSIONS, Scales
+from l2hmc.analysis.slices import slice_figures
 from l2hmc.analysis.spacing import closest_step, times_of
 from l2hmc.analysis.warnings import correlated_files, failure, is_too_short, warnings_for
 
@@ -39,6 +42,8 @@ _FIGURES = {
     *("Q2_unrounded", "Q2_improved", "Q2_at_t0", "polyakov_abs", "chi_polyakov"),
     *("wilson_loops", "creutz_ratios", "effective_potential", "potential", "potential_fit"),
     *("string_tension", "sqrt_string_tension", "r0"),
+    *("off_axis_potential", "correlations", "slices", "chi_top_by_reach", *DIMENSIONS),
+    *("glueball_fit", "glueball_correlator", "effective_glueball_mass"),
     *("mesons", "pion_mass", "pion_fit", "pcac_mass", "pcac_fit"),
 }
 
@@ -121,11 +126,15 @@ def _sampler_entry(
         measuring = measuring and measuring * seconds / stage["seconds"]
     clock_error = gains.clock_error(turns, [1.0] * len(turns)) if turns else 0.0
     known = {key: stage[key] for key in ("forgot_start", "frozen") if key in stage}
+    known["collected"] = collected = Scales()
     entry |= summarise_sampler(history, seconds, stage["force_evals"], exact, clock_error, **known)
     if "wilson_loops" in history:
-        entry |= loop_figures(by_replica(history), c1)
+        entry |= loop_figures(by_replica(history), c1, collected)
+    if "glueball_operators" in history:
+        entry |= glueball_figures(by_replica(history), collected)
     if "mesons_kappa" in history.attrs and {"pion", "axial", "condensate"} <= {*history}:
-        entry |= meson_figures(history)
+        entry |= meson_figures(history, collected)
+    entry |= collected.figures(entry)
     remedies = [remedy for kind in declared if (remedy := kind.remedy(stage))]
     entry["failure"] = failure(history, remedies[-1] if remedies else None) if seconds else None
     entry["failure"] = entry["failure"] or wrong_phase(record, history)
@@ -138,7 +147,11 @@ def _sampler_entry(
 
 def _without_estimates(entry: dict[str, Any]) -> dict[str, Any]:
     """Stuck chains have means too, but those say nothing of the theory."""
-    kept = {key: a for key, a in entry.items() if not isinstance(a, list) and key != "bounds"}
+    kept = {
+        key: a
+        for key, a in entry.items()
+        if not isinstance(a, list) and key not in ("bounds", "slices", "correlations")
+    }
     estimates = [key for key, a in kept.items() if isinstance(a, dict)]
     return kept | dict.fromkeys(estimates) | {"frozen": True, "tau_int_below": {}}
 
@@ -151,6 +164,7 @@ def summarise_sampler(
     clock_error: float = 0.0,
     forgot_start: bool = False,
     frozen: bool = False,
+    collected: Scales | None = None,
 ) -> dict[str, Any]:
     """The figures of one sampler that need no other.
 
@@ -205,8 +219,11 @@ def summarise_sampler(
         bound = history.attrs.get("flow_every", 1) * moved.tau_int_lower_bound(variance)
         most = rate and float(rate["mean"] / bound)
         summary["bounds"] = {"tau_int_Q_above": float(bound), "ess_Q_per_second_below": most}
+    if "Q_slice" in history and "E_slice" in history:
+        summary |= slice_figures(flowed, collected or Scales(), every, frozen)
     if "E" in history:
-        summary |= flow_figures(flowed, summary["Q2"])
+        reach = summary.get("slices", {}).get("reach", 0)
+        summary |= flow_figures(flowed, summary["Q2"], collected, reach)
         summary["ess_E_per_second"] = ratio(rate, summary["tau_int_E"])
         # Without a flow the clover charge is noise, and in a small volume it is nearly always 0.
         varies = chain_average(charge, np.square) >= LEAST_SQUARED_CHARGE

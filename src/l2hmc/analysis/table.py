@@ -22,11 +22,16 @@ _FURTHER_ROWS = {
     "Q^2 at t0": "Q2_at_t0",
     "susceptibility": "chi_top",
     "susceptibility x t0^2": "chi_top_t0_squared",
+    "susceptibility, improved": "chi_top_improved",
+    "susceptibility, from slices": "chi_top_slices",
     "|Polyakov loop|": "polyakov_abs",
     "its susceptibility": "chi_polyakov",
     "string tension": "string_tension",
     "its square root": "sqrt_string_tension",
     "r0": "r0",
+    "sqrt(string tension x t0)": "sqrt_sigma_t0",
+    "r0 / sqrt(t0)": "r0_over_sqrt_t0",
+    "glueball mass": "glueball_mass",
 }
 # Scripts look rows up by their short names. Readers get these.
 _SPELLED_OUT = {
@@ -77,6 +82,11 @@ def _lengths(sampler: Mapping[str, Any]) -> str:
     return f"({fewest} to {most})" if fewest < most else str(most)
 
 
+def _quality(fit: Mapping[str, Any] | None, axis: str) -> str:
+    form = "{chi2:.1f} / {dof}, {axis} = {range[0]:.3g} to {range[1]:.3g}"
+    return form.format(**fit, axis=axis) if fit else ""
+
+
 def _meson_rows(sampler: Mapping[str, Any], kappas: list[float]) -> Iterator[tuple[str, str]]:
     found = {own["kappa"]: own for own in sampler.get("mesons", ())}
     if len(kappas) == 1:
@@ -86,10 +96,7 @@ def _meson_rows(sampler: Mapping[str, Any], kappas: list[float]) -> Iterator[tup
         for name, label in (("pion", "pion mass"), ("pcac", "PCAC mass")):
             fit = own and own[f"{name}_fit"]
             yield label + suffix, show(own[f"{name}_mass"]) if own else ""
-            quality = (
-                "{chi2:.1f} / {dof}, t = {range[0]} to {range[1]}".format(**fit) if fit else ""
-            )
-            yield f"chi^2 / dof of the {label}{suffix}", quality
+            yield f"chi^2 / dof of the {label}{suffix}", _quality(fit, "t")
         yield "condensate" + suffix, show(own["condensate"]) if own else ""
 
 
@@ -119,6 +126,8 @@ def _column(
             (label, show(sampler[key]) if sampler.get(key) else "")
             for label, key in _FURTHER_ROWS.items()
         ),
+        ("chi^2 / dof of the potential", _quality(sampler.get("potential_fit"), "R")),
+        ("chi^2 / dof of the glueball mass", _quality(sampler.get("glueball_fit"), "t")),
         *_meson_rows(sampler, kappas),
         *((label, show(sampler[key]) if key in sampler else "") for key, label in tabled.items()),
         ("round trips", str(sampler.get("total_round_trips", ""))),

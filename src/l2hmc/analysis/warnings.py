@@ -9,9 +9,11 @@ import xarray as xr
 from l2hmc.analysis.diagnostics import SIGMAS, early_drift
 from l2hmc.analysis.estimate import Estimate, show
 from l2hmc.analysis.flow import flowed_draws
+from l2hmc.analysis.glueballs import glueball_warnings
 from l2hmc.analysis.judge import has_failed, solves_fail_often
 from l2hmc.analysis.masses import meson_warnings
 from l2hmc.analysis.replicas import is_tempered
+from l2hmc.analysis.slices import is_open, slice_warnings
 
 _MIN_LENGTH_IN_TAU = 10
 _MAX_TAU_ERROR = 0.25
@@ -60,6 +62,8 @@ def warnings_for(
         *_on_the_flow(history, sampler, slow),
         *_on_the_potential(sampler),
         *meson_warnings(sampler),
+        *glueball_warnings(sampler),
+        *slice_warnings(sampler),
     ):
         yield f"{label}: {text}"
 
@@ -123,7 +127,7 @@ def _on_the_equilibrium(
 
 
 def _on_the_flow(history: xr.Dataset, sampler: Mapping[str, Any], slow: str) -> Iterator[str]:
-    if "Q" not in history or not (sampler["flow_time"] or slow == "Q"):
+    if "Q" not in history or is_open(history) or not (sampler["flow_time"] or slow == "Q"):
         return
     distance = np.sqrt(np.nanmean((history["Q"].values - history["intQ"].values) ** 2))
     both = f" So <Q^2> is {show(sampler['Q2'])} if Q is rounded, and "
@@ -141,13 +145,18 @@ def _on_the_potential(sampler: Mapping[str, Any]) -> Iterator[str]:
         return
     if not sampler["string_tension"]:
         yield (
-            "the loops are too few or too noisy for a string tension. In 4D it needs V(R) up to "
-            "R = 5, for a fit with a degree of freedom: use more draws or a larger lattice."
+            "the loops are too few or too noisy for a string tension. In 4D its fit needs V(R) at "
+            "four distances from R = 2 on: use more draws or a larger lattice."
         )
     elif unsure := [str(point["R"]) for point in sampler["potential"] if not point["confirmed"]]:
         yield (
             f"at R = {', '.join(unsure)} the signal ends before a plateau is confirmed, so V(R) "
             "may be too high. More smearing or more draws would help."
+        )
+    if (fit := sampler["potential_fit"]) and not fit["confirmed"]:
+        yield (
+            f"the potential fits badly, with chi^2 / dof = {fit['chi2']:.1f} / {fit['dof']}, so "
+            "the errors of the string tension and of r0 may be too small."
         )
 
 

@@ -31,16 +31,23 @@ _SIDES = (12, 16, 24, 32, 48, 64)
 def with_flow_time(config: Config, cores: int, ranks: Ranks) -> Config:
     if config.flow.time != "scales" or config.group.abelian:
         return config
+    times = ranks.broadcast(scale_times(config, cores))
+    time = common_flow_time(times, config.dynamics.latvolume, config.flow.step)
+    _log.info("flow.time=%g, from the scales of %d fields", time, PILOT_FIELDS)
+    return replace(config, {"flow.time": time})
+
+
+def scale_times(config: Config, cores: int) -> list[float]:
+    """`_times` on the smallest periodic lattice that has room for the scales."""
     whole, step = config.dynamics.latvolume, config.flow.step
     # A user's term may be written for the run's own lattice.
     cut = not config.has_own_action
     for side in (*_SIDES, max(whole)):
         shape = tuple(min(extent, side) for extent in whole) if cut else whole
-        time = ranks.broadcast(common_flow_time(_times(config, shape, cores), whole, step))
-        if time < longest_flow(shape) or min(shape) == min(whole):
+        times = _times(config, shape, cores)
+        if common_flow_time(times, whole, step) < longest_flow(shape) or min(shape) == min(whole):
             break
-    _log.info("flow.time=%g, from the scales of %d fields", time, PILOT_FIELDS)
-    return replace(config, {"flow.time": time})
+    return times
 
 
 def _times(config: Config, shape: tuple[int, ...], cores: int) -> list[float]:

@@ -162,5 +162,6 @@ def _stream_of(config: Config) -> str:
     """The root of all random numbers. One seed gives independent chains in different theories."""
     theory = [config.dynamics.latvolume, config.beta, config.c1, config.action_terms]
     theory += [config.quarks.flavours, config.kappa, config.quarks.csw] * bool(config.kappa)
+    theory += ["open"] * config.is_open
     start = config.start_sha256 if config.starts_from_a_file else config.start
     return json.dumps([config.seed, *theory, start], sort_keys=True, default=str)

@@ -45,9 +45,9 @@ def offer_start_file(lattice: Lattice, config: Config) -> None:
                 "Restore it, or begin a run in another outdir with start_sha256=null"
             )
         stored = read_gauge(config.start, lattice.shape)
-        if stored.boundary != "periodic":
+        if stored.boundary == "open" and not lattice.is_open:
             raise ConfigError(
-                f"start={config.start} has open boundaries in time, and a run is periodic"
+                f"start={config.start} has open boundaries in time: set dynamics.boundary=open"
             )
         for notice in stored.notices:
             _log.warning("%s: %s", config.start, notice)
@@ -57,6 +57,6 @@ def offer_start_file(lattice: Lattice, config: Config) -> None:
                 "and this run is "
                 f"{config.dynamics.group} with dynamics.latvolume={list(lattice.shape)}"
             )
-        return stored.links
+        return lattice.filled(stored.links[None])[0] if stored.boundary == "open" else stored.links
 
     lattice.starts.setdefault(config.start, lambda rng, beta: links())

@@ -10,12 +10,12 @@ from l2hmc.build.framework import Framework, networks_dominate
 from l2hmc.configs.schema.config import Config
 from l2hmc.distributed.ranks import Ranks
 from l2hmc.lattice.actions import Action
-from l2hmc.lattice.exact import known_loops, known_values
+from l2hmc.lattice.exact import known_results
 from l2hmc.lattice.fields import EngineName, Lattice
 from l2hmc.lattice.gpu_check import check_gpu
 from l2hmc.lattice.loop_action import path_action, plaquette_action
-from l2hmc.lattice.loops import LoopSettings
 from l2hmc.lattice.paths import Paths, orientations, parse_path, static_c1
+from l2hmc.lattice.static_loops import LoopSettings
 from l2hmc.lattice.wilson_flow import flow_times
 from l2hmc.observables import Observable
 from l2hmc.observables.mesons import Mesons
@@ -42,6 +42,7 @@ def build_lattice(config: Config, framework: Framework) -> Lattice:
     few = config.rank_eval_chains < _FEWEST_CHAINS_IN_LANES
     sparse = few and math.prod(shape) > _MOST_SITES_FOR_FEW_LANES and not as_arrays
     layout = {"threads": framework.cores, "chains_in_lanes": group.abelian and not sparse}
+    layout["is_open"] = config.is_open
     lattice = Lattice(ops, group, shape, config.dtype, engine, **layout)  # type: ignore[arg-type]
     return lattice.twin(ops, "portable") if as_arrays and engine != "portable" else lattice
 
@@ -95,7 +96,9 @@ def _loop_settings(config: Config) -> LoopSettings:
 def build_observables(config: Config, lattice: Lattice) -> Observable:
     """The built-in ones."""
     times = flow_times(config.flow_time, config.flow.step)
-    return built_in(lattice, times, config.named_observables, _loop_settings(config))
+    return built_in(
+        lattice, times, config.named_observables, _loop_settings(config), config.glueballs.steps
+    )
 
 
 def exact_values(config: Config, beta: float) -> dict[str, Any]:
@@ -103,10 +106,8 @@ def exact_values(config: Config, beta: float) -> dict[str, Any]:
     if not (config.group.abelian and config.is_wilson):
         return {}
     shape = config.dynamics.latvolume
-    known = known_values(beta, math.prod(shape))
-    if "wilson_loops" in config.observables:
-        known |= known_loops(beta, math.prod(shape), _loop_settings(config).sizes(shape))
-    return known
+    loops = _loop_settings(config).sizes(shape) if "wilson_loops" in config.observables else None
+    return known_results(beta, shape, config.is_open, loops)
 
 
 def paths_of(term: Mapping[str, Any], dimensions: int) -> Paths:

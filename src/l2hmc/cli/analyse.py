@@ -23,6 +23,7 @@ def main(arguments: list[str]) -> None:
     add("--flow-time", metavar="T", help="default: scales, which is just beyond t0 and w0")
     add("--flow-step", metavar="H", help="default: 0.1")
     add("--observables", type=names, metavar="A,B", help="besides the usual, such as wilson_loops")
+    add("--glueball-steps", type=names, metavar="N,N", help="see l2hmc --help glueballs")
     add("--name", help="a label for the table and the report")
     add("--workers", type=int, metavar="N", help="default: all cores, as far as memory allows")
     add = parser.add_argument_group("Wilson loops; see l2hmc --help wilson_loops").add_argument
@@ -61,7 +62,7 @@ def main(arguments: list[str]) -> None:
 
 def _given_keys(options: dict) -> dict:
     """The keys that the options stand for, validated by the schema."""
-    from l2hmc.configs.schema.dynamics import Flow, WilsonLoops
+    from l2hmc.configs.schema.dynamics import Flow, Glueballs, WilsonLoops
     from l2hmc.configs.schema.parts import observable
     from l2hmc.configs.schema.quarks import Mesons
 
@@ -73,9 +74,12 @@ def _given_keys(options: dict) -> dict:
     given |= {f"wilson_loops.{key}": WilsonLoops(**loops)[key] for key in loops}
     mesons = {key: options[key] for key in ("kappa", "csw", "sources") if options[key]}
     given |= {f"mesons.{key}": Mesons(**mesons).to_dict()[key] for key in mesons}
+    if steps := options["glueball_steps"]:
+        given["glueballs.steps"] = list(Glueballs(**{"steps": steps}).steps)
     try:
         chosen = list(map(observable, options["observables"] or ()))
         chosen += ["wilson_loops"] * bool(loops) + ["mesons"] * bool(mesons)
+        chosen += ["glueballs"] * bool(steps)
     except ValueError as error:
         raise ConfigError(f"--observables {','.join(options['observables'])}: {error}") from None
     latvolume = {"latvolume": list(options["latvolume"])} if options["latvolume"] else {}

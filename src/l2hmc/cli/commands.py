@@ -1,6 +1,6 @@
 """The names of the commands. Each is a module of this package, as is `run`, which needs no name."""
 
-COMMANDS = ("check", "plan", "report", "analyse", "measure", "convert")
+COMMANDS = ("check", "plan", "report", "analyse", "continuum", "measure", "convert")
 _OTHER_SPELLINGS = {"analyze": "analyse"}
 
 

@@ -1,4 +1,4 @@
-"""Rewrite a gauge file in the format of OUT's suffix: .nersc, .ildg, .scidac or .h5."""
+"""Rewrite a gauge file in the format of OUT's suffix: .nersc, .ildg, .scidac, .openqcd or .h5."""
 
 import os
 
@@ -16,4 +16,4 @@ def main(arguments: list[str]) -> None:
     stored = read_with_notices(options.source, options.latvolume)
     if os.path.lexists(options.target) and not options.force:
         raise StorageError(f"{options.target} exists: choose another name, or add --force")
-    write_gauge(options.target, stored.links, **stored.metadata)
+    write_gauge(options.target, stored.links, boundary=stored.boundary, **stored.metadata)

@@ -31,6 +31,7 @@ Exact samplers for U(1) and SU(N) lattice gauge theory, standard and learned.
   l2hmc check ...               test that a configuration is exact
   l2hmc plan ...                predict its time and memory
   l2hmc analyse PATH... -o DIR  scales, charge and loops of saved gauge files
+  l2hmc continuum RUN... -o DIR extrapolate them to the continuum
   l2hmc report RUN...           an HTML page of runs or a sweep
   l2hmc measure FILE...         verify and measure gauge files
   l2hmc convert IN OUT          rewrite a gauge file

@@ -2,6 +2,7 @@
 
 import argparse
 import json
+import math
 import sys
 from typing import Any
 
@@ -13,14 +14,14 @@ from rich.text import Text
 
 from l2hmc.cli.arguments import file_parser, read_with_notices
 from l2hmc.configs.schema.quarks import Mesons, misfits
-from l2hmc.errors import L2hmcError, SolverError, StorageError
+from l2hmc.errors import ConfigError, L2hmcError, SolverError, StorageError
 from l2hmc.groups import GROUPS
 from l2hmc.lattice.arguments import Links
 from l2hmc.lattice.functions import BYTES_A_NUMBER, checked_flow
 from l2hmc.lattice.wilson_flow import flow_times
 from l2hmc.observables.standard import built_in
 from l2hmc.quarks import pion
-from l2hmc.storage.gauge.field import GaugeField, Refusal, check_memory, check_periodic
+from l2hmc.storage.gauge.field import GaugeField, Refusal, check_memory
 from l2hmc.storage.memory import keep_freed_memory
 
 _COLUMNS = ("plaqs", "link_trace", "p4x4", "E", "Q")
@@ -62,12 +63,11 @@ def _measure(path: str, options: argparse.Namespace) -> dict[str, Any]:
     stored = read_with_notices(path, options.latvolume)
     try:
         check_memory(stored.links.size * BYTES_A_NUMBER)
-        if options.flow_time:
-            check_periodic(stored, "the Wilson flow")
         if options.flow_time and GROUPS[stored.group].abelian:
             raise Refusal("it holds U(1), which has no Wilson flow here: leave --flow-time out")
         mesons = _pion(stored, options.valence) if options.valence else {}
-    except (Refusal, SolverError) as refusal:
+        links = Links(stored.links[None], boundary=stored.boundary)
+    except (ConfigError, Refusal, SolverError) as refusal:
         raise StorageError(f"{path}: {refusal}") from None
     described: dict[str, Any] = {"file": path, "format": stored.format, "group": stored.group}
     described |= {
@@ -76,17 +76,20 @@ def _measure(path: str, options: argparse.Namespace) -> dict[str, Any]:
         **stored.metadata,
     }
     described |= {"link_trace": stored.link_trace, "flow_time": options.flow_time, "E": None}
-    if stored.boundary != "periodic":  # the other observables would count the missing links
-        return described | {"plaqs": stored.plaqs, "p4x4": None, "Q": None}
-    lattice = Links(stored.links[None]).lattice
-    observables = built_in(lattice, flow_times(options.flow_time, options.flow_step))
-    found = observables.measure(lattice.links_from_numpy(stored.links[None]))
-    numbers = {name: float(value[0]) for name, value in found.items() if value.ndim == 1}
-    return described | {"Q": numbers["intQ"], **numbers} | mesons
+    observables = built_in(links.lattice, flow_times(options.flow_time, options.flow_step))
+    found = observables.measure(links.field())
+    numbers: dict[str, Any] = {
+        name: float(value[0]) for name, value in found.items() if value.ndim == 1
+    }
+    numbers = {name: a if math.isfinite(a) else None for name, a in numbers.items()}
+    slices = {name: found[name][:, 0].tolist() for name in ("E_slice", "Q_slice") if name in found}
+    charge = sum(slices["Q_slice"]) if slices else numbers["intQ"]
+    return described | {"Q": charge, **numbers} | slices | mesons
 
 
 def _pion(stored: GaugeField, valence: Mesons) -> dict[str, Any]:
-    check_periodic(stored, "the pion's correlator")
+    if stored.boundary == "open" and GROUPS[stored.group].abelian:
+        raise Refusal("it holds U(1) with open boundaries: use l2hmc analyse for its mesons")
     check_memory(2 * stored.links.size * BYTES_A_NUMBER)
     for misfit in misfits(list(valence.kappa), stored.latvolume):
         raise Refusal(misfit)

@@ -1,17 +1,22 @@
-"""`l2hmc plan [budget=STEPS] [target_error=E] [key=value ...]`: what will this run take?"""
+"""`l2hmc plan [budget=STEPS] [target_error=E] [betas=B,B] [key=value ...]`: what a run takes.
+
+With `betas` it proposes a lattice for each, of the size that the run's own has at the first.
+"""
 
 import time
 from typing import Annotated
 
 import psutil
-from pydantic import Field
+from pydantic import BeforeValidator, Field
 
+from l2hmc.cli.arguments import names
 from l2hmc.cli.run import print_notices
 from l2hmc.cli.settings import composed_config
-from l2hmc.configs.schema.fields import PositiveCount, Real, Section
+from l2hmc.configs.schema.fields import Beta, PositiveCount, Real, Section
 from l2hmc.configs.schema.problems import validate_section
 from l2hmc.configs.schema.stages import stage_configs
 from l2hmc.experiment import samplers_alone
+from l2hmc.preflight.equal_volumes import equal_volume_lines
 from l2hmc.preflight.plan import budget_lines, prediction_lines
 from l2hmc.storage.memory import keep_freed_memory
 
@@ -19,6 +24,7 @@ from l2hmc.storage.memory import keep_freed_memory
 class _Goals(Section):
     budget: PositiveCount | None = None
     target_error: Annotated[Real, Field(ge=1e-9)] = 0.01
+    betas: Annotated[tuple[Beta, ...], BeforeValidator(names), Field(max_length=100)] = ()
 
 
 def main(arguments: list[str]) -> None:
@@ -31,6 +37,9 @@ def main(arguments: list[str]) -> None:
         return
     print_notices(config)
     keep_freed_memory()
+    if goals.betas:
+        print(*equal_volume_lines(config, goals.betas), sep="\n")
+        return
     started = psutil.Process().create_time()
     for name, stage in stage_configs(config).items() if config.stages else [("", config)]:
         prefix = f"{name}: " if name else ""

@@ -24,9 +24,11 @@ from l2hmc.ensemble.ordering import Chain, File
 from l2hmc.errors import ConfigError, StorageError
 from l2hmc.gauge import UnknownFormat, read_gauge
 from l2hmc.groups import GROUPS, Group
-from l2hmc.lattice.exact import known_loops, known_values
-from l2hmc.lattice.loops import LoopSettings
+from l2hmc.lattice.exact import known_results
+from l2hmc.lattice.fields import Lattice
+from l2hmc.lattice.static_loops import LoopSettings
 from l2hmc.observables.flow_scales import PILOT_FIELDS, common_flow_time
+from l2hmc.ops.numpy import NumpyOps
 from l2hmc.report.run import Run
 from l2hmc.storage.columns import Row
 from l2hmc.storage.folder import RunFolder, write_record
@@ -109,6 +111,10 @@ def _settled_keys(folder: RunFolder, given: Keys) -> tuple[Keys, bool]:
     )
     if "wilson_loops" not in stored.get("observables", ()) and _SMEARING not in given:
         keys[_SMEARING] = loop_keys({}).smearing if "wilson_loops" in keys["observables"] else None
+    if "wilson_loops" in keys["observables"]:
+        keys.setdefault("wilson_loops.off_axis", defaults()["wilson_loops.off_axis"])
+    if "glueballs" in keys["observables"]:
+        keys.setdefault("glueballs.steps", list(defaults()["glueballs.steps"]))
     if any(key.startswith("wilson_loops.") for key in given):
         loop_keys(keys).refuse_roughening()
     return keys, from_scales and keys["flow.time"] == stored.get("flow.time")
@@ -221,8 +227,11 @@ def _write_history(
     """Returns the content of progress.json. Shorter chains are padded with NaN."""
     shape, first = chains[0][0].entry["latvolume"], chains[0][0].entry["values"]
     group, draws = GROUPS[chains[0][0].entry["group"]], max(map(len, chains))
-    links = np.broadcast_to(0.0, (1, len(shape), *shape, *group.link_shape))
-    measurer = workers.tools(links)[1]
+    boundary = chains[0][0].entry["boundary"]
+    measurer = workers.tools(Lattice(NumpyOps(), group, tuple(shape), is_open=boundary == "open"))
+    # An earlier release may have measured fewer columns of some files.
+    common = set(first).intersection(*(file.entry["values"] for chain in chains for file in chain))
+    first = {name: a for name, a in first.items() if name in common}
     columns = measurer.sampled_columns
     nothing = {name: np.full(np.shape(value), np.nan) for name, value in first.items()}
 
@@ -237,7 +246,7 @@ def _write_history(
     beta, attrs = metadata.get("beta"), {"group": group.name, "latvolume": np.array(shape)}
     quarks = {name: metadata[name] for name in QUARK_ENTRIES if name in metadata}
     quarks = {"flavours": 2} | quarks if "kappa" in quarks else {}
-    attrs |= quarks | measurer.attrs
+    attrs |= quarks | measurer.attrs | {"boundary": boundary}
     numbers = {file.path: number for number, chain in enumerate(chains) for file in chain}
     labels = {
         "chain_of_file": padded(lambda file: numbers[file.path], -1),
@@ -258,16 +267,15 @@ def _write_history(
     own_action = {"action_terms": "custom"} if metadata.get("action") == "custom" else {}
     exact: dict[str, Any] = {}
     if group.abelian and beta is not None and 0 <= beta <= 1e4 and not (own_action or quarks):
-        exact = known_values(beta, math.prod(shape))
-        if "wilson_loops" in columns:
-            exact |= known_loops(
-                beta, math.prod(shape), LoopSettings(**loop_keys(keys).to_dict()).sizes(shape)
-            )
+        sizes = LoopSettings(**loop_keys(keys).to_dict()).sizes(shape)
+        loops = sizes if "wilson_loops" in columns else None
+        exact = known_results(beta, shape, boundary == "open", loops)
     stage = {"step": draws, "total": draws, "rows": draws, "seconds": None, "force_evals": 0}
     return {
         **{
             "group": group.name,
             "latvolume": shape,
+            "boundary": boundary,
             "beta": beta,
             "framework": None,
             "network": None,

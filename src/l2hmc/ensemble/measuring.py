@@ -19,8 +19,8 @@ from l2hmc.groups import Group
 from l2hmc.lattice.arguments import Links
 from l2hmc.lattice.fields import Lattice
 from l2hmc.lattice.functions import BYTES_A_NUMBER
-from l2hmc.lattice.loops import LoopSettings
 from l2hmc.lattice.noise import Noise
+from l2hmc.lattice.static_loops import LoopSettings
 from l2hmc.lattice.wilson_flow import flow_times
 from l2hmc.observables.flow_scales import time_of_both_scales
 from l2hmc.observables.measurer import Measurer
@@ -29,7 +29,8 @@ from l2hmc.observables.standard import built_in
 from l2hmc.quarks.operator import Couplings
 from l2hmc.storage import migrate
 from l2hmc.storage.files import explained
-from l2hmc.storage.gauge.field import Refusal, check_memory, check_periodic
+from l2hmc.storage.gauge.field import Refusal, check_memory
+from l2hmc.time_slices import SHORTEST_OPEN_TIME
 
 FORMAT = 1  # of measured.jsonl
 _SAMPLE_NUMBERS = 16
@@ -63,6 +64,10 @@ def identity(path: Path) -> list[Any]:
         return [str(path.resolve()), status.st_size, status.st_mtime_ns]
 
 
+def links_of(stored: GaugeField) -> Links:
+    return Links(stored.links[None], threads=1, boundary=stored.boundary)
+
+
 class Workers:
     """Threads that each hold one configuration. The kernels run outside Python's lock."""
 
@@ -89,7 +94,8 @@ class Workers:
 
     def read(self, path: Path) -> GaugeField:
         stored = read_gauge(path, self._keys["latvolume"])
-        check_periodic(stored, "the analysis")
+        if stored.boundary == "open" and stored.latvolume[0] < SHORTEST_OPEN_TIME:
+            raise Refusal(f"open boundaries need T of at least {SHORTEST_OPEN_TIME}")
         check_memory(stored.links.size * BYTES_A_NUMBER)
         if min(stored.latvolume) < 2:
             raise Refusal(f"its extents {list(stored.latvolume)} are not all at least 2")
@@ -99,42 +105,39 @@ class Workers:
             raise Refusal(misfit)
         return stored
 
-    def tools(self, links: np.ndarray) -> tuple[Lattice, Measurer]:
-        """This thread's lattice and observables for links [chain, ...] like these."""
-        if getattr(self._own, "shape", None) != links.shape:
-            keys, lattice = self._keys, Links(links, threads=1).lattice
+    def tools(self, lattice: Lattice) -> Measurer:
+        """This thread's observables."""
+        if getattr(self._own, "lattice", None) is not lattice:
+            keys = self._keys
             chosen = [n for n in keys["observables"] if len(lattice.shape) >= NAMED_OBSERVABLES[n]]
             flow = (0.0 if keys["flow.time"] == "scales" else keys["flow.time"], keys["flow.step"])
             loops = LoopSettings(**loop_keys(keys).to_dict())
             valence = valence_quarks(keys)
             mesons = [Mesons(lattice, valence, keys["mesons.sources"])] if valence else []
-            self._own.tools = (
-                lattice,
-                Measurer([built_in(lattice, flow_times(*flow), chosen, loops)], mesons),
-            )
-            self._own.shape = links.shape
+            steps = keys.get("glueballs.steps", ())
+            observables = built_in(lattice, flow_times(*flow), chosen, loops, steps)
+            self._own.tools, self._own.lattice = Measurer([observables], mesons), lattice
         return self._own.tools
 
     def time_of_scales(self, path: Path) -> tuple[tuple[Group, tuple[int, ...]], float]:
-        links = self.read(path).links[None]
-        lattice, _ = self.tools(links)
+        lattice = (links := links_of(self.read(path))).lattice
         kind = lattice.group, lattice.shape
         if lattice.group.abelian:
             return kind, 0.0
-        x = lattice.links_from_numpy(links)
-        return kind, time_of_both_scales(lattice, x, self.flow_step)
+        return kind, time_of_both_scales(lattice, links.field(), self.flow_step)
 
     def measure(self, path: Path) -> Entry:
         entry: Entry = {"file": identity(path), "keys": self._keys}
         stored = self.read(path)
-        lattice, measurer = self.tools(stored.links[None])
+        lattice = (links := links_of(stored)).lattice
+        measurer = self.tools(lattice)
         # A few of its numbers tell a copy of this configuration, also in another format.
         sample = stored.links.flat[:: max(stored.links.size // _SAMPLE_NUMBERS - 1, 1)].real
         entry |= {"group": stored.group, "latvolume": list(stored.latvolume)}
-        entry |= {"metadata": stored.metadata}
+        entry |= {"metadata": stored.metadata, "boundary": stored.boundary}
         entry |= {"notices": stored.notices, "sample": sample.tolist()}
-        x = lattice.links_from_numpy(stored.links[None])
-        del stored
+        x = links.field()
+        del stored, links
         # The sources follow from the field, so they are the same in any file and any order.
         noise = Noise(lattice, True, (sample.astype(np.float32).tobytes().hex(),))
         values = measurer.measure(x) | measurer.measure_occasional(x, 0, noise, 1)

@@ -16,13 +16,15 @@ from l2hmc.storage.gauge.field import QUARK_ENTRIES
 
 _LABELS = {"latvolume": "volume", "action_terms": "action term", "flavours": "flavour"}
 _LABELS |= {"csw": "clover term", "quark_boundary": "quark boundary condition"}
+_LABELS["boundary"] = "boundary condition"
+_OF_THE_LATTICE = ("group", "latvolume", "boundary")
 _FAR_FILE, _FAR_CHAIN = 10, 6  # in standard deviations
 
 
 def _stated(file: File, name: str) -> str | None:
     if name == "latvolume":
         return "x".join(map(str, file.entry[name]))
-    if name == "group":
+    if name in ("group", "boundary"):
         return file.entry[name]
     if name == "flavours" and "action" in file.header and "kappa" not in file.header:
         return "0"
@@ -36,7 +38,7 @@ def one_theory(files: list[File], is_known: Callable[[File], bool]) -> tuple[lis
     The theory of the files that `is_known` from an earlier analysis comes first.
     """
     messages = []
-    for name in ("group", "latvolume", "beta", "c1", "action", "action_terms", *QUARK_ENTRIES):
+    for name in (*_OF_THE_LATTICE, "beta", "c1", "action", "action_terms", *QUARK_ENTRIES):
         kinds = Counter(kind for file in files if (kind := _stated(file, name)) is not None)
         if len(kinds) < 2:
             continue

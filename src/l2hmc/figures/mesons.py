@@ -9,7 +9,7 @@ from matplotlib.ticker import MaxNLocator
 from l2hmc.analysis.estimate import show
 from l2hmc.analysis.masses import FIRST_TIMES
 from l2hmc.figures import Shown
-from l2hmc.figures.style import band, panels, points, with_errors
+from l2hmc.figures.style import level, panels, points, with_errors
 
 # The label of each mass, and where its value at t is drawn: the pion's joins t and t + 1.
 _MASSES = {"pion": (r"$a m_\pi$", 0.5), "pcac": (r"$a m_\mathrm{PCAC}$", 0.0)}
@@ -46,7 +46,7 @@ def effective_masses(samplers: list[Shown]) -> Figure:
             )
             if mass:
                 ends = np.add(own[f"{name}_fit"]["range"], [offset - 0.3, offset + 0.3])
-                band(panel, ends, np.full(2, mass["mean"]), np.full(2, mass["error"]), place)
+                level(panel, ends, mass, place)
         panel.set(xlabel="$t / a$", ylabel=f"effective {symbol}")
         panel.xaxis.set_major_locator(MaxNLocator(integer=True))
         panel.legend(fontsize="small")

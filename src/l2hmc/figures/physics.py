@@ -1,4 +1,4 @@
-"""The figures of the flow, the Polyakov loop and the static potential."""
+"""The figures of the flow, the Polyakov loop, the potential, the glueball and the slices."""
 
 from collections.abc import Mapping
 from typing import Any
@@ -6,15 +6,37 @@ from typing import Any
 import numpy as np
 from matplotlib.figure import Figure
 from matplotlib.ticker import MaxNLocator
+from scipy.interpolate import CubicSpline
 
 from l2hmc.analysis.estimate import show
+from l2hmc.analysis.fits import error_band
 from l2hmc.analysis.flow import energy_curve, flow_level
-from l2hmc.analysis.potential import lattice_coulomb
 from l2hmc.figures import Shown
-from l2hmc.figures.style import GUIDE, band, colour, grid, panels, points, with_errors
+from l2hmc.figures.style import (
+    GUIDE,
+    band,
+    colour,
+    fit_quality,
+    grid,
+    level,
+    panels,
+    points,
+    with_errors,
+)
 
-_MOST_POINTS = 5000
+_MOST_POINTS, _CURVE_POINTS = 5000, 120
 _MOST_RELATIVE_ERROR = 0.1
+
+
+def _smooth(times: np.ndarray, curve: np.ndarray) -> tuple[np.ndarray, ...]:
+    """More times, with the mean and the error on the spline that gives t0."""
+    known = np.isfinite(curve).all(1)
+    if known.sum() < 2:
+        return times, *curve.T
+    fine = np.linspace(
+        times[0], times[-1], (len(times) - 1) * (_CURVE_POINTS // len(times) + 1) + 1
+    )
+    return fine, *CubicSpline(times[known], curve[known])(fine).T
 
 
 def flow_curves(samplers: list[Shown]) -> Figure:
@@ -31,8 +53,8 @@ def flow_curves(samplers: list[Shown]) -> Figure:
             form, offset = forms[column]
             words = [sampler.label] * (len(samplers) > 1 or "flow_E_plaq" not in history)
             words += [form] * ("flow_E_plaq" in history)
-            mean, error = np.transpose(curve)
-            band(panel, times, mean, error, sampler.place + offset, ", ".join(words))
+            at, mean, error = _smooth(times, np.array(curve))
+            band(panel, at, mean, error, sampler.place + offset, ", ".join(words))
     if t0 := next((s.summary["t0"] for s in samplers if s.summary["t0"]), None):
         panel.axhline(flow_level(samplers[0].history), **GUIDE)
         panel.axvline(t0["mean"], **GUIDE)
@@ -72,8 +94,7 @@ def effective_potential(sampler: Shown) -> Figure:
         with_errors(
             panel, range(1, len(row) + 1), row, label=f"$R / a = {point['R']}$", **points(place)
         )
-        ends = np.add(point["plateau"], [-0.2, 0.2])
-        band(panel, ends, np.full(2, point["V"]["mean"]), np.full(2, point["V"]["error"]), place)
+        level(panel, np.add(point["plateau"], [-0.2, 0.2]), point["V"], place)
     panel.set(xlabel="$T / a$", ylabel=r"$a V_\mathrm{eff}(R, T)$")
     panel.xaxis.set_major_locator(MaxNLocator(integer=True))
     figure.legend(frameon=False, loc="outside right center", reverse=True)
@@ -81,22 +102,73 @@ def effective_potential(sampler: Shown) -> Figure:
 
 
 def static_potential(samplers: list[Shown], exact: Mapping[str, Any]) -> Figure:
+    """With a fit, each point loses the lattice's part of the Coulomb term, e (1/R - [1/R])."""
     figure, (panel,) = panels()
     for _, place, _, found in samplers:
-        distances, values = zip(*((p["R"], p["V"]) for p in found["potential"]), strict=True)
-        with_errors(panel, distances, values, label=found["label"], **points(place))
-        fit, tension = found["potential_fit"], found["string_tension"]
-        if fit and tension and fit.get("e") and fit["V0"]:
-            r = np.linspace(fit["range"][0], fit["range"][1], 50)
-            coulomb = np.array([n * lattice_coulomb(n, fit["c1"]) for n in distances])
-            curve = fit["V0"]["mean"] + tension["mean"] * r
-            curve -= fit["e"]["mean"] * np.interp(r, distances, coulomb) / r
-            label = rf"$a\sqrt{{\sigma}}$ = {show(found['sqrt_string_tension'])}"
+        fit, tension = found["potential_fit"] or {}, found["string_tension"]
+        coulomb = fit["e"]["mean"] if tension and fit.get("e") and fit["V0"] else 0.0
+        for key, words in (("potential", ""), ("off_axis_potential", ", off the axes")):
+            if own := found[key]:
+                shifts = [coulomb * (1 / p.get("R_improved", p["R"]) - 1 / p["R"]) for p in own]
+                values = [
+                    p["V"] | {"mean": p["V"]["mean"] + a} for p, a in zip(own, shifts, strict=True)
+                ]
+                style = points(place) | ({"markerfacecolor": "white"} if words else {})
+                with_errors(
+                    panel, [p["R"] for p in own], values, label=found["label"] + words, **style
+                )
+        if not (fit and tension):
+            continue
+        r, label = (
+            np.linspace(fit["range"][0], fit["range"][1], 50),
+            rf"$a^2 \sigma$ = {show(tension)}",
+        )
+        curve: Any = (tension["mean"] * r, tension["error"] * r)
+        if coulomb:
+            parameters = [tension["mean"], fit["V0"]["mean"], coulomb]
+            curve = error_band(parameters, fit["covariance"], np.c_[r, r**0, -1 / r])
             label += f", $r_0 / a$ = {show(found['r0'])}" * bool(found["r0"])
-            panel.plot(r, curve, color=colour(place), linewidth=0.8, label=label)
+        band(panel, r, curve[0], curve[1], place, f"{label}\n{fit_quality(fit)}")
     if tension := exact.get("string_tension"):
-        panel.plot([0, distances[-1]], [0, tension * distances[-1]], label="exact", **GUIDE)
+        most = samplers[-1].summary["potential"][-1]["R"]
+        panel.plot([0, most], [0, tension * most], label="exact", **GUIDE)
     panel.set(xlabel="$R / a$", ylabel="$a V(R)$")
     panel.xaxis.set_major_locator(MaxNLocator(integer=True))
-    panel.legend(frameon=False)
+    panel.legend(frameon=False, fontsize="small")
+    return figure
+
+
+def effective_glueball_mass(samplers: list[Shown]) -> Figure:
+    """Its value at t + 1/2 joins t and t + 1."""
+    figure, (panel,) = panels()
+    for _, place, _, found in samplers:
+        values, fit = found["effective_glueball_mass"], found["glueball_fit"]
+        with_errors(
+            panel, 0.5 + np.arange(len(values)), values, label=found["label"], **points(place)
+        )
+        label = f"$a m$ = {show(found['glueball_mass'])}, {fit_quality(fit)}"
+        level(panel, np.add(fit["range"], [0.2, 0.8]), found["glueball_mass"], place, label)
+    panel.set(xlabel="$t / a$", ylabel="effective $a m_{0^{++}}$", xlim=(0, None))
+    panel.xaxis.set_major_locator(MaxNLocator(integer=True))
+    panel.legend(frameon=False, fontsize="small")
+    return figure
+
+
+def time_slices(samplers: list[Shown]) -> Figure:
+    """E of each slice, and the susceptibility against the reach of its sum."""
+    figure, (left, right) = panels(1, 2)
+    for _, place, history, found in samplers:
+        energy, sums = found["E_slice"], found.get("chi_top_by_reach", [])
+        with_errors(left, range(len(energy)), energy, label=found["label"], **points(place))
+        with_errors(right, range(len(sums)), sums, **points(place))
+        if (middle := found["slices"].get("plateau")) and found.get("E"):
+            level(left, np.add(middle, [-0.5, 0.5]), found["E"], place)
+        if chi := found["chi_top_slices"]:
+            level(right, [found["slices"]["reach"] - 0.5, len(sums) - 0.5], chi, place)
+        unit = f"a^{len(history.attrs['latvolume'])}"
+    left.set(xlabel="$x_0 / a$", ylabel=f"${unit} E(x_0)$")
+    right.set(xlabel="reach of the sum, in slices", ylabel=rf"${unit} \chi_\mathrm{{top}}$")
+    for panel in (left, right):
+        panel.xaxis.set_major_locator(MaxNLocator(integer=True))
+    left.legend(frameon=False, fontsize="small")
     return figure

@@ -68,3 +68,13 @@ def band(panel: Any, at: Any, mean: Any, error: Any, place: int, label: str | No
     (line,) = panel.plot(at, mean, color=colour(place), linewidth=1, label=label)
     line.errors = error  # for the figure's data file
     panel.fill_between(at, mean - error, mean + error, color=colour(place), alpha=0.3, linewidth=0)
+
+
+def level(panel: Any, ends: Any, found: Any, place: int, label: str | None = None) -> None:
+    """The band of an estimate that is the same between two ends."""
+    band(panel, ends, np.full(2, found["mean"]), np.full(2, found["error"]), place, label)
+
+
+def fit_quality(fit: Any) -> str:
+    chi2 = rf"$\chi^2 / \mathrm{{dof}}$ = {fit['chi2']:.1f} / {fit['dof']}"
+    return f"{chi2}, $p$ = {fit['p_value']:.2f}" if fit["dof"] else "no degree of freedom"

@@ -65,6 +65,10 @@ class Group(Hashable, Protocol):
         """Its name in prose, such as U(1)."""
         return f"{self.name.removesuffix(str(self.colours))}({self.colours})"
 
+    def known_spacing(self, beta: float) -> float | None:
+        """The lattice spacing of Wilson's action in some fixed unit, where a formula gives it."""
+        return None
+
     @property
     def force_scale(self) -> float:
         """The gradient of -Re tr U / N along the momenta is this times `to_algebra(U)`."""

@@ -1,5 +1,6 @@
 """SU(3). Its matrices fit into registers, and two rows of one give the third."""
 
+import math
 from collections.abc import Sequence
 
 import numpy as np
@@ -17,9 +18,18 @@ def _third_row(first: Scalars, second: Scalars) -> Scalars:
 
 
 class SU3(SUN):
+    gauge_formats = (*SUN.gauge_formats, "openqcd")
+
     def __init__(self) -> None:
         super().__init__(3)
         self.compressed_width = 12
+
+    def known_spacing(self, beta: float) -> float | None:
+        """a / r0 (Necco and Sommer, hep-lat/0108008)."""
+        logarithm = sum(
+            c * (beta - 6) ** n for n, c in enumerate((-1.6804, -1.7331, 0.7849, -0.4428))
+        )
+        return math.exp(logarithm) if 5.7 <= beta <= 6.92 else None
 
     def _call(
         self, arithmetic: Arithmetic, function: Subroutine, *arguments: Scalars

@@ -52,7 +52,8 @@ class SUN(Group):
     """Its formulas call subroutines, so that the size of a kernel grows only as N^2."""
 
     dimensions, abelian, generator_norm, link_dtype_kinds = 4, False, 0.5, "cfiu"
-    precision, starts, gauge_formats = "float64", ("cold", "hot"), ("nersc", "ildg", "scidac", "h5")
+    precision, starts = "float64", ("cold", "hot")
+    gauge_formats: tuple[str, ...] = ("nersc", "ildg", "scidac", "h5")
     preset = "experiment/su3"
 
     def __init__(self, colours: int) -> None:

@@ -74,6 +74,12 @@ class U1(Group):
     def from_matrix(self, arithmetic: Arithmetic, matrix: Scalars) -> Scalars:
         return [arithmetic.atan2(matrix[1], matrix[0])]
 
+    def known_spacing(self, beta: float) -> float | None:
+        """a sqrt(sigma), which is exact."""
+        from scipy import special  # the kernels must import without SciPy
+
+        return math.sqrt(-math.log(special.i1e(beta) / special.i0e(beta))) if beta else None
+
     def heat_bath(
         self, arithmetic: RandomArithmetic, link: Scalars, staples: Scalars, beta: Scalar
     ) -> Scalars:

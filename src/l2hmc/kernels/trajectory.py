@@ -47,8 +47,7 @@ class _Trajectory:
         self._engine, self._displacements = engine, displacements
         self._drift, self._kicks = drift[:2], [kick[:2] for kick in kicks]
         self._constants = [kick.constants for kick in kicks]
-        fuses = engine.fuses_drifts and not kicks[0].constants
-        self._fusion = fused(drift.stencil, *self._kicks[0]) if fuses else None
+        self._fusion = fused(drift.stencil, *self._kicks[0]) if engine.fuses_drifts else None
 
     def _run(
         self, listing: Callable[..., list[Call]], groups: list[Fields], active: np.ndarray
@@ -80,8 +79,8 @@ class _Trajectory:
             (first, stencil, both, last), call = self._fusion, self._engine.call
             calls[:0] = [
                 call(self._drift[0], first, [x, v], [x], step, (0,)),
-                call(stencil, both, [x, v], [x, v], joined, (0,)),
-                call(self._kicks[0][0], last, [x], [v], strengths[0]),
+                call(stencil, both, [x, v, *constants[0]], [x, v], joined, (0,)),
+                call(self._kicks[0][0], last, [x, *constants[0]], [v], strengths[0]),
             ]
         if not spare:
             return calls

@@ -10,6 +10,7 @@ from l2hmc.lattice.fields import EngineName, Lattice
 from l2hmc.ops import Array
 from l2hmc.ops.choice import NUMPY, Home, located, ops_at
 from l2hmc.storage.limits import available_cores
+from l2hmc.time_slices import SHORTEST_OPEN_TIME
 
 COMPLEX_TYPES = {"float32": "complex64", "float64": "complex128"}
 _SINGLE = ("float32", "complex64")
@@ -17,12 +18,20 @@ _SINGLE = ("float32", "complex64")
 
 @lru_cache(8)
 def _lattice(
-    home: Home, group: Group, shape: tuple[int, ...], dtype: str, threads: int, by_parity: bool
+    home: Home,
+    group: Group,
+    shape: tuple[int, ...],
+    dtype: str,
+    threads: int,
+    by_parity: bool,
+    is_open: bool,
 ) -> Lattice:
     ops, has_cuda = ops_at(home), home.device.startswith(("cuda", "gpu")) and not missing_part()
     engine: EngineName = "cpu" if ops.on_cpu else "cuda" if has_cuda else "portable"
     threads = threads or available_cores()
-    return Lattice(ops, group, shape, dtype, engine, threads=threads, by_parity=by_parity)
+    return Lattice(
+        ops, group, shape, dtype, engine, threads=threads, by_parity=by_parity, is_open=is_open
+    )
 
 
 def is_number_type(dtype: str, with_complex: bool) -> bool:
@@ -34,9 +43,16 @@ def is_number_type(dtype: str, with_complex: bool) -> bool:
 
 
 class Links:
-    """A user's links. NumPy's are taken in float64, and a tensor keeps its precision."""
+    """A user's links. NumPy's are taken in float64, and a tensor keeps its precision.
 
-    def __init__(self, x: Any, threads: int = 0, by_parity: bool = False) -> None:
+    NumPy's matrices are open in time if their last time links are zero, as in a file.
+    """
+
+    def __init__(
+        self, x: Any, threads: int = 0, by_parity: bool = False, boundary: str = "periodic"
+    ) -> None:
+        if boundary not in ("periodic", "open"):
+            raise ConfigError(f"boundary={boundary!r}: use periodic or open")
         self._given, self.home = located(x)
         ops, shape = ops_at(self.home), tuple(self._given.shape)
         group, dtype = group_of(shape[1:]), ops.dtype_name(self._given)
@@ -47,15 +63,26 @@ class Links:
                 f"not {dtype} {list(shape)}"
             )
         precision = "float32" if self.home != NUMPY and dtype in _SINGLE else "float64"
-        layout = (precision, threads or ops.threads(), by_parity)
+        self._has_zeros = (
+            self.home == NUMPY and not group.abelian and not self._given[:, 0, -1].any()
+        )
+        if (is_open := self._has_zeros or boundary == "open") and shape[2] < SHORTEST_OPEN_TIME:
+            raise ConfigError(f"open boundaries need T of at least {SHORTEST_OPEN_TIME}")
+        layout = (precision, threads or ops.threads(), by_parity, is_open)
         self.lattice = _lattice(self.home, group, shape[2:][: group.dimensions], *layout)
         self.chains = shape[0]
 
     def field(self) -> Array:
         """The links in the lattice's own layout."""
-        return self.lattice.packing.pack_links(
-            self._cast(self._given, not self.lattice.group.abelian)
-        )
+        x = self._cast(self._given, not self.lattice.group.abelian)
+        return self.lattice.packing.pack_links(self.lattice.filled(x) if self._has_zeros else x)
+
+    def public(self, field: Array) -> Array:
+        """The inverse of `field`, for other links on this lattice."""
+        x = self.lattice.packing.unpack_links(field)
+        if self._has_zeros:
+            x[:, 0, -1] = 0
+        return x
 
     def _cast(self, a: Array, is_complex: bool) -> Array:
         dtype = self.lattice.dtype

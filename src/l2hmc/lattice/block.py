@@ -42,7 +42,7 @@ class DefectBlock:
         updates = np.searchsorted(self._numbers, updates[np.argsort(updates[:, 0])])
         self._updates, self._moving = listed_pattern(updates, len(self._numbers)), updates[:, 0]
         self._crossing = np.moveaxis(defect.links, 0, -1).ravel()[self._numbers]
-        self._heat_bath = update(lattice.group, sweeps.staples, "heat bath", True)
+        self._heat_bath = update(lattice.group, sweeps.staples, "heat bath", "links")
 
         self._traces, powers, coefficients = [], list[int](), list[float]()
         for paths, coefficient in sweeps.action.loops:

@@ -1,10 +1,12 @@
 """Exact results for Wilson's action: of U(1) on a finite lattice, and of SU(N) at strong coupling.
 
 In U(1) the plaquette angles are independent von Mises variables, but for one constraint: their sum
-is a whole number of turns, the charge.
+is a whole number of turns, the charge. With open boundaries there is no constraint, and `volume`
+counts the plaquettes that exist.
 """
 
 import math
+from collections.abc import Sequence
 
 import numpy as np
 from scipy import fft, special
@@ -29,6 +31,10 @@ def _bessel_ratios(beta: float) -> np.ndarray:
     return special.ive(np.arange(-reach - 1, reach + 2), beta) / special.ive(0, beta)
 
 
+def _independent_plaquette(beta: float) -> float:
+    return float(special.ive(1, beta) / special.ive(0, beta))
+
+
 def wilson_loop(beta: float, volume: int, area: int) -> float:
     """The mean of a loop that encloses this many plaquettes."""
     bessel = _bessel_ratios(beta)
@@ -43,8 +49,13 @@ def plaquette(beta: float, volume: int) -> float:
     return float(weight @ slope / (weight @ bessel[1:-1]))
 
 
-def charge_distribution(beta: float, volume: int) -> tuple[np.ndarray, np.ndarray]:
-    """Charges and their probabilities: the density of a sum of V angles, at whole turns."""
+def charge_distribution(
+    beta: float, volume: int, is_open: bool = False
+) -> tuple[np.ndarray, np.ndarray]:
+    """Charges and their probabilities: the density of a sum of V angles, at whole turns.
+
+    On an open lattice they are those of the rounded charge.
+    """
     points = 4096 if volume <= 2**14 else 512
     angle = np.linspace(-np.pi, np.pi, points + 1)
     density = np.exp(beta * (np.cos(angle) - 1))
@@ -55,36 +66,50 @@ def charge_distribution(beta: float, volume: int) -> tuple[np.ndarray, np.ndarra
     padded[np.arange(-points // 2, points // 2 + 1)] = density
     total = fft.irfft(fft.rfft(padded).real ** volume, len(padded))
     charges = np.arange(-reach, reach + 1)
-    weights = total[charges * points]
+    near = np.arange(-points // 2, points // 2 + 1) if is_open else np.zeros(2, int)
+    weights = np.trapezoid(total[np.add.outer(charges * points, near)])
     weights[weights < 1e-13 * weights.max()] = 0  # the rounding noise of the transform
     return charges, weights / weights.sum()
 
 
-def known_values(beta: float, volume: int) -> dict:
+def known_values(beta: float, volume: int, is_open: bool = False) -> dict:
     """The exact `plaqs`, `Q2` and `Q_distribution`, as JSON."""
-    charges, weights = charge_distribution(beta, volume)
+    charges, weights = charge_distribution(beta, volume, is_open)
     likely = weights > 1e-9
     return {
-        "plaqs": plaquette(beta, volume),
+        "plaqs": _independent_plaquette(beta) if is_open else plaquette(beta, volume),
         "Q2": float(weights @ charges**2),
         "Q_distribution": {"Q": charges[likely].tolist(), "p": weights[likely].tolist()},
     }
 
 
-def known_loops(beta: float, volume: int, sizes: tuple[int, int]) -> dict:
+def known_loops(beta: float, volume: int, sizes: tuple[int, int], is_open: bool = False) -> dict:
     """The exact `wilson_loops` [R][T], and the `string_tension` of an infinite volume."""
     lengths = [range(1, size + 1) for size in sizes]
     loops = [[wilson_loop(beta, volume, r * t) for t in lengths[1]] for r in lengths[0]]
-    tension = -math.log(special.ive(1, beta) / special.ive(0, beta)) if beta else None
+    if is_open:
+        loops = (_independent_plaquette(beta) ** np.outer(*lengths)).tolist()
+    tension = -math.log(_independent_plaquette(beta)) if beta else None
     return {"wilson_loops": loops, "string_tension": tension}
 
 
-def draw(rng: np.random.Generator, beta: float, shape: tuple[int, ...]) -> np.ndarray:
-    """One equilibrium configuration, [2, T, X]."""
+def known_results(
+    beta: float, shape: Sequence[int], is_open: bool, loops: tuple[int, int] | None
+) -> dict:
+    """The `known_values` of this lattice, and the `known_loops` up to these sizes."""
+    volume = (shape[0] - is_open) * shape[1]
+    known = known_values(beta, volume, is_open)
+    return known | (known_loops(beta, volume, loops, is_open) if loops else {})
+
+
+def draw(
+    rng: np.random.Generator, beta: float, shape: tuple[int, ...], is_open: bool = False
+) -> np.ndarray:
+    """One equilibrium configuration, [2, T, X]. An open lattice lacks the last plaquette."""
     while True:
         free = rng.vonmises(0.0, beta, math.prod(shape) - 1)
         last = -free.sum()
-        if rng.random() < np.exp(beta * (np.cos(last) - 1)):
+        if is_open or rng.random() < np.exp(beta * (np.cos(last) - 1)):
             break
     angles = np.append(free, last).reshape(shape)
 

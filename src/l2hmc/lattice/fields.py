@@ -17,12 +17,13 @@ from l2hmc.kernels.portable import PortableEngine
 from l2hmc.kernels.recording import operations
 from l2hmc.kernels.stencil import Engine, Pattern, Stencil, Update
 from l2hmc.kernels.trajectory import CompiledEngine
-from l2hmc.lattice import exact, stencils
+from l2hmc.lattice import boundary, exact, stencils
 from l2hmc.lattice.geometry import Geometry, Place
 from l2hmc.lattice.packing import Packing
 from l2hmc.lattice.paths import Path, Paths, links_of, plaquettes, signs
 from l2hmc.ops import Array, Arrays, Ops, to_host
 from l2hmc.ops.numpy import NumpyOps
+from l2hmc.time_slices import plateau_margin
 
 EngineName = Literal["cpu", "cuda", "portable"]
 # Makes one chain's links, in the public layout, from a generator and beta.
@@ -53,7 +54,9 @@ class Lattice:
         chains_in_lanes: bool | None = None,
         most_lanes: int | None = None,
         by_parity: bool = False,
+        is_open: bool = False,
     ) -> None:
+        self.is_open = is_open  # in time
         self.group, self.shape, self.dtype, self.threads = group, shape, dtype, threads
         self.chains_in_lanes = group.abelian if chains_in_lanes is None else chains_in_lanes
         self.chain_axis = 3 if self.chains_in_lanes else 0
@@ -67,7 +70,7 @@ class Lattice:
         known: dict[str, Start] = {
             "cold": lambda rng, beta: np.broadcast_to(unit, self.link_shape),
             "hot": lambda rng, beta: group.haar(rng, self._links),
-            "exact": lambda rng, beta: exact.draw(rng, beta, shape),
+            "exact": lambda rng, beta: exact.draw(rng, beta, shape, is_open),
         }
         self.starts = {name: known[name] for name in group.starts}
         self._numpy_packing = Packing(NumpyOps(), group, self.geometry, self.chains_in_lanes)
@@ -100,17 +103,17 @@ class Lattice:
         twin.framework = twin.ops
         return twin
 
+    def _like(self, shape: tuple[int, ...], dtype: str, **layout: Any) -> "Lattice":
+        usual: dict[str, Any] = {"threads": self.threads, "is_open": self.is_open}
+        return Lattice(self.ops, self.group, shape, dtype, self._engine_name, **usual | layout)
+
     def by_parity(self, dtype: str) -> "Lattice":
         """The same lattice in that type, and in a layout that parts even from odd sites."""
-        arguments = (self.ops, self.group, self.shape, dtype, self._engine_name)
-        return Lattice(
-            *arguments, threads=self.threads, chains_in_lanes=self.chains_in_lanes, by_parity=True
-        )
+        return self._like(self.shape, dtype, chains_in_lanes=self.chains_in_lanes, by_parity=True)
 
     def in_double(self) -> "Lattice":
         """The same lattice in float64."""
-        arguments = (self.ops, self.group, self.shape, "float64", self._engine_name)
-        return Lattice(*arguments, threads=self.threads, chains_in_lanes=self.chains_in_lanes)
+        return self._like(self.shape, "float64", chains_in_lanes=self.chains_in_lanes)
 
     def taken_from(self, source: "Lattice", field: Array) -> Array:
         """A field of another layout in this one. Both must place the chains alike."""
@@ -134,10 +137,42 @@ class Lattice:
         """The same lattice in the layout that has the sites in their own order."""
         return self if self.chains_in_lanes else self.resized(self.shape, chains_in_lanes=True)
 
-    def resized(self, shape: tuple[int, ...], chains_in_lanes: bool | None = None) -> "Lattice":
+    def resized(self, shape: tuple[int, ...], **layout: Any) -> "Lattice":
         """Another lattice with the same group, type and engine."""
-        arguments = (self.ops, self.group, shape, self.dtype, self._engine_name)
-        return Lattice(*arguments, threads=self.threads, chains_in_lanes=chains_in_lanes)
+        return self._like(shape, self.dtype, **layout)
+
+    def slice_field(self, values: np.ndarray) -> Array:
+        """Numbers [t, entry of a slice, component] as a field of one chain."""
+        by_lane = values[self.geometry.times].transpose(0, 2, 3, 1)
+        return self.ops.asarray(by_lane.reshape(1, -1, *by_lane.shape[2:]), self.dtype)
+
+    def for_chains(self, field: Array, like: Array) -> Array:
+        """A field of one chain, for each chain of the field `like`. Any other stays as it is."""
+        if self.nchains(field) == self.nchains(like):
+            return field
+        return field + self.ops.zeros_like(like[:, :1, :1])
+
+    def times_slices(self, field: Array, factors: np.ndarray) -> Array:
+        """A field times the `factors` [t, entry of a site], or [t, 1]."""
+        ops, (batch, entries, *rest) = self.ops, field.shape
+        slices, each = self.geometry.slices, factors.shape[1]
+        factors = ops.reshape(self.slice_field(factors[..., None]), (slices, 1, each, 1, -1))
+        by_slice = ops.reshape(field, (batch, slices, -1, each, *rest))
+        return ops.reshape(by_slice * factors, (batch, entries, *rest))
+
+    def trajectory(
+        self,
+        x: Array,
+        v: Array,
+        steps: Array,
+        kicks: Sequence[Update],
+        displacements: np.ndarray | None = None,
+    ) -> tuple[Array, Array]:
+        """`Engine.trajectory`, whose drifts have these `steps`."""
+        kicks = [
+            k._replace(constants=(*(self.for_chains(a, x) for a in k.constants),)) for k in kicks
+        ]
+        return self.engine.trajectory(x, v, self.drifts(steps), kicks, displacements)
 
     def apply(
         self,
@@ -169,17 +204,28 @@ class Lattice:
         return {}
 
     def loops(self, paths: Paths, stride: int = 1, with_output: bool = False) -> Pattern:
-        """The links of each path at each site, and perhaps an entry of its own after them."""
+        """The links of each path at each site, and perhaps an entry of its own after them.
+
+        On an open lattice, the last column is the path's entry in a `slice_field`.
+        """
         if (found := self._loop_patterns.get(key := (paths, stride, with_output))) is None:
-            own = [
-                [Place(self.geometry.origin, n, len(paths))] * with_output
-                for n in range(len(paths))
-            ]
+            geometry, count = self.geometry, len(paths)
             terms = [
-                [*self.places(path, stride), *entry] for path, entry in zip(paths, own, strict=True)
+                [
+                    *self.places(path, stride),
+                    *[Place(geometry.origin, n, count)] * with_output,
+                    *[geometry.of_slice(n, count)] * self.is_open,
+                ]
+                for n, path in enumerate(paths)
             ]
-            found = self._loop_patterns[key] = self.geometry.pattern(terms)
+            found = self._loop_patterns[key] = geometry.pattern(terms)
         return found
+
+    def loop_weights(self, paths: Paths, stride: int = 1) -> np.ndarray:
+        """[t, path, 1]: those of `boundary.loop_weights`, or 1 on a periodic lattice."""
+        longer = (tuple(step for step in path for _ in range(stride)) for path in paths)
+        weights = np.stack([boundary.loop_weights(self.shape[0], path) for path in longer], 1)
+        return (weights if self.is_open else np.ones_like(weights))[..., None]
 
     def traces(self, x: Array, paths: Paths) -> Array:
         """The field of Re tr / N of each path at each site. They must have the same `signs`."""
@@ -202,6 +248,11 @@ class Lattice:
             return ops.permute_dims(sums[0], (1, 0, 2))
         halves = ops.sum(ops.reshape(sums, (batch, slices, width, self.shape[0] // slices, -1)), 4)
         return ops.reshape(ops.permute_dims(halves, (2, 3, 1, 0)), (width, self.shape[0], batch))
+
+    def plateau(self, values: Array) -> Array:
+        """The mean of values [..., t, chain] over time, and only over the middle if it is open."""
+        margin = plateau_margin(extent := self.shape[0]) * self.is_open
+        return self.ops.sum(values[..., margin : extent - margin, :], -2) / (extent - 2 * margin)
 
     def chain_sum(self, field: Array) -> Array:
         """The sum of a field over the lattice: [chain] in float64."""
@@ -297,6 +348,13 @@ class Lattice:
         values = self.ops.to_numpy(field)
         found = self._numpy_packing.unpack(values)
         return found if self.geometry.lanes > 1 else found.copy()
+
+    def filled(self, x: np.ndarray) -> np.ndarray:
+        """Links in the public layout, with the identity for those that an open lattice lacks."""
+        if self.is_open:
+            x = x.copy()
+            x[:, 0, -1] = self.group.links(np.array(self.group.identity))
+        return x
 
     def links_from_numpy(self, x: np.ndarray) -> Array:
         return self.from_numpy(self.group.components(x, self.dtype))

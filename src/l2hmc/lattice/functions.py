@@ -13,9 +13,10 @@ from l2hmc.groups import GROUPS, Group, names_of
 from l2hmc.lattice.arguments import COMPLEX_TYPES, Links, is_number_type, plain_number
 from l2hmc.lattice.fields import Lattice
 from l2hmc.lattice.loop_action import LoopAction, plaquette_action
-from l2hmc.lattice.loops import LoopSettings, mean_4x4_loop, mean_loop, path_products, planar_loops
+from l2hmc.lattice.loops import mean_4x4_loop, mean_loop, path_products
 from l2hmc.lattice.paths import parse_steps, refuse_other_directions
 from l2hmc.lattice.smearing import smeared
+from l2hmc.lattice.static_loops import LoopSettings, static_loops
 from l2hmc.lattice.topology import energy_and_charge, plaquette_sums
 from l2hmc.lattice.wilson_flow import flow_step, flow_times
 from l2hmc.ops import Array
@@ -36,7 +37,7 @@ def checked_flow(time: float, step: float) -> tuple[float, float]:
 def checked_loops(dimensions: int = 3, /, **settings: Any) -> WilsonLoops:
     """Without a `smearing` they are unsmeared. With one, it acts in these `dimensions`."""
     given = {key: value for key, value in settings.items() if value is not None}
-    keys = WilsonLoops(**{"smearing": None, **given})
+    keys = WilsonLoops(**{"smearing": None, **given, "off_axis": False})
     keys.refuse_roughening(dimensions)
     return keys
 
@@ -47,17 +48,17 @@ def _action(lattice: Lattice, c1: float) -> LoopAction:
     return plaquette_action(lattice, c1)
 
 
-def action(x: Array, beta: float, c1: float = 0.0) -> Array:
+def action(x: Array, beta: float, c1: float = 0.0, *, boundary: str = "periodic") -> Array:
     """S of each chain. It is 0 for unit links."""
-    links = Links(x)
+    links = Links(x, boundary=boundary)
     return links.number("beta", beta) * links.result(
         _action(links.lattice, c1).value(links.field())
     )
 
 
-def force(x: Array, beta: float, c1: float = 0.0) -> Array:
+def force(x: Array, beta: float, c1: float = 0.0, *, boundary: str = "periodic") -> Array:
     """The gradient of `action(drift(x, v))` at v = 0, shaped like the momenta."""
-    links = Links(x)
+    links = Links(x, boundary=boundary)
     found = _action(links.lattice, c1).impulse(links.field(), links.number("beta", beta))
     return links.lattice.packing.unpack_momenta(found)
 
@@ -68,9 +69,9 @@ def _charge(lattice: Lattice, x: Array) -> Array:
     return energy_and_charge(lattice, x)[1]
 
 
-def charge(x: Array) -> Array:
+def charge(x: Array, *, boundary: str = "periodic") -> Array:
     """The clover charge of each chain, or `sinQ` in U(1)."""
-    links = Links(x)
+    links = Links(x, boundary=boundary)
     return links.result(_charge(links.lattice, links.field()))
 
 
@@ -79,7 +80,7 @@ def drift(x: Array, v: Array) -> Array:
     lattice = (links := Links(x)).lattice
     axes = {"direction": (len(lattice.shape),), "*latvolume": lattice.shape}
     v = links.beside("v", v, axes | {"N^2 - 1": lattice.group.momentum_shape}, is_complex=False)
-    return lattice.packing.unpack_links(lattice.drift(links.field(), lattice.packing.pack(v)))
+    return links.public(lattice.drift(links.field(), lattice.packing.pack(v)))
 
 
 def gauge_transform(x: Array, g: Array) -> Array:
@@ -87,7 +88,7 @@ def gauge_transform(x: Array, g: Array) -> Array:
     lattice = (links := Links(x)).lattice
     axes = {"*latvolume": lattice.shape, "N, N": lattice.group.link_shape}
     g = lattice.packing.pack_links(links.beside("g", g, axes, not lattice.group.abelian)[:, None])
-    return lattice.packing.unpack_links(lattice.gauge_transform(links.field(), g))
+    return links.public(lattice.gauge_transform(links.field(), g))
 
 
 def _group_of_matrices(shape: tuple[int, ...], name: str | None) -> Group:
@@ -130,12 +131,14 @@ def _flowed(lattice: Lattice, x: Array, time: float, step: float, keep_stages: b
     return x
 
 
-def measure(x: Array, flow_time: float = 1.0, flow_step: float = 0.1) -> LatticeMetrics:
+def measure(
+    x: Array, flow_time: float = 1.0, flow_step: float = 0.1, *, boundary: str = "periodic"
+) -> LatticeMetrics:
     """The observables of each chain. A clover `intQ` is taken after the Wilson flow."""
-    settings, links = checked_flow(flow_time, flow_step), Links(x)
+    settings, links = checked_flow(flow_time, flow_step), Links(x, boundary=boundary)
     lattice, x = links.lattice, links.field()
     if lattice.group.abelian:
-        rounded = plaquette_sums(lattice, x)[0]
+        rounded = lattice.ops.floor(plaquette_sums(lattice, x)[0] + 0.5)
     else:
         flowed = _flowed(lattice, lattice.ops.stop_gradient(x), *settings, keep_stages=False)
         rounded = lattice.ops.floor(_charge(lattice, flowed) + 0.5)
@@ -146,12 +149,12 @@ def measure(x: Array, flow_time: float = 1.0, flow_step: float = 0.1) -> Lattice
     )
 
 
-def flow(x: Array, time: float, step: float = 0.1) -> Array:
+def flow(x: Array, time: float, step: float = 0.1, *, boundary: str = "periodic") -> Array:
     """The links after the Wilson flow for this time, in equal steps of at most `step`."""
-    lattice = (links := Links(x)).lattice
+    lattice = (links := Links(x, boundary=boundary)).lattice
     is_tensor = not isinstance(lattice.ops, NumpyOps)
     flowed = _flowed(lattice, links.field(), *checked_flow(time, step), keep_stages=is_tensor)
-    return lattice.packing.unpack_links(flowed)
+    return links.public(flowed)
 
 
 def _smeared_dimensions(lattice: Lattice, spatial: bool) -> int:
@@ -159,6 +162,8 @@ def _smeared_dimensions(lattice: Lattice, spatial: bool) -> int:
         raise ConfigError(
             f"{lattice.group.title} has one spatial direction, and so no spatial smearing"
         )
+    if lattice.is_open and not spatial:
+        raise ConfigError("these links are open in time: use spatial=True, or the flow")
     return dimensions
 
 
@@ -176,17 +181,17 @@ def smear(
     if not keys.smearing:
         raise ConfigError(f"smear(kind={kind!r}): use ape or stout")
     found = smeared(lattice, links.field(), keys.smearing, keys.steps, keys.weight, spatial)
-    return lattice.packing.unpack_links(found)
+    return links.public(found)
 
 
-def wilson_loops(x: Array, **settings: Any) -> Array:
+def wilson_loops(x: Array, *, boundary: str = "periodic", **settings: Any) -> Array:
     """The mean planar loops [chain, R, T]. The `settings` are the keys of `wilson_loops`."""
-    keys, lattice = checked_loops(**settings), (links := Links(x)).lattice
+    keys, lattice = checked_loops(**settings), (links := Links(x, boundary=boundary)).lattice
     if misfit := keys.misfit(lattice.shape):
         raise ConfigError(misfit)
     if keys.smearing:
         _smeared_dimensions(lattice, spatial=True)
-    loops = planar_loops(lattice, links.field(), LoopSettings(**keys.to_dict()))
+    loops = static_loops(lattice, links.field(), LoopSettings(**keys.to_dict()))[0]
     return links.result(lattice.ops.permute_dims(loops, (2, 0, 1)))
 
 

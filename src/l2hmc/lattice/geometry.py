@@ -24,6 +24,7 @@ class Place(NamedTuple):
     which: int = 0
     per_site: int = 1
     one_parity: bool = False  # whether the field holds only the sites of that site's parity
+    by_slice: bool = False  # whether its entries serve whole time slices; then `offset` is 0
 
 
 Terms = tuple[tuple[Place, ...], ...]
@@ -73,6 +74,15 @@ class Geometry:
     def positions(self) -> np.ndarray:
         """`block * lanes + lane` of each site."""
         return np.argsort(self.sites.ravel())
+
+    @cached_property
+    def times(self) -> np.ndarray:
+        """The time of each [slice, lane]."""
+        return self.sites[:: self.blocks // self.slices] // math.prod(self.shape[1:])
+
+    def of_slice(self, which: int, per_slice: int) -> Place:
+        """An entry of a `Lattice.slice_field`."""
+        return Place(self.origin, which, per_slice, by_slice=True)
 
     def translated(self, field: np.ndarray, shift: np.ndarray) -> np.ndarray:
         """One chain's field [entry, component, lane], moved by a lattice vector."""
@@ -138,7 +148,10 @@ class Geometry:
         gathers: bool,
     ) -> Pattern:
         blocks = self.blocks // self.slices if first_slice_only else self.blocks
-        entries = tuple(blocks // (1 + place.one_parity) * place.per_site for place in terms[0])
+        entries = tuple(
+            (self.slices if place.by_slice else blocks // (1 + place.one_parity)) * place.per_site
+            for place in terms[0]
+        )
         check_entries(max(*entries, numbered * len(terms) * self.volume // 2 ** (MASK_BITS + 1)))
         reach = 0 if gathers else max(abs(place.offset[0]) for term in terms for place in term)
         phases = [[0]] if first_slice_only else _phases(self.slices, reach)
@@ -155,10 +168,11 @@ class Geometry:
                 len(terms)
             )
         for row, term in enumerate(terms):
-            for column, (offset, which, per_site, one_parity) in enumerate(term):
+            for column, (offset, which, per_site, one_parity, in_slices) in enumerate(term):
                 sites = self.site_numbers(origin + np.array(offset)[:, None])
                 block, mask = np.divmod(self.positions[sites], self.lanes)
                 block = self._halved[block] if one_parity else block
+                block = origin[0] if in_slices else block
                 table[:, row, column] = (block * per_site + which) << MASK_BITS | mask
         table = table.reshape(-1, table.shape[-1])
         shifted = (table[:, : len(entries)] & (2**MASK_BITS - 1)).any(0)

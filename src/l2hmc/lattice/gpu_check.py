@@ -21,7 +21,7 @@ def _results(lattice: Lattice) -> dict[str, np.ndarray]:
     x = lattice.links_from_numpy(np.stack([lattice.starts["hot"](rng, 0) for _ in range(_CHAINS)]))
     v, key = lattice.draw_momenta(1, np.arange(_CHAINS)), lattice.key_field(2, np.arange(_CHAINS))
     drifts, kicks = (ops.asarray(row, lattice.dtype) for row in ([0.1, 0.2], [-1.0, -0.5]))
-    y, w = lattice.engine.trajectory(x, v, lattice.drifts(drifts), action.kicks(kicks))
+    y, w = lattice.trajectory(x, v, drifts, action.kicks(kicks))
     lumps = Lumps(lattice, Smearing((0.1,), 0.5), _CHAINS)
     lumps.put(y)
     found = {

@@ -10,8 +10,9 @@ from l2hmc.kernels.recording import operations
 from l2hmc.kernels.stencil import Update
 from l2hmc.lattice import stencils
 from l2hmc.lattice.actions import Action
+from l2hmc.lattice.boundary import link_weights
 from l2hmc.lattice.fields import Lattice
-from l2hmc.lattice.paths import Paths, by_signs, rectangles, signs
+from l2hmc.lattice.paths import Paths, by_signs, links_of, rectangles, signs
 from l2hmc.ops import Array
 
 
@@ -22,10 +23,22 @@ class Loops(NamedTuple):
     coefficient: float
 
 
+def _flow_weights(lattice: Lattice, paths: Paths) -> np.ndarray:
+    """[t, path, link]: the weight of each loop, over that of each of its links."""
+    extent, dimensions = lattice.shape[0], len(lattice.shape)
+    links = [links_of(path, dimensions) for path in paths]
+    later, mu = np.transpose([[(site[0], mu) for site, mu in own] for own in links], (2, 0, 1))
+    times = (np.arange(extent)[:, None, None] + later) % extent
+    return (
+        lattice.loop_weights(paths) / np.maximum(link_weights(extent, dimensions), 0.5)[times, mu]
+    )
+
+
 class LoopAction(Action):
     """`stiffness` is about the largest squared frequency, in units of the Wilson action's.
 
-    `weights` is empty, or holds the field of the links' weights.
+    `weights` is empty, or holds the field of the links' weights. With `for_the_flow`, the
+    links within the ends of an open lattice get twice their force.
     """
 
     def __init__(
@@ -34,16 +47,34 @@ class LoopAction(Action):
         loops: Sequence[Loops],
         stiffness: float,
         weights: tuple[Array, ...] = (),
+        for_the_flow: bool = False,
     ) -> None:
+        assert not (weights and lattice.is_open)
         self.lattice, self.loops, self.weights = lattice, tuple(loops), weights
         self._stiffness = stiffness
-        group, weighted = lattice.group, bool(weights)
-        self._forces = [stencils.force(group, signs(paths[0]), weighted) for paths, _ in loops]
-        self._values = [stencils.action(group, signs(paths[0]), weighted) for paths, _ in loops]
+        kind: stencils.Weights = "loop" if lattice.is_open else "links" if weights else "none"
+        of_forces = "forces" if lattice.is_open and for_the_flow else kind
+        self._forces = [stencils.force(lattice.group, signs(a.paths[0]), of_forces) for a in loops]
+        self._values = [stencils.action(lattice.group, signs(a.paths[0]), kind) for a in loops]
+        self._of_slices = [
+            (_flow_weights if for_the_flow else Lattice.loop_weights)(lattice, paths)
+            for paths, _ in (loops if lattice.is_open else ())
+        ]
+
+    def _constants(self, number: int) -> tuple[Array, ...]:
+        """What the stencils of these loops read besides the links."""
+        lattice = self.lattice
+        return (lattice.slice_field(self._of_slices[number]),) if lattice.is_open else self.weights
+
+    def _applied(self, update: Update, x: Array) -> Array:
+        constants = [self.lattice.for_chains(a, x) for a in update.constants]
+        return self.lattice.apply(update.stencil, update.pattern, [x, *constants], update.params)
 
     @property
     def is_wilson(self) -> bool:
-        return self.loops == ((self.lattice.plaquettes, 1),) and not self.weights
+        """Whether every plaquette of a periodic lattice counts once, and nothing else."""
+        is_plain = not (self.weights or self.lattice.is_open)
+        return is_plain and self.loops == ((self.lattice.plaquettes, 1),)
 
     def __add__(self, other: Action) -> Action:
         """A sum of loops is a `LoopAction` again, which the heat bath can sample."""
@@ -54,11 +85,11 @@ class LoopAction(Action):
         )
 
     def value(self, x: Array) -> Array:
-        lattice = self.lattice
-        return sum(
-            c * lattice.totals(lattice.apply(stencil, lattice.loops(paths), [x, *self.weights]))[0]
-            for stencil, (paths, c) in zip(self._values, self.loops, strict=True)
-        )
+        lattice, total = self.lattice, 0.0
+        for n, (stencil, (paths, c)) in enumerate(zip(self._values, self.loops, strict=True)):
+            sums = self._applied(Update(stencil, lattice.loops(paths), None, self._constants(n)), x)
+            total = total + c * lattice.totals(sums)[0]
+        return total
 
     def force(self, x: Array) -> Array:
         return self.impulse(x, self.lattice.ops.asarray(1.0, self.lattice.dtype))
@@ -70,19 +101,18 @@ class LoopAction(Action):
         )
 
     def impulse(self, x: Array, strength: Array, profile: Array | None = None) -> Array:
-        first, *rest = (
-            self.lattice.apply(stencil, pattern, [x, *weights], params)
-            for stencil, pattern, params, weights in self.kicks(strength, profile)
-        )
+        first, *rest = (self._applied(kick, x) for kick in self.kicks(strength, profile))
         return sum(rest, first)
 
     def kicks(self, strengths: Array, profiles: Array | None = None) -> list[Update]:
         kicks = []
-        for stencil, (paths, coefficient) in zip(self._forces, self.loops, strict=True):
+        for n, (paths, coefficient) in enumerate(self.loops):
             params = coefficient * strengths[..., None]
             if profiles is not None and paths is self.lattice.plaquettes:
                 params = params * profiles
-            kicks.append(Update(stencil, self.lattice.loops(paths), params, self.weights))
+            kicks.append(
+                Update(self._forces[n], self.lattice.loops(paths), params, self._constants(n))
+            )
         return kicks
 
     def stable_step(self, beta: float) -> float:

@@ -1,7 +1,7 @@
-"""The means of Wilson loops and of the Polyakov loop. A loop's value is Re tr / N."""
+"""The means of small loops and of the Polyakov loop. A loop's value is Re tr / N."""
 
+import math
 from functools import cache
-from typing import NamedTuple
 
 from l2hmc.groups import Group
 from l2hmc.kernels.stencil import Operand, Stencil, slice_sums
@@ -9,21 +9,23 @@ from l2hmc.lattice import stencils
 from l2hmc.lattice.fields import Lattice
 from l2hmc.lattice.geometry import Place
 from l2hmc.lattice.paths import Path, Paths, rectangle, signs
-from l2hmc.lattice.smearing import smeared
 from l2hmc.ops import Array
-from l2hmc.ops.scalars import Arithmetic, Scalars
-
-_USUAL_MOST_LINKS = 12
 
 
 def mean_loop(lattice: Lattice, x: Array, paths: Paths, stride: int = 1) -> Array:
     """The mean of these loops over the lattice: [chain]. They must have the same `signs`.
 
     With a `stride`, x holds straight lines of that many links, and the loops are that much larger.
+    On an open lattice each loop has the weight that an action gives it.
     """
-    stencil = stencils.action(lattice.group, signs(paths[0]), False)
-    total = lattice.totals(lattice.apply(stencil, lattice.loops(paths, stride), [x]))[0]
-    return 1 - total / (len(paths) * lattice.geometry.volume)
+    weights, fields = float(len(paths) * lattice.shape[0]), [x]
+    if lattice.is_open:
+        by_slice = lattice.loop_weights(paths, stride)
+        weights = float(by_slice.sum()) or math.nan
+        fields.append(lattice.for_chains(lattice.slice_field(by_slice), x))
+    stencil = stencils.action(lattice.group, signs(paths[0]), "loop" if fields[1:] else "none")
+    total = lattice.totals(lattice.apply(stencil, lattice.loops(paths, stride), fields))[0]
+    return 1 - total / (weights * math.prod(lattice.shape[1:]))
 
 
 def path_products(lattice: Lattice, x: Array, path: Path) -> Array:
@@ -42,10 +44,10 @@ def path_products(lattice: Lattice, x: Array, path: Path) -> Array:
     return found
 
 
-def _lengthened(lattice: Lattice, lines: Array, length: int, more: Array, first: int = 0) -> Array:
-    """Appends the line in `more` to each line of `length` links, from direction `first` on."""
+def _lengthened(lattice: Lattice, lines: Array, length: int, more: Array) -> Array:
+    """Appends the line in `more` to each line of `length` links."""
     link = lattice.geometry.link
-    terms = [[link(mu), link(mu, mu, length), link(mu)] for mu in range(first, len(lattice.shape))]
+    terms = [[link(mu), link(mu, mu, length), link(mu)] for mu in range(len(lattice.shape))]
     return lattice.apply(
         stencils.product(lattice.group), lattice.geometry.pattern(terms), [lines, more]
     )
@@ -60,63 +62,6 @@ def mean_4x4_loop(lattice: Lattice, x: Array) -> Array:
     for length in (1, 2):
         x = _lengthened(lattice, x, length, x)
     return mean_loop(lattice, x, lattice.plaquettes, stride=4)
-
-
-@cache
-def _raising(group: Group) -> Stencil:
-    def raised(arithmetic: Arithmetic, inputs: stencils.Inputs, _: Scalars) -> list[Scalars]:
-        near, far, staple = inputs
-        return [
-            group.multiply(arithmetic, group.inverse(near), group.multiply(arithmetic, staple, far))
-        ]
-
-    links, staple, result = (Operand(group.link_width, at) for at in ((0, 1), (2,), (3,)))
-    return Stencil(raised, (links, staple), (result,))
-
-
-class LoopSettings(NamedTuple):
-    """The keys of `wilson_loops`."""
-
-    max_r: int | None = None
-    max_t: int | None = None
-    smearing: str | None = None
-    steps: int = 0
-    weight: float | None = None
-
-    def sizes(self, shape: tuple[int, ...]) -> tuple[int, int]:
-        """The largest R and T on this lattice."""
-        r, t = (min(max(n // 2, 1), _USUAL_MOST_LINKS) for n in (min(shape[1:]), shape[0]))
-        return self.max_r or r, self.max_t or t
-
-    def smears(self, shape: tuple[int, ...]) -> bool:
-        """With one spatial direction there are no spatial staples."""
-        return bool(self.smearing) and len(shape) > 2
-
-
-def planar_loops(lattice: Lattice, x: Array, settings: LoopSettings) -> Array:
-    """The mean loops of R links in space and T links in time: [R, T, chain].
-
-    Only the spatial links are smeared, so the loops still fall off with the true potential. A loop
-    is a staple, which is raised one step in time after the other, and the line at its top.
-    """
-    most_r, most_t = settings.sizes(lattice.shape)
-    if settings.smearing:
-        x = smeared(lattice, x, settings.smearing, settings.steps, settings.weight, spatial=True)
-    geometry, link, spatial = lattice.geometry, lattice.geometry.link, range(1, len(lattice.shape))
-    closing, tops = stencils.overlap(lattice.group), geometry.pattern([[link(i)] for i in spatial])
-    line, loops = x, []
-    for r in range(1, most_r + 1):
-        raising = geometry.pattern(
-            [[link(0), link(0, i, r), link(i), link(i, 0, 1)] for i in spatial]
-        )
-        staple = line
-        for _ in range(most_t):
-            staple = lattice.apply(_raising(lattice.group), raising, [x, staple])
-            loops.append(lattice.totals(lattice.apply(closing, tops, [staple, line]))[0])
-        line = _lengthened(lattice, line, r, x, first=1)
-    return lattice.ops.reshape(lattice.ops.stack(loops), (most_r, most_t, -1)) / (
-        len(spatial) * geometry.volume
-    )
 
 
 @cache

@@ -79,7 +79,7 @@ class Lumps:
         self._lattice, self._smearing, self._chains = lattice, smearing, chains
         self._engine, self._group, geometry = lattice.compiled, lattice.group, lattice.geometry
         self._forces = (
-            stencils.force(lattice.group, SQUARE, False),
+            stencils.force(lattice.group, SQUARE),
             lattice.loops(lattice.plaquettes),
         )
         self._drifts = stencils.drift(lattice.group), geometry.entrywise(geometry.dimensions)

@@ -9,14 +9,17 @@ from collections.abc import Sequence
 from functools import cache
 from typing import Literal
 
+import numpy as np
+
 from l2hmc.errors import ConfigError
 from l2hmc.groups import Group
 from l2hmc.kernels.stencil import Operand, Stencil
+from l2hmc.lattice.boundary import loop_weights
 from l2hmc.lattice.geometry import Place
 from l2hmc.lattice.loop_action import Loops
 from l2hmc.lattice.paths import Path, corners, reverse
-from l2hmc.lattice.stencils import Inputs, columns
-from l2hmc.ops.scalars import Arithmetic, RandomArithmetic, Scalars
+from l2hmc.lattice.stencils import Inputs, Weights, columns
+from l2hmc.ops.scalars import Arithmetic, RandomArithmetic, Scalar, Scalars
 
 # Each loop through a link, starting with that link, and its coefficient.
 Staples = tuple[tuple[Path, float], ...]
@@ -65,13 +68,31 @@ def neighbourhood(staples: Staples, dimensions: int, mu: int = 0) -> list[Place]
     return [loops[0][0], *dict.fromkeys(place for loop in loops for place in loop[1:])]
 
 
+def open_factors(staples: Staples, shape: tuple[int, ...]) -> np.ndarray:
+    """[t, direction, ...]: each staple's coefficient times its weight, and if the link exists."""
+    found = np.transpose(
+        [
+            [c * loop_weights(shape[0], loop, from_start=True) for loop, c in _turned(staples, mu)]
+            for mu in range(len(shape))
+        ],
+        (2, 0, 1),
+    )
+    return np.concatenate([found, found.any(2, keepdims=True)], 2)
+
+
 def _add_scaled(_: Arithmetic, total: Scalars, matrix: Scalars, factor: Scalars) -> list[Scalars]:
     return [[held + factor[0] * part for held, part in zip(total, matrix, strict=True)]]
 
 
 def _staple_sum(
-    group: Group, staples: Staples, arithmetic: Arithmetic, links: Inputs, weights: Inputs
+    group: Group,
+    staples: Staples,
+    arithmetic: Arithmetic,
+    links: Inputs,
+    weights: Inputs,
+    factors: Scalars = (),
 ) -> Scalars:
+    """The links may have `weights`, or the staples `factors`."""
     places = neighbourhood(staples, group.dimensions)
 
     @cache
@@ -84,33 +105,39 @@ def _staple_sum(
         return group.multiply(arithmetic, product(walk[:-1], part), link)
 
     total: Scalars = [0.0] * group.matrix_width
-    for loop, coefficient in staples:
+    for n, (loop, coefficient) in enumerate(staples):
         along = (weights[places.index(p)][0] for p in _places(loop, group.dimensions) if weights)
-        factor = math.prod(along, start=coefficient)
+        factor = factors[n] if factors else math.prod(along, start=coefficient)
         joined = [a for part in range(len(group.parts(links[0]))) for a in product(loop, part)]
         (total,) = _add_scaled(arithmetic, total, group.to_matrix(arithmetic, joined), [factor])
     return total
 
 
 @cache
-def update(group: Group, staples: Staples, kind: UpdateKind, weighted: bool) -> Stencil:
+def update(group: Group, staples: Staples, kind: UpdateKind, weights: Weights = "none") -> Stencil:
     """Its columns are the `neighbourhood`, and it reads the links and perhaps their weights.
 
+    With the `weights` "loop", one more column holds the `open_factors`.
     Its parameters are beta and, if only some lanes may move, a flag for each lane.
     """
     count = len(neighbourhood(staples, group.dimensions))
 
     def updated(arithmetic: RandomArithmetic, inputs: Inputs, params: Scalars) -> list[Scalars]:
-        link, total = inputs[0], _staple_sum(group, staples, arithmetic, inputs, inputs[count:])
+        link, own, factors = inputs[0], inputs[count:], list[Scalar]()
+        if weights == "loop":
+            own, factors = [], list(own[0])
+        total = _staple_sum(group, staples, arithmetic, inputs, own, factors)
         if kind == "heat bath":
             new = group.heat_bath(arithmetic, link, total, params[0])
         else:
             new = group.overrelax(arithmetic, link, total, kind == "inverse overrelaxation")
-        if len(params) > 1:
-            new = [arithmetic.if_less(0.5, params[1], a, b) for a, b in zip(new, link, strict=True)]
+        if flags := [*params[1:], *factors[len(staples) :]]:
+            moves = math.prod(flags)
+            new = [arithmetic.if_less(0.5, moves, a, b) for a, b in zip(new, link, strict=True)]
         return [new]
 
-    reads = (columns(group.link_width, count), *[columns(1, count)] * weighted)
+    further = {"links": columns(1, count), "loop": Operand(len(staples) + 1, (count,))}
+    reads = (columns(group.link_width, count), *([further[weights]] if weights in further else []))
     return Stencil(updated, reads, (Operand(group.link_width),), random=kind == "heat bath")
 
 
@@ -122,9 +149,7 @@ def overrelaxation_where(
 
     With an `inverse`, it also writes each link's inverse at that column.
     """
-    plain = update(
-        group, staples, "inverse overrelaxation" if backwards else "overrelaxation", False
-    )
+    plain = update(group, staples, "inverse overrelaxation" if backwards else "overrelaxation")
 
     def updated(arithmetic: RandomArithmetic, inputs: Inputs, params: Scalars) -> list[Scalars]:
         *links, (flag,) = inputs

@@ -1,12 +1,15 @@
 """The local arithmetic of links, written once for every group and engine.
 
 A loop's links are listed in the order walked, with the sign +1 for each that it walks forwards.
-In a `weighted` stencil each link has a weight, and a loop counts with the product of those.
+With the `weights` "links", each link has a weight, and a loop counts with the product of those.
+With "loop", the column after the links has the loop's weight, and with "forces" it has a factor for
+the force on each link.
 """
 
 import math
 from collections.abc import Callable, Sequence
 from functools import cache
+from typing import Literal
 
 from l2hmc.groups import Group
 from l2hmc.kernels.philox import random_bits
@@ -16,6 +19,7 @@ from l2hmc.ops.matrices import real_dot
 from l2hmc.ops.scalars import Arithmetic, RandomArithmetic, Scalar, Scalars
 
 Inputs = list[Scalars]
+Weights = Literal["none", "links", "loop", "forces"]
 
 
 def columns(width: int, count: int, first: int = 0) -> Operand:
@@ -30,7 +34,9 @@ class Loop:
         self._group, self._arithmetic, self._length = group, arithmetic, len(walk)
         steps = zip(walk, inputs, strict=False)
         self._links = [link if sign > 0 else group.inverse(link) for sign, link in steps]
-        self.weight = math.prod(weight for (weight,) in inputs[len(walk) :])
+        weights = inputs[len(walk) :]
+        self.weight = math.prod(own[0] for own in weights if len(own) == 1)
+        self.factors = next((own for own in weights if len(own) > 1), [1.0] * len(walk))
         self._stretch = cache(self._product)
 
     def _product(self, start: int, size: int) -> Scalars:
@@ -62,14 +68,17 @@ def loop_stencil(
     walk: Signs,
     outputs: Callable[[Arithmetic, Loop, Scalars], list[Scalars]],
     write: Operand,
-    weighted: bool = False,
+    weights: Weights = "none",
 ) -> Stencil:
     """A stencil whose first columns are the links of a loop."""
 
     def function(arithmetic: Arithmetic, inputs: Inputs, params: Scalars) -> list[Scalars]:
         return outputs(arithmetic, Loop(group, arithmetic, walk, inputs), params)
 
-    reads = (columns(group.link_width, len(walk)), *[columns(1, len(walk))] * weighted)
+    count = len(walk)
+    further = {"links": columns(1, count), "loop": Operand(1, (count,))}
+    further["forces"] = Operand(count, (count,))
+    reads = (columns(group.link_width, count), *([further[weights]] if weights in further else []))
     return Stencil(function, reads, (write,))
 
 
@@ -80,17 +89,17 @@ def trace(group: Group, walk: Signs) -> Stencil:
 
 
 @cache
-def action(group: Group, walk: Signs, weighted: bool = False) -> Stencil:
+def action(group: Group, walk: Signs, weights: Weights = "none") -> Stencil:
     """The sum of 1 - Re tr / N."""
 
     def outputs(_arithmetic: Arithmetic, loop: Loop, _params: Scalars) -> list[Scalars]:
         return [[loop.weight * (1.0 - loop.trace())]]
 
-    return loop_stencil(group, walk, outputs, slice_sums(1), weighted)
+    return loop_stencil(group, walk, outputs, slice_sums(1), weights)
 
 
 @cache
-def force(group: Group, walk: Signs, weighted: bool = False) -> Stencil:
+def force(group: Group, walk: Signs, weights: Weights = "none") -> Stencil:
     """The gradient of -Re tr / N in each link, times sum_k params[k] `Group.distance`^k.
 
     A link's gradient is the algebra part of the loop that starts at that link's own site.
@@ -104,10 +113,10 @@ def force(group: Group, walk: Signs, weighted: bool = False) -> Stencil:
         factor = factor * (group.force_scale * loop.weight)
         scaled = cache(lambda corner: [factor * part for part in loop.algebra_part(corner)])
         corners = (loop.corner(index + (sign < 0)) for index, sign in enumerate(walk))
-        pairs = zip(walk, map(scaled, corners), strict=True)
-        return [parts if sign > 0 else [-a for a in parts] for sign, parts in pairs]
+        links = zip(walk, loop.factors, map(scaled, corners), strict=True)
+        return [[own * (a if sign > 0 else -a) for a in parts] for sign, own, parts in links]
 
-    return loop_stencil(group, walk, outputs, columns(group.algebra_width, len(walk)), weighted)
+    return loop_stencil(group, walk, outputs, columns(group.algebra_width, len(walk)), weights)
 
 
 def _on_links(

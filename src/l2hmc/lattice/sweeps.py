@@ -9,6 +9,7 @@ from collections.abc import Sequence
 from dataclasses import replace
 from functools import cached_property, lru_cache
 from itertools import count
+from operator import add
 
 import numpy as np
 
@@ -24,10 +25,12 @@ from l2hmc.lattice.loop_action import LoopAction
 from l2hmc.lattice.staples import (
     UpdateKind,
     neighbourhood,
+    open_factors,
     overrelaxation_where,
     staples_of,
     update,
 )
+from l2hmc.lattice.stencils import Weights
 from l2hmc.ops import Array
 from l2hmc.ops.protocol import Spec
 
@@ -92,13 +95,21 @@ class Sweeps:
     @cached_property
     def _parts(self) -> tuple[Pattern, ...]:
         """The patterns that make a sweep, one after the other."""
-        whole = self.lattice.geometry.pattern(self.terms, numbered=True)
+        geometry, is_open = self.lattice.geometry, self.lattice.is_open
+        factors = [
+            [geometry.of_slice(mu, len(self.terms))] * is_open for mu in range(len(self.terms))
+        ]
+        whole = geometry.pattern(list(map(add, self.terms, factors)), numbered=True)
         if not self._engine.parallel_rows:
             return (whole,)
         ways = [[place.which for place in term] for term in self.terms]
         return _colours(
             whole, tuple(tuple(n for n, nu in enumerate(w) if nu == w[0]) for w in ways)
         )
+
+    @cached_property
+    def _open_factors(self) -> np.ndarray:
+        return open_factors(self.staples, self.lattice.shape)
 
     def _passes(self, beta: float, links: Field) -> list[np.ndarray]:
         """The parameters of each pass over the lattice. A sweep has one for each group of lanes."""
@@ -117,7 +128,8 @@ class Sweeps:
         passes: Fields,
         key: Field = None,
     ) -> list[Call]:
-        stencil = update(self.lattice.group, self.staples, kind, len(reads) > 1)
+        weights: Weights = "loop" if self.lattice.is_open else "links" if reads[1:] else "none"
+        stencil = update(self.lattice.group, self.staples, kind, weights)
         return [
             self._engine.call(stencil, part, reads, reads[:1], params, (0,), key)
             for params in passes
@@ -136,7 +148,9 @@ class Sweeps:
 
         `key` is a `Lattice.key_field`, and each sweep counts as another call of it.
         """
-        engine, weights = self._engine, self.action.weights
+        engine, weights, lattice = self._engine, self.action.weights, self.lattice
+        if lattice.is_open:
+            weights = (lattice.for_chains(lattice.slice_field(self._open_factors), x),)
         heat = np.array(kinds)[:, None].repeat(len(self._groups) * len(self._parts), 1)
         # The heat bath removes the rounding errors itself.
         active = np.c_[heat, ~heat, ~heat[:, 0] * (np.arange(len(kinds)) == len(kinds) - 1)]
@@ -190,5 +204,5 @@ class Sweeps:
 
     def work(self) -> float:
         """The operations of one sweep of overrelaxation of one chain."""
-        stencil = update(self.lattice.group, self.staples, "overrelaxation", False)
+        stencil = update(self.lattice.group, self.staples, "overrelaxation")
         return operations(stencil, 1) * len(self.terms) * self.lattice.geometry.volume

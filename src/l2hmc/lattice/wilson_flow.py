@@ -5,7 +5,7 @@ import math
 import numpy as np
 
 from l2hmc.lattice.fields import Lattice
-from l2hmc.lattice.loop_action import plaquette_action
+from l2hmc.lattice.loop_action import LoopAction, Loops
 from l2hmc.ops import Array
 
 # The scheme keeps one running sum of forces, so a step is a trajectory that starts from rest.
@@ -25,9 +25,10 @@ def flow_step(lattice: Lattice, x: Array, size: float, keep_stages: bool = False
     drifts, kicks = (
         ops.asarray(a, lattice.dtype) for a in (_DRIFTS * size, -_KICKS / group.force_scale)
     )
-    v, action = ops.zeros_like(x[:, :, : group.algebra_width]), plaquette_action(lattice)
+    v = ops.zeros_like(x[:, :, : group.algebra_width])
+    action = LoopAction(lattice, [Loops(lattice.plaquettes, 1.0)], 1.0, for_the_flow=True)
     if not keep_stages:
-        return lattice.engine.trajectory(x, v, lattice.drifts(drifts), action.kicks(kicks))[0]
+        return lattice.trajectory(x, v, drifts, action.kicks(kicks))[0]
     for stage, drift in enumerate(_DRIFTS[1:]):
         v = v + action.impulse(x, kicks[stage])
         x = lattice.drift(x, v, drift * size)

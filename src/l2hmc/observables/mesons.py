@@ -70,7 +70,10 @@ class Mesons(Occasional):
 
         found = solved(_USUAL_TOLERANCE)
         pion = found.pion.mean(0)
-        steep = _MARGIN * np.sqrt(pion.min(0) / pion.max(0)) < _USUAL_TOLERANCE
+        steep = (
+            _MARGIN * np.sqrt(pion.min(0, where=pion != 0, initial=np.inf) / pion.max(0))
+            < _USUAL_TOLERANCE
+        )
         if not steep.any():
             return found
         return Correlators(

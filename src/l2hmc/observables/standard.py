@@ -5,7 +5,8 @@ from collections.abc import Collection, Sequence
 import numpy as np
 
 from l2hmc.lattice.fields import Lattice
-from l2hmc.lattice.loops import LoopSettings
+from l2hmc.lattice.static_loops import LoopSettings
+from l2hmc.observables.glueballs import GlueballOperators
 from l2hmc.observables.plaquette import Plaquette
 from l2hmc.observables.polyakov import PolyakovLoop
 from l2hmc.observables.protocol import Observable
@@ -19,19 +20,20 @@ def built_in(
     flow_times: np.ndarray,
     chosen: Collection[str] = (),
     loops: LoopSettings | None = None,
+    glueball_steps: Sequence[int] = (),
 ) -> Observable:
     """Those of every run, and the `chosen` ones. Their values are NumPy arrays."""
     lattice = lattice.host
     parts: list[Observable] = []
+    slices = "slices" in chosen or lattice.is_open  # they give an open lattice's susceptibility
     if lattice.group.abelian:
-        parts.append(WindingNumber(lattice))
+        parts.append(WindingNumber(lattice, slices))
     else:
-        forms = ("plaquette_energy" in chosen, "improved_charge" in chosen)
-        parts += [
-            Plaquette(lattice),
-            CloverCharge(lattice, flow_times, *forms),
-            PolyakovLoop(lattice),
-        ]
+        forms = ("plaquette_energy" in chosen, "improved_charge" in chosen, slices)
+        parts += [Plaquette(lattice), CloverCharge(lattice, flow_times, *forms)]
+        parts += [] if lattice.is_open else [PolyakovLoop(lattice)]
+    if "glueballs" in chosen:
+        parts.append(GlueballOperators(lattice, glueball_steps))
     if "wilson_loops" in chosen:
         parts.append(WilsonLoops(lattice, loops or LoopSettings()))
     return Combined(lattice, parts)

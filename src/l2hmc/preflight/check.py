@@ -20,6 +20,7 @@ from l2hmc.preflight import (
     transition_checks,
 )
 from l2hmc.samplers.hmc.quark_dynamics import QuarkDynamics
+from l2hmc.time_slices import SHORTEST_OPEN_TIME
 from l2hmc.training.batch_loss import LeapfrogWeights
 
 # Statistical tests need many chains, so they run on a lattice of at most this many sites.
@@ -39,7 +40,8 @@ def run_checks(config: Config, build: Callable[[Config], Samplers]) -> Iterator[
     shape, names = config.dynamics.latvolume, config.measured() or ["eval"] * config.trains
 
     def on_at_most(extent: int) -> Samplers:
-        changes = {"dynamics.latvolume": [min(n, extent) for n in shape]}
+        time = min(shape[0], max(extent, SHORTEST_OPEN_TIME * config.is_open))
+        changes = {"dynamics.latvolume": [time, *(min(n, extent) for n in shape[1:])]}
         is_tied = config.network.tied_to_volume or any(config.modules.values())
         changes |= {"load": None} if is_tied else {}  # type: ignore[dict-item]
         quenched = {"heatbath.thermalise": 0} if config.kappa else {}  # it may need more room
@@ -66,7 +68,10 @@ def run_checks(config: Config, build: Callable[[Config], Samplers]) -> Iterator[
         and not small.simulation.config.load
     ):
         learned_checks.shake(flow)
-    if isinstance(dynamics := small.simulation.dynamics, QuarkDynamics) and config.group.abelian:
+    if (
+        isinstance(dynamics := small.simulation.dynamics, QuarkDynamics)
+        and dynamics.has_determinant
+    ):
         yield quark_checks.determinant(dynamics, small.simulation.noise.at("determinant"))
     yield from transition_checks.check(small, names)
     for name in (name for name in names if name in samplers.classes):

@@ -27,7 +27,7 @@ def check(lattice: Lattice, seed: int) -> Iterator[Finding]:
     if group.abelian:  # the transitions' own tests have its exact values
         return
     small, strong = (
-        lattice.resized((_EXTENT,) * group.dimensions),
+        lattice.resized((_EXTENT,) * group.dimensions, is_open=False),
         _STRONG_COUPLING * group.colours**2,
     )
     cases = [("cold", strong, strong_coupling_plaquette(group.colours, strong), 0.0)]

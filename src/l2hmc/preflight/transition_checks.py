@@ -123,7 +123,7 @@ class Walk:
             distances["Q"] = standard_errors(charge.mean(0), 1)
             distances["Q^2"] = standard_errors((charge**2).mean(0) - exact["Q2"], 1)
         dynamics = self._simulation.dynamics
-        if isinstance(dynamics, QuarkDynamics) and dynamics.lattice.group.abelian:
+        if isinstance(dynamics, QuarkDynamics) and dynamics.has_determinant:
             links = (self._lattice.links_to_numpy(s.x) for s in (self._states[0], *states))
             first, *later = map(determinant_of(dynamics), links)
             distances["the determinant"] = standard_errors(np.mean(later, 0) - first)

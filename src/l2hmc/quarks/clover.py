@@ -13,6 +13,7 @@ import numpy as np
 from l2hmc.groups import Group
 from l2hmc.kernels.stencil import Operand, Pattern, Stencil, slice_sums
 from l2hmc.kernels.tape import flat, split
+from l2hmc.lattice.boundary import inside
 from l2hmc.lattice.fields import Lattice
 from l2hmc.lattice.geometry import Place
 from l2hmc.lattice.paths import SQUARE, corners
@@ -195,6 +196,12 @@ def _pattern(lattice: Lattice) -> Pattern:
     return lattice.geometry.pattern(terms)
 
 
+def _inside(lattice: Lattice, field: Array) -> Array:
+    """The clover vanishes on the ends of an open lattice."""
+    factors = inside(lattice.shape[0])[:, None]
+    return lattice.times_slices(field, factors) if lattice.is_open else field
+
+
 class Clover:
     """The clover term of some links, which are in the quarks' layout."""
 
@@ -202,7 +209,7 @@ class Clover:
         """`strength` is kappa c_sw."""
         self._layout, self._links, self._strength = layout, links, strength
         lattice, group, ops = layout.lattice, layout.group, layout.ops
-        field = lattice.apply(_leaves(group), _pattern(lattice), [links])
+        field = _inside(lattice, lattice.apply(_leaves(group), _pattern(lattice), [links]))
         field = ops.reshape(field, (field.shape[0], layout.geometry.blocks, -1, field.shape[3]))
         params = ops.asarray([strength], "float64")
         blocks = lattice.apply(_blocks(group), layout.on_sites(None), [field], params)
@@ -215,7 +222,7 @@ class Clover:
     def _gradient(self, fields: list[Array], factor: float) -> Array:
         lattice, group, ops = self._layout.lattice, self._layout.group, self._layout.ops
         k = lattice.apply(_insertions(group, len(fields) > 1), self._layout.on_sites(None), fields)
-        k = ops.reshape(k, (k.shape[0], -1, group.colours**2, k.shape[3]))
+        k = ops.reshape(_inside(lattice, k), (k.shape[0], -1, group.colours**2, k.shape[3]))
         params = ops.asarray([-factor * self._strength / 4], "float64")
         return lattice.apply(_leaf_gradient(group), _pattern(lattice), [self._links, k], params)
 

@@ -57,21 +57,24 @@ def stochastic_correlators(
 ) -> Correlators:
     """From `count` time slices of Z4 noise, evenly spread from a random one.
 
-    Each chain has a generator. Their means are those of a point source.
+    On an open lattice all lie in the middle. Each chain has a generator. Their means are those of
+    a point source.
     """
     (extent, *space), spinor = dirac.layout.lattice.shape, dirac.layout.spinor_shape
     shape = (count, math.prod(space), *spinor)
     times = np.array(
         [rng.integers(extent) + np.arange(count) * extent // count for rng in generators]
     )
+    times = np.full_like(times, extent // 2) if dirac.layout.lattice.is_open else times
     values = _PHASES[np.array([rng.integers(len(_PHASES), size=shape) for rng in generators])]
     found = _from_slices(dirac, solver, values, times % extent)
     return Correlators(*(a / math.prod(space) for a in found))
 
 
 def point_correlator(dirac: Dirac, solver: Solver) -> np.ndarray:
-    """The pion's correlator [t, chain], from the origin."""
+    """The pion's correlator [t, chain], from the origin, or the middle slice of an open lattice."""
     spinor, space = dirac.layout.spinor_shape, math.prod(dirac.layout.lattice.shape[1:])
     values = np.zeros((dirac.nchains, count := math.prod(spinor), space, *spinor), np.int8)
     values[:, :, 0] = np.eye(count).reshape(count, *spinor)
-    return _from_slices(dirac, solver, values, np.zeros((dirac.nchains, count), int)).pion.sum(0)
+    time = dirac.layout.lattice.shape[0] // 2 * dirac.layout.lattice.is_open
+    return _from_slices(dirac, solver, values, np.full((dirac.nchains, count), time)).pion.sum(0)

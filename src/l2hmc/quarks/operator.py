@@ -12,6 +12,8 @@ import numpy as np
 
 from l2hmc.errors import ConfigError
 from l2hmc.kernels.stencil import Step
+from l2hmc.lattice.boundary import inside
+from l2hmc.lattice.fields import Lattice
 from l2hmc.ops import Array
 from l2hmc.quarks import hopping
 from l2hmc.quarks.clover import Clover
@@ -42,9 +44,14 @@ def _signs(layout: Layout, boundary: str, nchains: int) -> Array:
     lattice, geometry = layout.lattice, layout.geometry
     signs = np.ones((lattice.shape[0], 2))
     signs[-1, 0] = signs[0, 1] = 1 if boundary == "periodic" else -1
-    times = geometry.sites[:: geometry.blocks // geometry.slices] // math.prod(lattice.shape[1:])
-    field = np.repeat(signs[times].transpose(0, 2, 1)[None], nchains, 0)
+    field = np.repeat(signs[geometry.times].transpose(0, 2, 1)[None], nchains, 0)
     return layout.ops.asarray(lattice.chains_first(field), lattice.dtype)
+
+
+def _open_hops(lattice: Lattice) -> np.ndarray:
+    """[t, direction]: 0 for the links that touch an open end. D is 1 there, and acts on nothing."""
+    within = inside(lattice.shape[0])
+    return np.stack([within * np.roll(within, -1), *[within] * (len(lattice.shape) - 1)], 1)
 
 
 class Dirac:
@@ -62,6 +69,8 @@ class Dirac:
             "links": lattice.entrywise(hopping.compress(layout.group), links),
             "signs": _signs(layout, couplings.boundary, self.nchains),
         }
+        if lattice.is_open:
+            self.fields["links"] = lattice.times_slices(self.fields["links"], _open_hops(lattice))
         if self.clover:
             self.fields |= {"clover": self.clover.even, "inverse": self.clover.odd_inverse}
 

@@ -13,6 +13,7 @@ from l2hmc.errors import ConfigError
 from l2hmc.figures.style import panels, points
 from l2hmc.report.export import is_estimate
 from l2hmc.report.run import Run
+from l2hmc.report.symbols import label_of, plain
 
 # The columns that stand for keys, and come first.
 _OWN_COLUMNS = {
@@ -24,29 +25,6 @@ _OWN_COLUMNS = {
 # These often differ between all runs without being what was varied.
 _INCIDENTAL = ("annealing_schedule.beta_init", "load", "seed", "name")
 _LEGEND_CHARACTERS = 32  # that fit under one panel
-_LABELS = {
-    "beta": r"$\beta$",
-    "volume": "lattice",
-    "c1": "$c_1$",
-    "plaqs": "plaquette",
-    "Q2": r"$\langle Q^2 \rangle$",
-    "t0": "$t_0 / a^2$",
-    "w0": "$w_0 / a$",
-    "quarks.kappa": r"$\kappa$",
-    "pion_mass": r"$a m_\pi$",
-    "pcac_mass": r"$a m_\mathrm{PCAC}$",
-    "r0": "$r_0 / a$",
-    "string_tension": r"$a^2 \sigma$",
-    "chi_top": r"$a^4 \chi_\mathrm{top}$",
-    "chi_top_rounded": r"$\langle Q^2 \rangle / V$",
-    "chi_top_t0_squared": r"$t_0^2 \chi_\mathrm{top}$",
-    "polyakov_abs": r"$\langle |P| \rangle$",
-    "chi_polyakov": r"$\chi_P$",
-}
-
-
-def label_of(column: str) -> str:
-    return _LABELS.get(column, column)
 
 
 def settings_of(run: Run) -> dict[str, Any]:
@@ -120,10 +98,14 @@ def varied(frame: pd.DataFrame, given: Iterable[str] = ()) -> list[str]:
 
 
 def plot_comparison(frame: pd.DataFrame, against: str, observable: str | None = None) -> Figure:
-    """An estimate in rows of `compare_runs`; by default tau_int and the samples a second."""
+    """An estimate in rows of `compare_runs`, against any column.
+
+    By default it draws tau_int and the effective samples a second.
+    """
     against = _OWN_COLUMNS.get(against, against)
-    if against not in (axes_names := [*_setting_columns(frame), "run"]):
-        raise ConfigError(f"against={against!r}: use one of {', '.join(axes_names)}")
+    if against not in frame:
+        names = (column for column in frame if not column.endswith("_error"))
+        raise ConfigError(f"against={against!r}: use one of {', '.join(names)}")
     estimates = [column for column in frame if f"{column}_error" in frame]
     if observable not in (None, *estimates):
         raise ConfigError(f"observable={observable!r}: use one of {', '.join(estimates)}")
@@ -137,7 +119,11 @@ def plot_comparison(frame: pd.DataFrame, against: str, observable: str | None = 
         }
     )
     figure, axes = panels(1, len(labels))
-    others = varied(frame, [against])
+    # An estimate differs between all runs, so the first setting that varies is taken to change it.
+    is_measured = f"{against}_error" in frame
+    others = varied(frame)[1:] if is_measured else varied(frame, [against])
+    if is_measured and others and not frame.duplicated(["sampler", *others]).any():
+        others = []
     numeric = against != "run" and pd.api.types.is_numeric_dtype(frame[against])
     names = frame[against].map(str)
     order = sorted(set(names), key=lambda name: (len(name), name))
@@ -147,10 +133,12 @@ def plot_comparison(frame: pd.DataFrame, against: str, observable: str | None = 
     )
     for series, ((sampler, *values), rows) in enumerate(groups):
         style = points(series, joined=(numeric or against == "volume") and rows["place"].is_unique)
+        style["xerr"] = rows.get(f"{against}_error")
         for panel, key in zip(axes, labels, strict=True):
             drawn = panel.errorbar(rows["place"], rows[key], rows[f"{key}_error"], **style)
         shown = [_shown(*pair) for pair in zip(others, values, strict=True)]
-        drawn.set_label(", ".join([sampler, *shown]))
+        theory = [" or ".join(rows["group"].unique())] * (not shown and "group" in rows)
+        drawn.set_label(", ".join([*(theory if sampler == "files" else [sampler]), *shown]))
     for panel, (key, label) in zip(axes, labels.items(), strict=True):
         spans_decades = frame[key].max() > 30 * frame[key].min() > 0
         panel.set(
@@ -167,7 +155,7 @@ def plot_comparison(frame: pd.DataFrame, against: str, observable: str | None = 
 
 
 def _shown(column: str, value: Any) -> str:
-    text = f"{value:g}" if isinstance(value, float) else str(value).replace("$", r"\$")
+    text = f"{value:g}" if isinstance(value, float) else plain(str(value))
     return (
         text
         if column in ("volume", "group", "framework", "name")

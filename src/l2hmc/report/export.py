@@ -9,6 +9,7 @@ import numpy as np
 import pandas as pd
 
 from l2hmc.analysis.estimate import estimate, show
+from l2hmc.report.symbols import symbol
 from l2hmc.storage.files import save_figure, write_text
 
 _MOST_LATEX_ROWS = 500
@@ -64,9 +65,19 @@ def _results(entry: Mapping[str, Any], exact: Mapping[str, Any]) -> Iterator[tup
             for t, point in enumerate(found if isinstance(found, list) else ()):
                 if point:
                     yield "correlators", labels | {"t": t}, point, None
-    for point in entry.get("potential") or ():
-        labels = {"R": point["R"], "first_T": point["plateau"][0], "last_T": point["plateau"][1]}
+    points = [*(entry.get("potential") or ()), *entry.get("off_axis_potential", ())]
+    for point in sorted(points, key=lambda point: point["R"]):
+        labels = {name: point.get(name) for name in ("R", "R_improved")}
+        labels |= dict(zip(("first_T", "last_T"), point["plateau"], strict=True))
+        labels |= {name: point[name] for name in ("chi2", "dof")}
         yield "potential", labels, point["V"], tension and tension * point["R"]
+    for name, key in (("string_tension", "potential_fit"), ("glueball_mass", "glueball_fit")):
+        if (fit := entry.get(key)) and entry[name]:
+            facts = {fact: fit[fact] for fact in ("chi2", "dof", "p_value", "systematic_error")}
+            yield "fits", {"quantity": name} | facts, entry[name], None
+    for t, found in enumerate(entry.get("E_slice") or ()):
+        if found:
+            yield "slices", {"quantity": "E", "t": t}, found, None
 
 
 def figure_data(figure: Any) -> pd.DataFrame:
@@ -108,22 +119,33 @@ def save_figure_and_data(figure: Any, stem: Path) -> None:
     save_table(figure_data(figure), stem, has_math=True)
 
 
-def save_table(table: pd.DataFrame, stem: Path, has_math: bool = False) -> None:
-    """Writes CSV, and LaTeX unless it is very long. With `has_math`, labels may hold `$...$`."""
+def save_table(
+    table: pd.DataFrame, stem: Path, has_math: bool = False, symbols: Mapping[str, str] = {}
+) -> None:
+    """Writes CSV, and LaTeX unless it is very long. With `has_math`, labels may hold `$...$`.
+
+    `symbols` has the formulas of further quantities. Empty columns are left out.
+    """
+    table = table.loc[:, (table.notna() & (table != "")).any()] if len(table) else table
     # A spreadsheet would run a text that starts like a formula.
     inert = table.map(
         lambda a: f"'{a}" if isinstance(a, str) and a.startswith(_FORMULA_START) else a
     )
     write_text(Path(f"{stem}.csv"), inert.to_csv(index=False))
     if len(table) <= _MOST_LATEX_ROWS:
-        write_text(Path(f"{stem}.tex"), _latex(table, has_math))
+        write_text(Path(f"{stem}.tex"), _latex(table, has_math, symbols))
 
 
-def _latex(table: pd.DataFrame, has_math: bool) -> str:
+def _latex(table: pd.DataFrame, has_math: bool, symbols: Mapping[str, str]) -> str:
     """A tabular for the package booktabs, with each error in brackets behind its value."""
     errors = {name: "error" if name == "value" else f"{name}_error" for name in table}
     errors = {name: error for name, error in errors.items() if error in table}
-    names = [name for name in table if name not in errors.values()]
+    headers = {name: symbol(name) or _escaped(name, False) for name in table}
+    for axis in ("x", "y"):  # the label of a figure's only axis heads its column
+        if table.get(label := f"{axis}_label", pd.Series()).nunique() == 1 and axis in table:
+            headers[axis] = _escaped(table[label].iloc[0], has_math)
+            del headers[label]
+    names = [name for name in headers if name not in errors.values()]
 
     def cell(row: dict[str, Any], name: str) -> str:
         value = row[name]
@@ -131,9 +153,11 @@ def _latex(table: pd.DataFrame, has_math: bool) -> str:
             return ""
         if name in errors and (found := estimate(value, row[errors[name]])):
             return f"${show(found)}$"
+        if name == "quantity" and (known := symbols.get(value) or symbol(value)):
+            return known
         return f"${value:.7g}$" if isinstance(value, float) else _escaped(str(value), has_math)
 
-    lines = [[_escaped(name, False) for name in names]]
+    lines = [[headers[name] for name in names]]
     lines += [[cell(row, name) for name in names] for row in table.to_dict("records")]
     header, *body = ("{}" + " & ".join(line) + r" \\" for line in lines)
     start = rf"\begin{{tabular}}{{{'l' * len(names)}}}"

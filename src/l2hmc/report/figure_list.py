@@ -11,6 +11,7 @@ from l2hmc.analysis.flow import flowed_draws
 from l2hmc.analysis.polyakov import has_polyakov_loop
 from l2hmc.analysis.replicas import by_replica
 from l2hmc.figures import Shown, charge, health, mesons, physics
+from l2hmc.report.symbols import ensemble_label
 from l2hmc.samplers.built_in import BuiltIn
 
 
@@ -23,7 +24,11 @@ def run_figures(
     """How to draw every figure that the histories allow, by its name."""
     plots: list[partial[Figure]] = []
     entries, slow = summary["samplers"].items(), summary["compared_on"]
-    whole = [Shown(name, n, histories[name], entry) for n, (name, entry) in enumerate(entries)]
+    labels = {"files": {"label": ensemble_label(record)}}
+    whole = [
+        Shown(name, n, histories[name], entry | labels.get(name, {}))
+        for n, (name, entry) in enumerate(entries)
+    ]
     if whole:
         timed = [shown._replace(history=flowed_draws(shown.history)[0]) for shown in whole]
         flowed = [s._replace(history=flowed_draws(by_replica(s.history))[0]) for s in whole]
@@ -46,6 +51,10 @@ def run_figures(
         if static := [shown for shown in whole if shown.summary.get("potential")]:
             plots.append(partial(physics.effective_potential, static[0]))
             plots.append(partial(physics.static_potential, static, summary["exact"]))
+        if glueballs := [shown for shown in whole if shown.summary.get("glueball_mass")]:
+            plots.append(partial(physics.effective_glueball_mass, glueballs))
+        if sliced := [shown for shown in whole if shown.summary.get("slices")]:
+            plots.append(partial(physics.time_slices, sliced))
         if hadrons := [
             s for s in whole if any(own["pion"][0] for own in s.summary.get("mesons", ()))
         ]:

@@ -26,6 +26,7 @@ def title(record: Mapping[str, Any]) -> str:
     quarks = record["quarks"]
     parts = [
         f"{record['group']} {'x'.join(map(str, record['latvolume']))}",
+        record["boundary"] == "open" and "open in time",
         beta,
         quarks and f"{quarks['flavours']} flavours, kappa {quarks['kappa']:g}",
         quarks.get("csw") and f"c_sw {quarks['csw']:g}",

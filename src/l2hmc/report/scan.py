@@ -27,6 +27,7 @@ _USUAL = (
     "chi_top_t0_squared",
     "string_tension",
     "r0",
+    "glueball_mass",
     "polyakov_abs",
     "pion_mass",
     "pcac_mass",

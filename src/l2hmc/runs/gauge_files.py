@@ -70,7 +70,8 @@ def save_configurations(
         path = folder.gauge(saved.sampler) / f"chain{first + place:04d}-{saved.draw:08d}.{suffix}"
         if path.exists():
             _keep_unless_from(saved.notes["run"], path)
-        write_gauge(path, links, **_header(config, saved, first, place))
+        header = _header(config, saved, first, place)
+        write_gauge(path, links, boundary=config.dynamics.boundary, **header)
 
 
 def _keep_unless_from(run: str, path: Path) -> None:

@@ -180,6 +180,7 @@ class RunProgress:
             "latvolume": list(config.dynamics.latvolume),
             "beta": config.annealing_schedule.beta_final,
             "quarks": quark_couplings(config),
+            "boundary": config.dynamics.boundary,
             "is_wilson": config.is_wilson,
             "effective_c1": effective_c1(config),
             "framework": config.framework,

@@ -11,7 +11,8 @@ from l2hmc.training.loop import OPTIMIZER_COLUMNS
 
 # The summary and the figures need these, so a history file always has them.
 _DECLARED = [name for sampler in registry.ALL for name in sampler.needed_columns]
-_OF_A_SAMPLER = ("plaqs", "intQ", "E", "flow_E", "flow_Q", "Q", *_DECLARED)
+_OF_SLICES = ("E_slice", "Q_slice", "flow_Q_slice")
+_OF_A_SAMPLER = ("plaqs", "intQ", "E", "flow_E", "flow_Q", "Q", *_OF_SLICES, *_DECLARED)
 _OF_TRAINING = ("step", "beta", "loss", "acc", "dQint", *_DECLARED)
 _BUILT_IN = {
     *STEP_COLUMNS,

@@ -37,5 +37,5 @@ class Stage(Protocol):
 
 def history_attrs(config: Config) -> dict[str, Any]:
     attrs = {"group": config.dynamics.group, "latvolume": np.array(config.dynamics.latvolume)}
-    attrs |= quark_couplings(config)
+    attrs |= quark_couplings(config) | {"boundary": config.dynamics.boundary}
     return attrs if config.group.abelian else attrs | {"flow_every": config.flow.every}

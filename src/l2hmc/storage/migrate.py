@@ -39,6 +39,9 @@ _ADDED_IN_3: Tree = {
     | {"flavours": 0, "csw": 0.0, "boundary": "antiperiodic", "max_iterations": 20000},
     "bias": {"sweeps": 1, "local": None, "coordinate": None},
     "network": {"masks": "random"},
+    "dynamics": {"boundary": "periodic"},
+    "wilson_loops": {"off_axis": False},
+    "glueballs": {"steps": [2, 6, 12, 20]},
     "transformation": {"custom": None, "sweeps": 1, "width": 8, "length": 2.0, "step_size": None},
     "mesons": {"kappa": [], "csw": None, "sources": 4, "every": 1},
     "hmc": dict.fromkeys(
@@ -129,7 +132,7 @@ def _notes(name: str, stored: Tree, tree: Tree) -> Tree:
 def progress(stored: Mapping[str, Any], config: Mapping[str, Any]) -> Tree:
     """The content of progress.json. `config` is that of its run, and empty for an analysis."""
     # Those had no quarks, and `is_wilson` matters only to groups that they did not have.
-    stored = {"is_wilson": False, "quarks": {}, **stored}
+    stored = {"is_wilson": False, "quarks": {}, "boundary": "periodic", **stored}
     if "effective_c1" in stored:
         return dict(stored)
     known = {"forgot_start": config.get("start") == "exact"}
@@ -173,9 +176,10 @@ def wrote_unlisted_results(folder: Path) -> bool:
 def measured_file(stored: Mapping[str, Any]) -> Tree:
     """A line of measured.jsonl."""
     group = "U1" if len(stored["latvolume"]) == 2 else "SU3"
-    return {"group": group, **stored}
+    return {"group": group, "boundary": "periodic", **stored}
 
 
 def analysis_keys(stored: Mapping[str, Any]) -> Tree:
     """The keys in analysis.json and measured.jsonl."""
-    return {"wilson_loops.smearing": None, **stored}
+    on_axes = {"wilson_loops.off_axis": False} if "wilson_loops" in stored["observables"] else {}
+    return {"wilson_loops.smearing": None, **on_axes, **stored}

@@ -9,7 +9,7 @@ from pydantic import Field, field_validator, model_validator
 
 from l2hmc.configs.schema.annealing import Annealing
 from l2hmc.configs.schema.defaults import group_named
-from l2hmc.configs.schema.dynamics import Dynamics, Flow, SaveGauge, WilsonLoops
+from l2hmc.configs.schema.dynamics import Dynamics, Flow, Glueballs, SaveGauge, WilsonLoops
 from l2hmc.configs.schema.fields import (
     ARCHITECTURE,
     OPERATIONAL,
@@ -150,8 +150,8 @@ class Config(KeyGroup):
     trained. null: `hmc`; and with training or a `load`, also `eval` and in U(1) `winding`.
     Dynamical quarks have no `heatbath`, and no `eval` with a learned leapfrog."""
     observables: Annotated[Observables, PER_STAGE]
-    """What is measured besides the usual: `wilson_loops`, `mesons`, in SU(N) `plaquette_energy` and
-    `improved_charge`, and blocks with a `_target_`."""
+    """What is measured besides the usual: `wilson_loops`, `mesons`, `slices`, in SU(N) `glueballs`,
+    `plaquette_energy` and `improved_charge`, and blocks with a `_target_`."""
     action_terms: ActionTerms
     """Terms that are added to the action: each a `path` with a `coefficient`, or a block with a
     `_target_`."""
@@ -206,6 +206,7 @@ class Config(KeyGroup):
     bias: Annotated[BiasKeys, PER_STAGE]
     flow: Annotated[Flow, PER_STAGE]
     wilson_loops: Annotated[WilsonLoops, PER_STAGE]
+    glueballs: Annotated[Glueballs, PER_STAGE]
     mesons: Annotated[Mesons, PER_STAGE]
     diffusion: Annotated[LatticeDiffusion, PER_STAGE]
     save_gauge: Annotated[SaveGauge, OPERATIONAL, PER_STAGE]
@@ -266,7 +267,7 @@ class Config(KeyGroup):
             return self.network.patch
         roomy = math.prod(self.dynamics.latvolume) >= _FEWEST_SHIFT_SITES
         learnable = roomy and self.steps.training >= _FEWEST_SHIFT_STEPS
-        if not (learnable and self.group.abelian):
+        if not (learnable and self.group.abelian) or self.is_open:
             return 0
         return _LONE_PATCH if self.network.sweeps == 0 or self.action_terms else _TILED_PATCH
 
@@ -320,6 +321,10 @@ class Config(KeyGroup):
     @property
     def group(self) -> Group:
         return GROUPS[self.dynamics.group]
+
+    @property
+    def is_open(self) -> bool:
+        return self.dynamics.boundary == "open"
 
     @property
     def flow_time(self) -> float:
@@ -385,7 +390,8 @@ class Config(KeyGroup):
             return list(map(sampler_name, self.samplers))
         if not (self.can_learn and (trained or self.load or self.steps.nera)):
             return ["hmc"]
-        reference = ["winding"] * (self.compare_winding and self.group.abelian and not self.winding)
+        hops = self.group.abelian and not (self.winding or self.is_open)
+        reference = ["winding"] * (self.compare_winding and hops)
         return ["eval", "hmc", *reference]
 
     @property

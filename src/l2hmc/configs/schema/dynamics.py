@@ -5,7 +5,7 @@ from collections.abc import Callable
 from fractions import Fraction
 from typing import Annotated, Any, Literal, Self
 
-from pydantic import Field, ValidationError, WrapValidator, model_validator
+from pydantic import BeforeValidator, Field, ValidationError, WrapValidator, model_validator
 
 from l2hmc.configs.schema.fields import (
     ARCHITECTURE,
@@ -20,6 +20,7 @@ from l2hmc.configs.schema.fields import (
     Sizes,
     StepCount,
     Text,
+    as_list,
     one_of,
 )
 from l2hmc.configs.schema.key_group import KeyGroup
@@ -42,6 +43,9 @@ class Dynamics(KeyGroup):
     preset is matched to their N."""
     latvolume: Annotated[Sizes, PER_STAGE]
     """The extents, each at least 2: `[T,X]` for U1, and `[T,X,Y,Z]` for SU(N)."""
+    boundary: Annotated[str, one_of("periodic", "open")]
+    """The boundary condition in time. `open` is openQCD's, through which the charge flows in and
+    out. It needs T of at least 4."""
     nchains: Annotated[PositiveCount, SHARING, PER_STAGE]
     """The chains in training, of one rank and micro-batch. If nothing is trained and `nchains` is
     not given, these are the measured chains."""
@@ -136,7 +140,7 @@ class Flow(KeyGroup):
 
 
 class WilsonLoops(KeyGroup):
-    """The planar loops of `observables=[wilson_loops]`."""
+    """The loops of `observables=[wilson_loops]`."""
 
     _key = "wilson_loops"
 
@@ -151,6 +155,8 @@ class WilsonLoops(KeyGroup):
     """The number of smearing steps."""
     weight: Annotated[Annotated[Real, Field(gt=0, le=1)] | None, Nullable]
     """APE's alpha of at most 2/3, or stout's rho of at most 1/6. null: 0.5 or 0.1."""
+    off_axis: bool
+    """SU(N): also the loops along the diagonals (1,1,0) and (1,1,1), for the potential."""
 
     def refuse_roughening(self, dimensions: int = 3) -> None:
         """Beyond these weights a step overshoots the shortest waves, which then grow."""
@@ -170,6 +176,20 @@ class WilsonLoops(KeyGroup):
         return None
 
 
+class Glueballs(KeyGroup):
+    """The operators of `observables=[glueballs]`."""
+
+    _key = "glueballs"
+
+    steps: Annotated[
+        tuple[Annotated[Integer, Field(ge=0, le=1000)], ...],
+        BeforeValidator(as_list),
+        Field(min_length=1, max_length=16),
+    ]
+    """The loops are measured after each of these numbers of stout steps in space. Scale them with
+    1 / a^2: the default suits a of about 0.1 to 0.17 fm."""
+
+
 class SaveGauge(KeyGroup):
     """Gauge files of the measured draws, in `<sampler>/gauge`."""
 
@@ -178,6 +198,7 @@ class SaveGauge(KeyGroup):
     every: Count
     """Save each chain at every Nth draw. 0: never."""
     format: Annotated[
-        Annotated[str, one_of("nersc", "scidac", ildg="lime", h5="hdf5")] | None, Nullable
+        Annotated[str, one_of("nersc", "scidac", "openqcd", ildg="lime", h5="hdf5")] | None,
+        Nullable,
     ]
-    """The file format. null: `nersc` for SU(N). U(1) has only `h5`."""
+    """The file format. null: `nersc` for SU(N). U(1) has only `h5`, and `openqcd` needs SU(3)."""

@@ -81,7 +81,7 @@ def idle_warnings(values: Mapping[str, Any], reasons: Mapping[str, str]) -> Iter
 
 def _of_the_group(config: Config) -> Iterator[Condition]:
     abelian, mend = config.group.abelian, f" on dynamics.group={config.dynamics.group}"
-    smearing = _within("wilson_loops", "smearing steps weight")
+    smearing = _within("wilson_loops", "smearing steps weight off_axis")
     yield ("flow", *smearing), not abelian, mend
     of_u1 = ("dynamics.use_ncp", "net_weights.x.s", "compare_winding", "diffusion")
     yield (*of_u1, "network.sweeps"), abelian, mend
@@ -99,6 +99,7 @@ def _of_the_quarks(config: Config) -> Iterator[Condition]:
     yield ("mesons",), mesons, " without mesons in observables"
     unused = " without dynamical quarks, or mesons that use it"
     yield ("quarks.boundary", "quarks.max_iterations"), dynamical or mesons, unused
+    yield ("quarks.boundary",), not config.is_open, " with dynamics.boundary=open"
     yield ("quarks.kappa", "quarks.mass"), dynamical or (mesons and not config.mesons.kappa), unused
     yield ("quarks.csw",), dynamical or (mesons and config.mesons.csw is None), unused
 
@@ -225,11 +226,12 @@ def _of_the_samplers(config: Config, measured: list[str]) -> Iterator[Condition]
         config.diffusion.moves,
         " without diffusion.moves",
     )
-    compares = not config.samplers and not config.winding and "eval" in measured
-    mend = ": it needs a learned sampler, winding=0 and samplers=null"
+    compares = not (config.samplers or config.winding or config.is_open) and "eval" in measured
+    mend = ": it needs a learned sampler, periodic boundaries, winding=0 and samplers=null"
     yield ("compare_winding",), compares or not config.compare_winding, mend
     loops = "wilson_loops" in config.observables
     yield ("wilson_loops",), loops, " without wilson_loops in observables"
+    yield ("glueballs",), "glueballs" in config.observables, " without glueballs in observables"
     of_smearing = _within("wilson_loops", "steps weight")
     yield of_smearing, config.wilson_loops.smearing, " without wilson_loops.smearing"
     yield ("flow.step",), config.flow.time, " with flow.time=0"

@@ -66,6 +66,8 @@ Samplers = Annotated[
 NAMED_OBSERVABLES = {
     "wilson_loops": 2,
     "mesons": 2,
+    "slices": 2,
+    "glueballs": 4,
     "plaquette_energy": 4,
     "improved_charge": 4,
 }

@@ -16,11 +16,13 @@ from l2hmc.configs.schema.problems import validate_section
 from l2hmc.configs.schema.quarks import misfits
 from l2hmc.errors import ConfigError
 from l2hmc.groups import names_of
+from l2hmc.time_slices import SHORTEST_OPEN_TIME
 
 FIRST_BETA, LAST_BETA, BETAS = (
     f"annealing_schedule.{name}" for name in ("beta_init", "beta_final", "betas")
 )
 ADAPTIVE = "steps.adaptive"
+_OF_SECTORS = ("winding", "diffusion.moves", "network.patch")
 _MAX_DIFFUSION_SITES = 1024
 _KINDS = {"transformation.custom": "flow", "bias.coordinate": "bias"}  # that these modules need
 
@@ -43,6 +45,7 @@ def validate_as(schema: type[AnyConfig], tree: Mapping[str, Any]) -> AnyConfig:
     if contradictions := [
         *_contradictions(config),
         *_quark_contradictions(config),
+        *_boundary_contradictions(config),
         *_training_contradictions(config),
     ]:
         raise ConfigError("\n".join(contradictions))
@@ -182,6 +185,26 @@ def _quark_contradictions(config: Config) -> Iterator[str]:
     ignoring += [f"bias.move={config.bias.move}"] * (config.bias.move in ("overrelax", "local"))
     for part in ignoring:
         yield f"{part} would ignore the dynamical quarks: leave it out"
+
+
+def _boundary_contradictions(config: Config) -> Iterator[str]:
+    extents = list(config.dynamics.latvolume)
+    if config.save_gauge.format == "openqcd" and any(extent % 2 for extent in extents):
+        yield f"save_gauge.format=openqcd needs even extents, and not {extents}"
+    if not config.is_open:
+        return
+    if extents[0] < SHORTEST_OPEN_TIME:
+        yield f"dynamics.boundary=open needs T of at least {SHORTEST_OPEN_TIME}, and not {extents}"
+    names, kind = set(map(sampler_name, config.samplers or ())), config.network.kind
+    learns = config.trains or "eval" in config.measured()
+    parts = [f"the sampler {name}" for name in ("winding", "tempering") if name in names]
+    parts += [f"network={kind}"] * (learns and kind in ("bias", "determinant"))
+    parts += [f"{key}={config[key]}" for key in _OF_SECTORS if config[key]]
+    for part in parts:
+        yield (
+            f"{part} moves between the sectors of a periodic lattice, and "
+            "dynamics.boundary=open has none: leave one of them out"
+        )
 
 
 def ignores_quarks(config: Config, sampler: str) -> str:

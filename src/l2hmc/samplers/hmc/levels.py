@@ -57,9 +57,9 @@ class Level(NamedTuple):
         strengths = ops.asarray(-eps * kicks, lattice.dtype)
         stencils = [None] if self.inner else [term.kicks(strengths) for term in self.terms]
         if all(stencils):
-            drift = lattice.drifts(ops.asarray(eps * drifts, lattice.dtype))
+            steps = ops.asarray(eps * drifts, lattice.dtype)
             every_kick = [kick for own in stencils for kick in own or ()]
-            return lattice.engine.trajectory(x, v, drift, every_kick, displacements)
+            return lattice.trajectory(x, v, steps, every_kick, displacements)
 
         for row, (step, kick) in enumerate(
             zip((eps * drifts).tolist(), (-eps * kicks).tolist(), strict=True)

@@ -113,6 +113,11 @@ class QuarkDynamics(MolecularDynamics):
         super().__init__(action, jitter)
         self.sea, self.most_iterations, self._total = sea, most_iterations, total
 
+    @property
+    def has_determinant(self) -> bool:
+        """Whether `quarks.determinant` can compute it."""
+        return self.lattice.group.abelian and not self.lattice.is_open
+
     def with_twisted_action(self) -> "QuarkDynamics":
         """It samples another theory. Its dH is the integrator's error alone, for the tuner."""
         other = copy(self)

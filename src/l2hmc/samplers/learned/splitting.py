@@ -35,7 +35,7 @@ class Splitting:
         lattice = self._lattice
         strengths = -schedule["kick"] * lattice.ops.astype(beta, lattice.dtype)
         if not self._traced and (kicks := self._action.kicks(strengths, schedule["profile"])):
-            return lattice.engine.trajectory(x, v, lattice.drifts(schedule["drift"]), kicks), {}
+            return lattice.trajectory(x, v, schedule["drift"], kicks), {}
         return self._scan((x, v), schedule, {"beta": beta})
 
     def proposal(self, state: Carry, trace: Arrays) -> Proposal:

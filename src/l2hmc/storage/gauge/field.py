@@ -64,13 +64,6 @@ def check_colours(colours: int) -> None:
         )
 
 
-def check_periodic(stored: GaugeField, work: str) -> None:
-    if stored.boundary != "periodic":
-        raise Refusal(
-            f"it has {stored.boundary} boundaries in time, and {work} needs periodic ones"
-        )
-
-
 def typed_metadata(entries: dict[str, Any]) -> dict[str, Any]:
     """Other writers put anything in these entries, and none is needed to read the links."""
     metadata = {}
@@ -132,7 +125,8 @@ def verify(stored: GaugeField) -> GaugeField:
         if not np.isfinite(links).all():
             raise Refusal("its links are not all finite")
         x0, x1 = links.astype(np.float64)
-        stored.plaqs = float(np.cos(x0 + np.roll(x1, -1, 0) - np.roll(x0, -1, 1) - x1).mean())
+        cosines = np.cos(x0 + np.roll(x1, -1, 0) - np.roll(x0, -1, 1) - x1)
+        stored.plaqs = float(cosines[: max(len(x0) - (stored.boundary == "open"), 1)].mean())
         stored.link_trace = float(np.cos([x0, x1]).mean())
     elif (
         links.shape[:1] + links.shape[5:] == (4, *links.shape[-1:] * 2)
@@ -143,7 +137,6 @@ def verify(stored: GaugeField) -> GaugeField:
         rows = colours - stored._last_row_is_rebuilt
         if not links[0, -1].any():
             stored.boundary = "open"
-            stored.notices.append("it has open boundaries in time")
         elif _has_quarks_sign(links, rows):
             as_stored["link_trace"] = _link_trace(links)
             links = stored.links = links.copy()
@@ -152,7 +145,7 @@ def verify(stored: GaugeField) -> GaugeField:
                 "its last time links carry the -1 of antiperiodic quarks, which is removed"
             )
         _check_unitary(links, stored._checksummed, stored.boundary)
-        stored.plaqs, as_stored["plaqs"] = _plaquettes(links, stored.boundary)
+        stored.plaqs, as_stored["plaqs"] = plaquettes(links, stored.boundary)
         stored.link_trace = _link_trace(links)
     else:
         raise Refusal(
@@ -189,7 +182,7 @@ def _has_quarks_sign(links: np.ndarray, rows: int) -> bool:
         return bool(_slice_plaquettes(ends, 0)[0] - before > colours / math.sqrt(ends[0, 0].size))
 
 
-def _plaquettes(links: np.ndarray, boundary: str) -> tuple[float, float]:
+def plaquettes(links: np.ndarray, boundary: str) -> tuple[float, float]:
     """The mean with the weights of the action, and that in which missing plaquettes count as 0.
 
     An open lattice has no plaquettes across its ends, and those that lie in them count half.
