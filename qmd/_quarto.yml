@@ -8,7 +8,7 @@ website:
     left:
       - u1.qmd
       - su3.qmd
-      - {text: Recipes, menu: [scale.qmd, deconfinement.qmd, potential.qmd, colours.qmd]}
+      - {text: Recipes, menu: [scale.qmd, deconfinement.qmd, potential.qmd, colours.qmd, continuum.qmd]}
       - {text: Your own model, menu: [model_pytorch.qmd, model_tensorflow.qmd]}
       - frameworks.qmd
       - method.qmd

@@ -13,8 +13,13 @@ _SCRATCH = TemporaryDirectory()
 FOLDER: Path = Path(_SCRATCH.name) if SMALL else Path(__file__).parents[1] / "outputs" / "recipes"
 
 
-def l2hmc(words: str, if_small: str = "") -> None:
-    """Runs `l2hmc WORDS` in the recipes' folder, with further words for the small size."""
+def l2hmc(words: str, if_small: str = "") -> str:
+    """Runs `l2hmc WORDS` in the recipes' folder, with further words for the small size.
+
+    It returns what the command prints.
+    """
     FOLDER.mkdir(parents=True, exist_ok=True)
     arguments = shlex.split(f"{words} {if_small * SMALL}")
-    subprocess.run([sys.executable, "-m", "l2hmc", *arguments], cwd=FOLDER, check=True)
+    return subprocess.check_output(
+        [sys.executable, "-m", "l2hmc", *arguments], cwd=FOLDER, text=True
+    )

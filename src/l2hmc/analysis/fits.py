@@ -51,7 +51,9 @@ class _Range(NamedTuple):
     log_weight: float
 
 
-def _fit_range(values: np.ndarray, covariance: np.ndarray, samples: float, design: np.ndarray, points: Any) -> _Range:
+def _fit_range(
+    values: np.ndarray, covariance: np.ndarray, samples: float, design: np.ndarray, points: Any
+) -> _Range:
     """A covariance from few samples is itself uncertain.
 
     That widens chi^2 to Hotelling's T^2, and the errors with it (Toussaint and Freeman,

@@ -56,11 +56,11 @@ def user_network(
     def checked_module(seed: int) -> NativeModule:
         with blamed():
             module = native_module(ops, make, seed, lattice.dtype, [features, vector])
-            refuse_complex(module)
             outputs = module.call({}, features, vector)
             found = {h: tuple(a.shape) for h, a in outputs.items()} if type(outputs) is dict else {}
             if any(found.get(head) != (2, size) for head in heads):
                 raise ValueError(f"it must return a dict of s, t and q, each [chain, {size}]")
+            refuse_complex(module)
         return module
 
     return NativeNetwork(ops, checked_module, name, heads)
