@@ -35,14 +35,14 @@ SU3 += "flow.time=2 flow.step=0.15 "
 OPEN = "dynamics.boundary=open "
 RUNS = {
     "u1": {
-        "periodic, 16×16": U1
+        "periodic, 16x16": U1
         + "load=u1-tiled-beta6 steps.nera=0 samplers=[eval,hmc,winding,heatbath]",
-        "open, 48×16": U1 + OPEN + "dynamics.latvolume=48x16 samplers=[hmc,heatbath]",
+        "open, 48x16": U1 + OPEN + "dynamics.latvolume=48x16 samplers=[hmc,heatbath]",
     },
     "su3": {
         "periodic, 10⁴": SU3 + "dynamics.latvolume=10x10x10x10 network=bias samplers=[eval] "
-        "load=su3-dbw2-beta1.0 steps.nera=0 steps.test=400",
-        "open, 24 × 10³": SU3 + OPEN + "dynamics.latvolume=24x10x10x10 heatbath.overrelax=4 "
+        "steps.nera=1 steps.nepoch=1500 steps.test=300",
+        "open, 24 x 10³": SU3 + OPEN + "dynamics.latvolume=24x10x10x10 heatbath.overrelax=4 "
         "heatbath.updates=8 steps.test=600",
     },
 }

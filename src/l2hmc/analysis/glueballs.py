@@ -33,7 +33,7 @@ def _best_vector(operators: np.ndarray, periodic: bool) -> np.ndarray:
     """For operators [draw, operator, t] without their means."""
     sizes = operators.std((0, 2)) + 1e-300
     at_0, at_1 = (
-        np.tensordot(a, b, [(0, 2), (0, 2)]) / a[:, 0].size / np.outer(sizes, sizes)
+        np.tensordot(a, b, ((0, 2), (0, 2))) / a[:, 0].size / np.outer(sizes, sizes)
         for a, b in (_pairs(operators, lag, periodic) for lag in (0, 1))
     )
     weights, axes = np.linalg.eigh(at_0)

@@ -138,7 +138,7 @@ def loop_figures(
     points.sort(key=lambda point: point.distance)
     collected = collected or Scales()
     found = _linear_fit(points, collected) if in_2d else _cornell_fit(points, c1, collected)
-    potential = []
+    potential: list[dict[str, Any]] = []
     for point in points:
         steps, axes, own = point
         facts = own.facts(range(1, series.shape[3]))

@@ -141,11 +141,10 @@ class Kernels(ABC):
 
         A row reads all its inputs before it writes, so a field may be both read and written.
         """
-        if params is None:
-            params = self.params((), writes[0])
-        fields = [*reads, params, *writes, *[key] * stencil.random]
+        given: Field = self.params((), writes[0]) if params is None else params
+        fields = [*reads, given, *writes, *[key] * stencil.random]
         sizes = (pattern.table.shape[1], fields[0].shape[-1])
-        routine = Routine(stencil, params.shape[2], self.dtype, stores, pattern.shifted, *sizes)
+        routine = Routine(stencil, fields[len(reads)].shape[2], self.dtype, stores, pattern.shifted, *sizes)
         return Call(self._kernel(routine, pattern, fields), pattern, fields)
 
     def adjoint(

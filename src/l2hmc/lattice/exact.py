@@ -88,7 +88,7 @@ def known_loops(beta: float, volume: int, sizes: tuple[int, int], is_open: bool 
     lengths = [range(1, size + 1) for size in sizes]
     loops = [[wilson_loop(beta, volume, r * t) for t in lengths[1]] for r in lengths[0]]
     if is_open:
-        loops = (_independent_plaquette(beta) ** np.outer(*lengths)).tolist()
+        loops = (_independent_plaquette(beta) ** np.outer(lengths[0], lengths[1])).tolist()
     tension = -math.log(_independent_plaquette(beta)) if beta else None
     return {"wilson_loops": loops, "string_tension": tension}
 
