@@ -11,7 +11,6 @@ import numpy as np
 
 from l2hmc.groups import GROUPS
 from l2hmc.lattice.fields import Lattice
-from l2hmc.lattice.gpu_check import check_gpu
 from l2hmc.lattice.loop_action import plaquette_action
 from l2hmc.lattice.lumps import Lumps, Smearing, stout_steps
 from l2hmc.lattice.sweeps import Sweeps
@@ -65,7 +64,6 @@ def main(arguments=None):
     print(f"{ops.device_name}, {options.side}^4\n")
     print("| work | precision | ns per link | of the bandwidth |\n| --- | --- | --- | --- |")
     for dtype in options.precision:
-        checking = seconds(lambda dtype=dtype: check_gpu(ops, GROUP, dtype)).mean()
         lattice = Lattice(ops, GROUP, (options.side,) * 4, dtype, "cuda")
         for name, work, count, numbers in cases(lattice):
             times = seconds(work) / (count * links)
@@ -73,7 +71,6 @@ def main(arguments=None):
             rate = numbers * np.dtype(dtype).itemsize / times.mean()
             share = rate / lattice.compiled.gpu.bandwidth
             print(f"| {name} | {dtype} | {mean:.3f} ± {error:.3f} | {share:.0%} |", flush=True)
-        print(f"| the check on first use takes {checking:.2f} s | {dtype} | | |")
 
 
 if __name__ == "__main__":

@@ -33,6 +33,7 @@ rng: native
 
 backend: null
 ranks: null
+split: 1
 port: null
 rank_timeout: 300
 compression: none

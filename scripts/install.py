@@ -6,6 +6,7 @@ python scripts/install.py all                every part that this platform has
 
 import hashlib
 import platform
+import re
 import shutil
 import subprocess
 import sys
@@ -15,6 +16,7 @@ from pathlib import Path
 ROOT = Path(__file__).resolve().parents[1]
 PYPROJECT, CONSTRAINTS = ROOT / "pyproject.toml", ROOT / "constraints.txt"
 CPU_BUILDS = "https://download.pytorch.org/whl/cpu"
+CUDA_12_BUILDS = "https://download.pytorch.org/whl/cu126"
 
 PROJECT = tomllib.loads(PYPROJECT.read_text(encoding="utf-8"))["project"]
 (TORCH,) = (line for line in PROJECT["dependencies"] if line.startswith("torch"))
@@ -46,6 +48,25 @@ def take_cpu_build_of_torch() -> None:
         print("No CPU build of PyTorch was found, so the large one is taken.", file=sys.stderr)
 
 
+def output_of(*command: str) -> str:
+    return subprocess.run(command, capture_output=True, text=True).stdout
+
+
+def needs_cuda_12() -> bool:
+    """CUDA 13 needs a driver of 580 or later, and a compute capability of 7.5 or more."""
+    asked = output_of(
+        "nvidia-smi", "--query-gpu=driver_version,compute_cap", "--format=csv,noheader"
+    )
+    found = re.findall(r"(\d+)[\d.]*, (\d+\.\d)", asked)
+    return any(int(driver) < 580 or float(capability) < 7.5 for driver, capability in found)
+
+
+def cuda_part() -> str:
+    """PyTorch's CUDA builds pin the major version of cuda-bindings. TensorFlow's is CUDA 12."""
+    built = output_of(sys.executable, "-c", "import torch; print(torch.version.cuda)")
+    return "cuda12" if HAS_GPU and not built.startswith("13") else "cuda"
+
+
 def stamp(part: str) -> Path:
     versions = hashlib.sha256(PYPROJECT.read_bytes() + CONSTRAINTS.read_bytes()).hexdigest()
     return Path(sys.prefix, "l2hmc-parts", f"{part}-{versions[:12]}")
@@ -57,6 +78,8 @@ def install(parts: list[str]) -> bool:
     print(f"Installing {', '.join(parts)} into {sys.prefix}", file=sys.stderr, flush=True)
     if "torch" in parts and sys.platform == "linux" and not HAS_GPU:
         take_cpu_build_of_torch()
+    if "torch" in parts and HAS_GPU and needs_cuda_12():
+        pip("--index-url", CUDA_12_BUILDS, TORCH)
     if not pip(*(line for part in parts for line in PARTS[part])):
         return False
     if "base" in parts and not pip("--no-deps", "--editable", str(ROOT)):
@@ -67,22 +90,24 @@ def install(parts: list[str]) -> bool:
     return True
 
 
-def parts_of_job(arguments: list[str]) -> list[str]:
-    command = [sys.executable, "-m", "l2hmc.cli.needs", *arguments]
-    parts = subprocess.run(command, capture_output=True, text=True).stdout.split()
-    if HAS_GPU and {"torch", "tensorflow"} & set(parts):
-        parts += ["cuda", *["tensorflow-cuda"] * ("tensorflow" in parts)]
-    return parts
+def install_for_job(arguments: list[str]) -> bool:
+    parts = output_of(sys.executable, "-m", "l2hmc.cli.needs", *arguments).split()
+    on_gpu = HAS_GPU and {"torch", "tensorflow"} & set(parts)
+    parts += ["tensorflow-cuda"] * (HAS_GPU and "tensorflow" in parts)
+    has_cuda = stamp("cuda").exists() or stamp("cuda12").exists()
+    settled = has_cuda and all(stamp(part).exists() for part in parts)
+    return install(parts) and (settled or not on_gpu or install([cuda_part()]))
 
 
 def main(what: str, *arguments: str) -> None:
     if not install(["base"]):
         sys.exit(1)
     if what == "job":
-        sys.exit(not install(parts_of_job(list(arguments))))
+        sys.exit(not install_for_job(list(arguments)))
     if not install(["torch"]):
         sys.exit(1)
-    extras = [extra for extra in PARTS if HAS_GPU or extra != "tensorflow-cuda"]
+    unwanted = {"cuda", "cuda12"} - {cuda_part()} | (set() if HAS_GPU else {"tensorflow-cuda"})
+    extras = [extra for extra in PARTS if extra not in unwanted]
     if not install(extras):
         left_out = [extra for extra in extras if not install([extra])]
         print(f"Left out, as pip cannot install it here: {', '.join(left_out)}", file=sys.stderr)

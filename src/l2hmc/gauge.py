@@ -20,6 +20,7 @@ from l2hmc.storage.gauge.field import (
     typed_metadata,
     verify,
 )
+from l2hmc.storage.scratch import is_on_disk, large_copy
 
 __all__ = ["GaugeField", "read_gauge", "write_gauge"]
 
@@ -60,7 +61,7 @@ def read_gauge(path: str | os.PathLike, latvolume: Sequence[int] | None = None) 
 
 def _read_own(path: Path, size: int) -> GaugeField:
     check_memory(size)
-    header, arrays = read_container(path, _KIND, _FORMAT, "restore a copy of it")
+    header, arrays = read_container(path, _KIND, _FORMAT, "restore a copy of it", is_on_disk())
     boundary = "open" if header.get("boundary") == "open" else "periodic"
     return GaugeField(arrays["links"], "h5", typed_metadata(header["metadata"]), boundary=boundary)
 
@@ -98,7 +99,7 @@ def write_gauge(
     metadata = typed_metadata({name: value for name, value in given.items() if value is not None})
     try:
         if boundary == "open" and array.ndim > 2 and array.size:
-            array = array.copy()
+            array = large_copy(array)
             array[0, -1] = 0
         stored = verify(GaugeField(array, suffix[1:], metadata, boundary=boundary))
         if suffix == ".openqcd":

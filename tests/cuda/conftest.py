@@ -46,7 +46,8 @@ def shim(host_driver, monkeypatch):
     """A test may `edit` the sources to plant a bug. Each is also compiled for real GPUs."""
     shim = SimpleNamespace(edit=lambda source: source, reseed=host_driver.reseed)
     with_nvrtc = driver.machine_code
-    shim.count = lambda name: ctypes.c_long.in_dll(host_driver, name).value
+    shim.variable = lambda name: ctypes.c_long.in_dll(host_driver, name)
+    shim.count = lambda name: shim.variable(name).value
 
     def machine_code(source, architecture):
         assert all(with_nvrtc(source, sm).startswith(b"\x7fELF") for sm in (80, 90))
@@ -58,3 +59,4 @@ def shim(host_driver, monkeypatch):
     ctypes.c_int.in_dll(host_driver, "devices").value = 1
     yield shim
     ctypes.c_int.in_dll(host_driver, "devices").value = 0
+    shim.variable("capability").value, shim.variable("version").value = 90, 13000

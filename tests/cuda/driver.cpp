@@ -41,8 +41,10 @@ static int launch_kernel(Thread run, unsigned x, unsigned y, unsigned z, unsigne
   return SUCCESS;
 }
 
+extern "C" { long capability = 90, version = 13000; }
+
 static int attribute(int* value, int which, int) {
-  const std::map<int, int> h100 = {{75, 9}, {76, 0}, {36, 2619000}, {37, 5120}};
+  const std::map<int, int> h100 = {{75, capability / 10}, {76, capability % 10}, {36, 2619000}, {37, 5120}};
   *value = h100.at(which);
   return SUCCESS;
 }
@@ -50,6 +52,7 @@ static int attribute(int* value, int which, int) {
 #define FUNCTION(name, ...) {name, (void*)+[] __VA_ARGS__}
 static const std::map<std::string, void*> functions = {
     FUNCTION("cuInit", (unsigned) { return 0; }),
+    FUNCTION("cuDriverGetVersion", (int* found) { *found = version; return 0; }),
     FUNCTION("cuDeviceGetCount", (int* count) { *count = devices; return 0; }),
     FUNCTION("cuDeviceGet", (int* device, int ordinal) { *device = 0; return ordinal; }),
     FUNCTION("cuDeviceTotalMem", (size_t* bytes, int) { *bytes = 80000000000; return 0; }),

@@ -1,5 +1,7 @@
 """The frameworks are told that they have GPUs, and what they then ask for is recorded."""
 
+import os
+import re
 from pathlib import Path
 from types import SimpleNamespace
 
@@ -8,7 +10,7 @@ import torch
 
 from l2hmc.build.framework import Device
 from l2hmc.errors import ConfigError
-from l2hmc.experiment import kernels_only
+from l2hmc.experiment import create_experiment, kernels_only, multistage
 from l2hmc.experiment.pytorch.device import claim_device
 from l2hmc.kernels.cuda import driver
 from l2hmc.ops.protocol import Spec
@@ -71,6 +73,36 @@ def test_a_gpu_that_is_too_old_is_named(gpus):
         claim_device(quick_config(SU3, "device=cuda"), 0)
 
 
+@pytest.mark.parametrize(
+    ("name", "value", "reason"),
+    [
+        ("capability", 35, r"compiles for compute capabilities .* the GPU has 3\.5.*cuda12"),
+        ("version", 11080, r"NVRTC is for CUDA 1\d, and the driver supports 11\.8"),
+    ],
+)
+def test_an_old_card_or_driver_leaves_the_run_on_the_cpu(shim, name, value, reason):
+    assert kernels_only._device(quick_config(SU3)).name == "gpu"
+    shim.variable(name).value = value
+    found = kernels_only._device(quick_config(SU3))
+    assert found.name == "cpu" and re.search(reason, found.reason)
+
+
+def test_a_pytorch_that_is_too_new_for_the_driver_is_named(shim, monkeypatch):
+    monkeypatch.setattr(torch.version, "cuda", "13.0")
+    monkeypatch.setattr(torch.cuda, "is_available", lambda: False)
+    shim.variable("version").value = 12040
+    assert "CUDA 13, and the driver supports 12.4" in claim_device(quick_config(SU3), 0).reason
+
+
+def test_stages_claim_their_devices_before_the_ranks_meet(gpus, monkeypatch):
+    def connect(config):
+        raise ConfigError(f"they meet on GPU {gpus.current}")
+
+    monkeypatch.setattr(multistage, "connect", connect)
+    with pytest.raises(ConfigError, match="on GPU 0"):
+        create_experiment(quick_config("stages=[{beta:2},{dynamics.latvolume:[64,64]}]"))
+
+
 def test_the_heat_bath_loads_a_framework_only_for_a_gpu(gpus, monkeypatch):
     config = quick_config("experiment=ensemble")
     for memories in ([], [10**10]):
@@ -99,17 +131,22 @@ def test_a_tensorflow_rank_takes_one_gpu_as_it_needs_it_without_tf32(gpus, monke
     config, asked = quick_config(SU3, "framework=tensorflow"), {}
     assert "tensorflow-cuda" in device.claim_device(config, 0).reason
     monkeypatch.setattr(tf.config, "list_physical_devices", lambda kind: ["first", "second"])
-    monkeypatch.setattr(tf.config, "set_visible_devices", lambda some, _: asked.update(seen=some))
-    monkeypatch.setattr(tf.config, "get_visible_devices", lambda kind: asked["seen"])
+    # As in TensorFlow, the first choice is final.
+    monkeypatch.setattr(tf.config, "set_visible_devices", lambda a, _: asked.setdefault("seen", a))
+    monkeypatch.setattr(tf.config, "get_visible_devices", lambda kind: asked.get("seen", ["all"]))
+    monkeypatch.setattr(os, "environ", {})
     for name in ("set_memory_growth", "enable_tensor_float_32_execution", "enable_op_determinism"):
         monkeypatch.setattr(tf.config.experimental, name, lambda *a, n=name: asked.update({n: a}))
+    assert "too small" in device.claim_device(quick_config("framework=tensorflow"), 3).reason
     assert device.claim_device(config, 3)[::2] == ("gpu:0", True)
     assert asked == {
         "seen": ["second"],
         "set_memory_growth": ("second", True),
         "enable_tensor_float_32_execution": (False,),
-        "enable_op_determinism": (),
     }
+    assert os.environ["TF_USE_DETERMINISTIC_SEGMENT_REDUCTIONS"] == "1"
+    asked["seen"] = []
+    assert device.claim_device(config, 3)[:2] == ("cpu:0", "TensorFlow has started without a GPU")
 
 
 def test_gradients_from_the_host_return_to_the_device(monkeypatch):

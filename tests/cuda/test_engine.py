@@ -1,5 +1,7 @@
 """The generated CUDA source and its launches run on the host. The CPU's engine is the oracle."""
 
+import re
+
 import numpy as np
 import pytest
 import torch
@@ -13,9 +15,9 @@ from l2hmc.errors import DeviceError
 from l2hmc.groups import GROUPS
 from l2hmc.kernels.cuda import driver, engine, plan
 from l2hmc.lattice import sweeps
-from l2hmc.lattice.gpu_check import check_gpu
 from l2hmc.lattice.loop_action import plaquette_action
 from l2hmc.lattice.noise import Noise
+from l2hmc.observables.standard import built_in
 from l2hmc.ops.numpy import NumpyOps
 from l2hmc.ops.pytorch import TorchOps
 from l2hmc.quarks.layout import Layout
@@ -82,7 +84,8 @@ def test_coloured_sweeps_equal_the_cpus_and_can_be_undone(shim, shape, c1):
 def test_a_trajectory_is_one_graph_that_copies_nothing_between_its_kernels(shim, monkeypatch):
     lattice = lattice_for((4, 4, 4, 4), "float64", engine="cuda")
     work, counters = trajectory(lattice, 20), ("graph_launches", "kernel_launches", "copied_bytes")
-    x = work()
+    x = work()  # it checks the kernels
+    assert_array_equal(work(), x)
     monkeypatch.setattr(driver.Gpu, "record", None)  # the graph is reused
     before = np.array([*map(shim.count, counters)])
     assert_array_equal(work(), x)
@@ -111,32 +114,53 @@ def test_each_term_is_gathered_once_by_its_own_entry(entries):
         assert sorted(t for t in terms if t >= 0) == np.flatnonzero(entries == entry).tolist()
 
 
+def updates(group=SU3_GROUP, dtype="float32", c1=0.0, kinds=(True, False)):
+    """From a cold start, on which all links are alike."""
+    lattice = lattice_for((4,) * group.dimensions, dtype, group=group, engine="cuda")
+    x = Noise(lattice, False, (0,)).links("cold", 0.0, 2)
+    action = plaquette_action(lattice, c1)
+    x = sweeps.Sweeps(action).run(x, 6.0, kinds, lattice.key_field(1, np.arange(2)))
+    built_in(lattice, np.array([0.0]), [], None, []).measure(x)
+    return action.value(x)
+
+
 @pytest.mark.slow
 class TestFirstUse:
     @pytest.mark.parametrize(
         ("group", "dtype"),
-        [
-            (SU3_GROUP, "float32"),
-            (SU3_GROUP, "float64"),
-            (U1_GROUP, "float32"),
-            (GROUPS["SU2"], "float32"),
-            (GROUPS["SU4"], "float64"),
-        ],
+        [(U1_GROUP, "float32"), (SU3_GROUP, "float32"), (GROUPS["SU4"], "float64")],
     )
     def test_right_kernels_pass(self, shim, group, dtype):
-        before = shim.count("kernel_launches")
-        check_gpu(NumpyOps(), group, dtype)
-        assert shim.count("kernel_launches") > before
+        assert np.isfinite(updates(group, dtype)).all() and shim.count("kernel_launches")
 
-    def test_a_planted_index_error_stops_the_run(self, shim):
+    def test_one_wrong_number_in_any_kernel_stops_the_run(self, shim):
+        def work():
+            driver._gpu.cache_clear()
+            updates(GROUPS["SU2"], c1=-0.2)
+            with_quarks(NumpyOps(), U1_GROUP, "cuda")
+
+        sources = []
+        shim.edit = lambda source: sources.append(source) or source
+        work()
+        # The last store of a kernel is wrong in the first row's last lane.
+        store = r"(?s)(.*\n *(?:out\d*|field\(1\)|\(\(double\*\)field\(1\)\))\[[^;=]*= )([^;]*);"
+        wrong = r"\1(\2) + (item == 0 && lane == LANES - 1) * (0.2 + 0.02 * fabs(\2));"
+        assert len(set(sources)) > 20
+        for faulty in dict.fromkeys(sources):
+            planted = re.sub(store, wrong, faulty)
+            shim.edit = lambda source, faulty=faulty, a=planted: a if source == faulty else source
+            with pytest.raises(DeviceError, match=r"differ by .*device=cpu"):
+                work()
+
+    def test_a_planted_index_error_shows_on_a_cold_start(self, shim):
         shim.edit = lambda source: source.replace("own ^ (cell[1] & 15)", "own")
-        with pytest.raises(DeviceError, match=r"differ by .* trajectory.*device=cpu"):
-            check_gpu(NumpyOps(), SU3_GROUP, "float64")
+        with pytest.raises(DeviceError, match="kernel update"):
+            updates(kinds=[False])
 
     def test_a_planted_race_in_the_sweep_stops_the_run(self, shim, monkeypatch):
         monkeypatch.setattr(sweeps, "_colours", lambda whole, _: (whole,))
-        with pytest.raises(DeviceError, match="heat bath"):
-            check_gpu(NumpyOps(), SU3_GROUP, "float64")
+        with pytest.raises(DeviceError, match="kernel update"):
+            updates()
 
 
 def test_a_planted_race_in_a_sum_shows_in_the_last_bits(shim, monkeypatch):
@@ -175,6 +199,6 @@ def test_on_a_real_gpu():
     first, second = (results(TorchOps("cuda:0"), (4, 2, 6, 4), 2, engine="cuda") for _ in range(2))
     assert_close(first, results(TorchOps(), (4, 2, 6, 4), 2), 1e-10)
     assert_close(first, second, 0)
-    check_gpu(TorchOps("cuda:0"), SU3_GROUP, "float32")
+    results(TorchOps("cuda:0"), (4, 2, 6, 4), 2, "float32", engine="cuda")  # they check themselves
     on_gpu = with_quarks(TorchOps("cuda:0"), SU3_GROUP, "cuda")
     assert_allclose(on_gpu, with_quarks(NumpyOps(), SU3_GROUP, "cpu"), atol=1e-8)

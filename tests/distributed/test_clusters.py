@@ -96,11 +96,27 @@ def test_ranks_save_and_stop_when_torchrun_dies_of_sigusr1():
     assert histories("run")["train"].sizes["draw"] >= 5
 
 
+QSTAT = """Job Id: 7.server
+    Job_Name = l2hmc
+    queue = prod
+    Account_Name = my-grant
+    Resource_List.filesystems = home:eagle
+    Resource_List.ncpus = 64
+    Resource_List.ngpus = 8
+    Resource_List.nodect = 2
+    Resource_List.select = 2:ncpus=32:
+\tngpus=4
+    Resource_List.walltime = 06:00:00
+    project = _pbs_project_default
+"""
+
+
 @needs("mpi4py")
 def test_the_pbs_script_stops_in_time_and_submits_itself_again():
     """The scheduler is a stand-in that sets PBS's variables. The launcher and ranks are real."""
     script = Path(__file__).parents[2] / "scripts" / "l2hmc.pbs"
     executable("qsub", 'echo "submitted $OUTDIR $*"')
+    executable("qstat", f"printf '{QSTAT}'")
     Path("nodes").write_text("localhost\n" * 2)
     job = [f"PATH={Path.cwd()}:{PATH}", f"PBS_O_WORKDIR={Path.cwd()}", "PBS_NODEFILE=nodes"]
     job = ["env", *job, "PBS_JOBID=7.server", "CONFIG=job.yaml", "RUN_SECONDS=999", "bash", script]
@@ -113,7 +129,9 @@ def test_the_pbs_script_stops_in_time_and_submits_itself_again():
             if child.name() == "timeout":
                 child.send_signal(signal.SIGALRM)
         said = process.communicate(timeout=400)[0]
-    assert f"submitted runs/7.server -v CONFIG,OUTDIR,RUN_SECONDS {script}" in said
+    kept = "-N l2hmc -q prod -A my-grant -l select=2:ncpus=32:ngpus=4"
+    kept += " -l filesystems=home:eagle -l walltime=06:00:00"
+    assert f"submitted runs/7.server {kept} -v CONFIG,OUTDIR,RUN_SECONDS {script}" in said
     assert "stopped" in Path("runs/7.server/run.log").read_text()
     Path("job.yaml").write_text("no_such_key: 1")
     assert "submitted" not in finish(job, status=1)

@@ -12,7 +12,7 @@ from l2hmc.errors import ConfigError
 from l2hmc.groups.sun import SUN
 from l2hmc.kernels.recording import Routine, record
 from l2hmc.kernels.schedule import schedule
-from l2hmc.kernels.stencil import Operand, Stencil, slice_sums
+from l2hmc.kernels.stencil import Operand, Stencil, strip_sums
 from l2hmc.lattice import stencils
 from l2hmc.lattice.geometry import Geometry, Place
 from l2hmc.lattice.paths import SQUARE
@@ -36,7 +36,7 @@ def every_operation(arithmetic, inputs, params):
 
 # It reads nine fields and writes three.
 EVERY_OPERATION = Stencil(
-    every_operation, (Operand(1),) * 9, (Operand(2), Operand(1), slice_sums(1))
+    every_operation, (Operand(1),) * 9, (Operand(2), Operand(1), strip_sums(1))
 )
 
 

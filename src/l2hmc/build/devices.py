@@ -18,6 +18,8 @@ def is_gpu(name: str) -> bool:
 
 def why_cpu_is_faster(config: Config) -> str | None:
     """The reason to leave a GPU unused, if there is one."""
+    if config.split > 1:
+        return "ranks share a lattice only on CPUs"
     if config.has_own_action:
         return "an action term of your own runs on the CPU in every step"
     reasons = [built_in(config).get(name, BuiltIn).why_cpu for name in config.measured()]

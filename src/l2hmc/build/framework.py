@@ -31,8 +31,11 @@ class Framework(NamedTuple):
 
 
 def may_compile(config: Config) -> bool:
-    """A user's action term runs in NumPy inside each trajectory, which no compiler can follow."""
-    return config.compile and not config.has_own_action
+    """A user's action term runs in NumPy inside each trajectory, which no compiler can follow.
+
+    Ranks that share a lattice must send their messages in one order, which a graph would change.
+    """
+    return config.compile and not config.has_own_action and config.split == 1
 
 
 def networks_dominate(config: Config) -> bool:

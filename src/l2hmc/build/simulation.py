@@ -57,8 +57,8 @@ class Simulation(Setup):
         assert config.seed is not None
         self.config, self.ranks, self.framework, self.memory = config, ranks, framework, memory
         self.learned_class = learned_class
-        lattice = self.lattice = build_lattice(config, framework)
-        offer_start_file(lattice, config)
+        lattice = self.lattice = build_lattice(config, framework, ranks)
+        offer_start_file(lattice, config, ranks)
         self.noise = Noise(lattice, config.rng == "portable", (_stream_of(config),))
         self.action = build_action(config, lattice)
         on_host = self.action if lattice.host is lattice else build_action(config, lattice.host)

@@ -8,10 +8,13 @@ from pathlib import Path
 import numpy as np
 
 from l2hmc.configs.schema.config import Config
+from l2hmc.distributed.parts import handed_out
+from l2hmc.distributed.ranks import Ranks
 from l2hmc.errors import ConfigError
-from l2hmc.gauge import read_gauge
+from l2hmc.gauge import GaugeField, read_gauge
 from l2hmc.lattice.fields import Lattice
 from l2hmc.storage.files import explained
+from l2hmc.storage.scratch import on_disk
 
 _log = logging.getLogger(__name__)
 
@@ -31,11 +34,10 @@ def start_digest(config: Config, earlier: Config | None) -> str | None:
     return config.start_sha256 or _digest(config)
 
 
-def offer_start_file(lattice: Lattice, config: Config) -> None:
+def offer_start_file(lattice: Lattice, config: Config, ranks: Ranks) -> None:
     """Adds the file that `start=` names to the lattice's starts. It is read when first needed."""
 
-    @cache
-    def links() -> np.ndarray:
+    def whole() -> GaugeField:
         if not Path(config.start).expanduser().exists():
             names = ", ".join(config.group.starts)
             raise ConfigError(f"start={config.start}: use {names} or a gauge file that exists")
@@ -57,6 +59,21 @@ def offer_start_file(lattice: Lattice, config: Config) -> None:
                 "and this run is "
                 f"{config.dynamics.group} with dynamics.latvolume={list(lattice.shape)}"
             )
-        return lattice.filled(stored.links[None])[0] if stored.boundary == "open" else stored.links
+        return stored
+
+    @cache
+    def links() -> np.ndarray:
+        """Of ranks that share a lattice, the first reads the file onto its disk."""
+        if not ((partition := lattice.geometry.partition) and ranks.group):
+            stored = whole()
+            return (
+                lattice.filled(stored.links[None])[0] if stored.boundary == "open" else stored.links
+            )
+        own = np.empty(
+            (len(lattice.shape), *lattice.geometry.held_shape, *lattice.group.link_shape), complex
+        )
+        with on_disk(Path(config.outdir or ".")):
+            handed_out(ranks.group, partition, whole().links if ranks.leads else None, own)
+        return own if own[0, -1].any() else lattice.filled(own[None])[0]
 
     lattice.starts.setdefault(config.start, lambda rng, beta: links())

@@ -9,11 +9,13 @@ import numpy as np
 from l2hmc.build.framework import Framework, networks_dominate
 from l2hmc.configs.schema.config import Config
 from l2hmc.distributed.ranks import Ranks
+from l2hmc.kernels.cpu.engine import native_lanes
 from l2hmc.lattice.actions import Action
 from l2hmc.lattice.exact import known_results
 from l2hmc.lattice.fields import EngineName, Lattice
-from l2hmc.lattice.gpu_check import check_gpu
+from l2hmc.lattice.geometry import cut_axes
 from l2hmc.lattice.loop_action import path_action, plaquette_action
+from l2hmc.lattice.partition import Partition
 from l2hmc.lattice.paths import Paths, orientations, parse_path, static_c1
 from l2hmc.lattice.static_loops import LoopSettings
 from l2hmc.lattice.wilson_flow import flow_times
@@ -31,19 +33,30 @@ from l2hmc.samplers.hmc.transition import MolecularDynamics
 _FEWEST_CHAINS_IN_LANES, _MOST_SITES_FOR_FEW_LANES = 4, 2**12
 
 
-def build_lattice(config: Config, framework: Framework) -> Lattice:
+def partition_of(config: Config) -> Partition:
+    """It serves the layouts of the links and of any quarks alike."""
+    shape, has_quarks = config.dynamics.latvolume, bool(config.kappa or config.valence_kappas)
+    layouts = [(config.dtype, False), *[("float32", True)] * has_quarks]
+    halves_time = any(0 in cut_axes(shape, native_lanes(dtype), a)[0] for dtype, a in layouts)
+    return Partition.of(shape, halves_time, config.split)
+
+
+def build_lattice(config: Config, framework: Framework, ranks: Ranks) -> Lattice:
     ops, group, shape = framework.ops, config.group, config.dynamics.latvolume
     engine: EngineName = "cpu" if config.kernels and ops.on_cpu else "portable"
     if framework.device.cuda_kernels:
-        check_gpu(ops, group, config.dtype)
         engine = "cuda"
     # The framework's compiler can join a network with array operations on angles.
     as_arrays = group.abelian and networks_dominate(config)
     few = config.rank_eval_chains < _FEWEST_CHAINS_IN_LANES
     sparse = few and math.prod(shape) > _MOST_SITES_FOR_FEW_LANES and not as_arrays
-    layout = {"threads": framework.cores, "chains_in_lanes": group.abelian and not sparse}
+    layout: dict[str, Any] = {
+        "threads": framework.cores,
+        "chains_in_lanes": group.abelian and not sparse,
+    }
     layout["is_open"] = config.is_open
-    lattice = Lattice(ops, group, shape, config.dtype, engine, **layout)  # type: ignore[arg-type]
+    layout["partition"] = ranks.group and partition_of(config)._replace(messenger=ranks.group)
+    lattice = Lattice(ops, group, shape, config.dtype, engine, **layout)
     return lattice.twin(ops, "portable") if as_arrays and engine != "portable" else lattice
 
 

@@ -41,7 +41,7 @@ def needs(arguments: list[str]) -> set[str]:
         return {"site"} if command == "report" else set()
     plugins = {"sweep=optuna": "optuna", "launcher=": "submitit"}
     found = {extra for start, extra in plugins.items() for w in arguments if w.startswith(start)}
-    dropped = (*plugins, "budget=", "target_error=", "betas=")
+    dropped = (*plugins, "budget=", "target_error=", "betas=", "rank_gb=")
     words = [word for word in arguments if not word.startswith(dropped)]
     for run in _single_runs(words):
         with suppress(L2hmcError), redirect_stdout(StringIO()), redirect_stderr(StringIO()):

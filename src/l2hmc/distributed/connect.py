@@ -5,6 +5,7 @@ import platform
 import sys
 import time
 import zlib
+from functools import cache
 from importlib import import_module
 from importlib.util import find_spec
 from typing import Any
@@ -35,6 +36,11 @@ def choose_backend(config: Config, launch: Launch) -> str | None:
         raise ConfigError(
             f"ranks={config.ranks}, but {launch.size} are running: start that many with torchrun, "
             "mpiexec or srun, or set ranks=null"
+        )
+    if launch.size % config.split:
+        raise ConfigError(
+            f"split={config.split} needs a multiple of {config.split} ranks, and {launch.size} are "
+            "running: start that many with mpiexec, torchrun or srun, or change split"
         )
     if config.backend or launch.size == 1:
         return config.backend
@@ -71,7 +77,14 @@ def connect(config: Config) -> Ranks:
         with time_limited(launch, config.rank_timeout):
             ranks = _joined[backend, config.framework] = _join(backend, config, launch)
             ranks.launch = ranks.launch._replace(sharing=_sharing(ranks))
-    return _joined[backend, config.framework]
+    return _split(_joined[backend, config.framework], config.split)
+
+
+@cache
+def _split(ranks: Ranks, split: int) -> Ranks:
+    if split > 1 and ranks.backend not in ("mpi", "DDP"):
+        raise ConfigError(f"split={split} needs backend=mpi or DDP, and not {ranks.backend}")
+    return Ranks(ranks.engine, ranks.backend, ranks.launch, split) if split > 1 else ranks
 
 
 def _join(backend: str, config: Config, launch: Launch) -> Ranks:

@@ -6,8 +6,12 @@ import socket
 import subprocess
 import sys
 import time
+from collections import Counter
+from collections.abc import Callable, Sequence
+from copy import copy
 from datetime import timedelta
 from pathlib import Path
+from typing import Any
 
 import numpy as np
 import torch
@@ -17,6 +21,7 @@ from l2hmc.configs.schema.config import Config
 from l2hmc.configs.scripts.environment import EnvConfig
 from l2hmc.distributed.protocol import Communicator
 from l2hmc.errors import ConfigError
+from l2hmc.kernels.cpu.split import Message
 from l2hmc.launch import Launch
 
 _DEFAULT_PORT = 29500
@@ -62,6 +67,8 @@ def _leave() -> None:
 
 
 class Engine(Communicator):
+    _group: distributed.ProcessGroup | None = None  # None: all ranks
+
     def __init__(self, launch: Launch, config: Config, _threads: int) -> None:
         if not distributed.is_initialized():
             if launch.one_machine and sys.platform == "linux":
@@ -78,7 +85,7 @@ class Engine(Communicator):
 
     def sum(self, values: np.ndarray) -> np.ndarray:
         total = torch.tensor(values)
-        distributed.all_reduce(total)
+        distributed.all_reduce(total, group=self._group)
         return total.numpy()
 
     def gather(self, data: np.ndarray) -> np.ndarray | None:
@@ -88,3 +95,25 @@ class Engine(Communicator):
         everyone = torch.empty((self.size, len(data)), dtype=torch.uint8)
         distributed.gather(torch.tensor(data), list(everyone))
         return everyone.numpy()
+
+    def exchange(self, sends: Sequence[Message], receives: Sequence[Message]) -> Callable[[], None]:
+        """Gloo matches messages by their tags, so those count the messages between two ranks."""
+        requests: list[Any] = []
+        for start, messages in ((distributed.irecv, receives), (distributed.isend, sends)):
+            tags, peer = Counter[int](), "group_src" if start is distributed.irecv else "group_dst"
+            for rank, array in messages:
+                tags[rank] += 1
+                options: dict[str, Any] = {"group": self._group, "tag": tags[rank], peer: rank}
+                requests.append(start(torch.from_numpy(array.view(np.uint8)), **options))
+
+        def wait() -> None:
+            for request in requests:
+                request.wait()
+
+        return wait
+
+    def group(self, size: int) -> "Engine":
+        own = copy(self)
+        own._group = distributed.new_subgroups(size, timeout=_LONGEST_WAIT, backend="gloo")[0]
+        own.rank, own.size = self.rank % size, size
+        return own

@@ -1,9 +1,15 @@
-"""What an engine must do. Arrays are flat NumPy ones: next to a trajectory, they are small."""
+"""What an engine must do, on NumPy arrays. `exchange` and `group` serve only `split`."""
 
 import os
+from collections.abc import Callable, Sequence
 from typing import NoReturn, Protocol
 
 import numpy as np
+
+from l2hmc.errors import ConfigError
+from l2hmc.kernels.cpu.split import Message
+
+_NO_SPLIT = "split needs backend=mpi or DDP"
 
 
 class Communicator(Protocol):
@@ -15,6 +21,14 @@ class Communicator(Protocol):
 
     def gather(self, data: np.ndarray) -> np.ndarray | None:
         """Bytes of one length from each rank, as [rank, byte] on rank 0."""
+
+    def exchange(self, sends: Sequence[Message], receives: Sequence[Message]) -> Callable[[], None]:
+        """As `Messenger.exchange`."""
+        raise ConfigError(_NO_SPLIT)
+
+    def group(self, size: int) -> "Communicator":
+        """This rank's own, when all are parted into groups of this many neighbours."""
+        raise ConfigError(_NO_SPLIT)
 
     def abort(self, status: int) -> NoReturn:
         """Ends this rank without waiting for the others, which its launcher then ends."""

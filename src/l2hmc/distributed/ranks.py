@@ -17,15 +17,27 @@ Result = TypeVar("Result")
 
 
 class Ranks:
+    """With `split`, that many ranks share each lattice. They form a group, which decides alike.
+
+    `rank` and `size` then count the groups, and each group adds to a sum once.
+    """
+
     def __init__(
         self,
         engine: Communicator | None = None,
         backend: str | None = None,
         launch: Launch | None = None,
+        split: int = 1,
     ) -> None:
         self.engine, self.backend, self.launch = engine or Alone(), backend, launch or Launch()
-        self.rank, self.size = self.engine.rank, self.engine.size
-        self.is_root, self._parent = self.rank == 0, os.getppid()
+        self.rank, self.size, self.split = (
+            self.engine.rank // split,
+            self.engine.size // split,
+            split,
+        )
+        self.is_root, self._parent = self.engine.rank == 0, os.getppid()
+        self.is_alone, self.leads = self.engine.size == 1, self.engine.rank % split == 0
+        self.group = self.engine.group(split) if split > 1 else None
 
     def has_lost_torchrun(self) -> bool:
         """Whether torchrun started this process, and has died since."""
@@ -36,7 +48,7 @@ class Ranks:
             return call(data)
         except Exception as error:  # each engine has errors of its own
             cause = str(error).strip().partition("\n")[0][:200]
-            raise L2hmcError(f"rank {self.rank} lost the other ranks: {cause}") from error
+            raise L2hmcError(f"rank {self.engine.rank} lost the other ranks: {cause}") from error
 
     def share(self, total: int, rank: int | None = None) -> slice:
         """This rank's chains, of `total`."""
@@ -44,6 +56,11 @@ class Ranks:
         return slice(total * rank // self.size, total * (rank + 1) // self.size)
 
     def sum(self, values: Any, dtype: Any = np.float64) -> np.ndarray:
+        values = np.asarray(values, dtype)
+        return self.count(values if self.leads else np.zeros_like(values), dtype)
+
+    def count(self, values: Any, dtype: Any = np.float64) -> np.ndarray:
+        """The sum over all processes."""
         values = np.asarray(values, dtype)
         return self._exchange(self.engine.sum, values.reshape(-1)).reshape(values.shape)
 
@@ -60,14 +77,14 @@ class Ranks:
         return {name: found[name] for name in arrays}
 
     def any(self, flag: bool) -> bool:
-        return flag if self.size == 1 else bool(self.sum(flag))
+        return flag if self.is_alone else bool(self.count(flag))
 
     def wait(self) -> None:
         self.any(False)
 
     def broadcast(self, value: Any) -> Any:
         """Rank 0's value, which must be JSON."""
-        if self.size == 1:
+        if self.is_alone:
             return value
         text = np.frombuffer(json.dumps(value).encode() if self.is_root else b"", np.uint8)
         padded = np.pad(text, (0, int(self.sum(len(text))) - len(text)))
@@ -89,6 +106,6 @@ class Ranks:
         if (everyone := self._exchange(self.engine.gather, chains.view(np.uint8))) is None:
             return dict(arrays)
         shares = (self.share(total, rank) for rank in range(self.size))
-        parts = zip(everyone, shares, strict=True)
+        parts = zip(everyone[:: self.split], shares, strict=True)
         chains = np.concatenate([data.view(record)[: s.stop - s.start] for data, s in parts])
         return {**arrays, **{name: np.moveaxis(chains[name], 0, axis).copy() for name in names}}

@@ -31,7 +31,7 @@ class _Watch:
             self.may_abandon = False
             raise Abandoned(number)
         twice = self.received.count(signal.SIGINT) > 1 and not reminded
-        if twice and self.ranks.size == 1:  # launchers repeat the first
+        if twice and self.ranks.is_alone:  # launchers repeat the first
             raise Interrupted(number)
         if not self.timer:
             self.timer = threading.Thread(target=self._remind, args=[number])
@@ -45,7 +45,7 @@ class _Watch:
                 signal.pthread_kill(threading.main_thread().ident or 0, number)
 
     def common_signal(self) -> int:
-        counts = self.ranks.sum([number in self.received for number in _STOPS])
+        counts = self.ranks.count([number in self.received for number in _STOPS])
         return _STOPS[counts.nonzero()[0][-1]]
 
     def check(self) -> None:
@@ -89,10 +89,11 @@ def deferred_signals(ranks: Ranks) -> Iterator[Callable[[], None]]:
 def abandonable() -> Iterator[None]:
     """Work that all ranks do without messages, and that changes nothing in place.
 
-    If it goes on for a second after a signal, all ranks raise `Abandoned`.
+    If it goes on for a second after a signal, all ranks raise `Abandoned`. Ranks that share a
+    lattice send messages in all their work, and so finish it.
     """
     watch = _watch.get()
-    if watch is None or watch.may_abandon:
+    if watch is None or watch.may_abandon or watch.ranks.split > 1:
         yield
         return
     abandoned = False

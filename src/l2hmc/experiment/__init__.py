@@ -3,6 +3,7 @@
 from importlib.util import find_spec
 from typing import Any
 
+from l2hmc.build.framework import Device
 from l2hmc.build.registry import check_names
 from l2hmc.build.samplers import Samplers
 from l2hmc.configs.schema.config import Config
@@ -11,6 +12,7 @@ from l2hmc.distributed.ranks import Ranks
 from l2hmc.errors import ConfigError
 from l2hmc.experiment import kernels_only
 from l2hmc.experiment.multistage import StagedExperiment
+from l2hmc.launch import detect
 
 # The module that each framework needs, and how to get it.
 _FRAMEWORKS = {
@@ -46,11 +48,15 @@ def _twin(config: Config) -> Any:
     return TensorFlowExperiment
 
 
+def _claim_device(config: Config) -> Device:
+    return _twin(config)._claim_device(config, detect().local_rank)
+
+
 def create_experiment(config: Config, build_networks: bool = True) -> Any:
     """The experiment of the config's framework."""
     twin = _twin(config)
     if config.stages:
-        return StagedExperiment(config, create_experiment)
+        return StagedExperiment(config, create_experiment, _claim_device)
     return twin(config, build_networks)
 
 
@@ -59,5 +65,6 @@ def samplers_alone(config: Config) -> Samplers:
     unjoined = dict.fromkeys(
         ("outdir", "backend", "ranks", "port", "ds_config_path", "compression")
     )
-    config = replace(config, unjoined | {"nchains": config.rank_eval_chains, "stages": []})
+    alone = {"nchains": config.rank_eval_chains, "stages": [], "split": 1}
+    config = replace(config, unjoined | alone)
     return _twin(config)(unannounced(config), ranks=Ranks()).samplers

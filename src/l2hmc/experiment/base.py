@@ -162,7 +162,10 @@ class BaseExperiment(ABC):
             _log.info("%s, seed %d, in %s", heading, config.seed, self.outdir)
             _log.info("%s", self._placed)
             if self._ranks.backend:
-                _log.info("%d ranks, joined by %s", self._ranks.size, self._ranks.backend)
+                shared = f", of which {config.split} share each lattice" * (config.split > 1)
+                _log.info(
+                    "%d ranks, joined by %s%s", config.ranks or 1, self._ranks.backend, shared
+                )
             if config.print_config:
                 _log.info("%s", self._folder.config.read_text(encoding="utf-8"))
             if not self.progress.chains and (config.trains or "eval" in config.measured()):
@@ -283,7 +286,7 @@ class BaseExperiment(ABC):
                 self.progress.open()
                 self._record_start()
             self._tracking = stack.enter_context(tracking(self.config, self._folder, writing))
-            profiler = partial(profile, self._trace, self.outdir, self._ranks.rank)
+            profiler = partial(profile, self._trace, self.outdir, self._ranks.engine.rank)
             yield Loop(
                 self.simulation, self.progress, self._display.progress, check_signals, profiler
             )
@@ -292,7 +295,7 @@ class BaseExperiment(ABC):
         ranks, device = self._ranks, self.simulation.lattice.ops.device_name
         if ranks.is_root:
             facts = {"framework": self.config.framework, "device": device}
-            record_start(self._folder, **facts, ranks=ranks.size, backend=ranks.backend)
+            record_start(self._folder, **facts, ranks=ranks.engine.size, backend=ranks.backend)
         ranks.wait()
 
     def _train(self, loop: Loop, call: TrainCall) -> None:

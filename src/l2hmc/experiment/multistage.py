@@ -6,6 +6,7 @@ from pathlib import Path
 from typing import Any
 
 from l2hmc.analysis.summary import FORMAT
+from l2hmc.build.framework import Device
 from l2hmc.build.registry import TUNED_KEYS
 from l2hmc.configs.compose.trust import write_signed_config
 from l2hmc.configs.schema.config import Config
@@ -15,7 +16,6 @@ from l2hmc.configs.schema.validate import ADAPTIVE, replace, unannounced, valida
 from l2hmc.distributed.connect import connect
 from l2hmc.errors import ConfigError, StorageError
 from l2hmc.experiment.display import Display
-from l2hmc.kernels.cuda.driver import gpu_memories
 from l2hmc.lattice.noise import key_of
 from l2hmc.preflight.memory import MemoryEstimate
 from l2hmc.preflight.notices import notices
@@ -45,7 +45,11 @@ def _untuned(config: Config, stages: Iterable[Mapping[str, Any]]) -> Config:
 
 
 class StagedExperiment:
-    def __init__(self, config: Config, create: Callable[[Config], Any]) -> None:
+    def __init__(
+        self, config: Config, create: Callable[[Config], Any], claim: Callable[[Config], Device]
+    ) -> None:
+        # Before the ranks meet, because their first message may start the framework.
+        devices = list(map(claim, stage_configs(config).values()))
         ranks = self._ranks = connect(config)
         self._folder, self._create = folder_for(config, ranks), create
         self.outdir = self._folder.path
@@ -57,9 +61,8 @@ class StagedExperiment:
             settled |= {key: earlier[key] for key in ("steps.test", ADAPTIVE) if lowered}
         self.config = replace(config, settled | {"outdir": str(self.outdir)})
         self._stages = stage_configs(self.config)
-        for stage in self._stages.values():
-            if stage.device == "cpu" or not gpu_memories():  # on a GPU, each stage checks its own
-                MemoryEstimate(stage, ranks.launch.local_size).check()
+        for stage, device in zip(self._stages.values(), devices, strict=True):
+            MemoryEstimate(stage, ranks.launch.local_size, device).check()
         if earlier:
             self._check_resumable(earlier)
         for name, stage in self._runs():  # no stage may be refused once another has written

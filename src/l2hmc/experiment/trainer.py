@@ -37,6 +37,10 @@ def checked_array(
 
 
 def checked_links(simulation: Simulation, x: ArrayLike) -> np.ndarray:
+    if (split := simulation.config.split) > 1:
+        raise ConfigError(
+            f"links as an array need each lattice whole on one rank, and split={split}"
+        )
     return checked_array(
         "x", x, simulation.lattice.link_shape, simulation.lattice.group.link_dtype_kinds
     )

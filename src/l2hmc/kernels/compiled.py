@@ -7,7 +7,7 @@ from typing import Any, NamedTuple, TypeAlias
 import numpy as np
 
 from l2hmc.kernels.recording import Routine, adjoint_of
-from l2hmc.kernels.stencil import SLICE, WHOLE, Operand, Pattern, Stencil
+from l2hmc.kernels.stencil import STRIP, WHOLE, Operand, Pattern, Stencil
 from l2hmc.ops import Array, Ops
 from l2hmc.ops.protocol import Spec
 
@@ -39,7 +39,7 @@ class Kernels(ABC):
 
     @abstractmethod
     def sums(self, shape: tuple[int, ...]) -> Field:
-        """A new field of zeros in float64, for an output at SLICE."""
+        """A new field of zeros in float64, for an output at STRIP."""
 
     @abstractmethod
     def view(self, array: Array) -> Field:
@@ -77,7 +77,7 @@ class Kernels(ABC):
 
     @abstractmethod
     def total(self, sums: Field, target: Field, over_lanes: bool) -> Call:
-        """It adds up the slices of `sums`, and perhaps its lanes too, and then clears it.
+        """It adds up the strips of `sums`, and perhaps its lanes too, and then clears it.
 
         Each lane of the `target`, which has one entry, gets the same bits.
         """
@@ -142,9 +142,11 @@ class Kernels(ABC):
         A row reads all its inputs before it writes, so a field may be both read and written.
         """
         given: Field = self.params((), writes[0]) if params is None else params
-        fields = [*reads, given, *writes, *[key] * stencil.random]
+        fields: list[Field] = [*reads, given, *writes, *[key] * stencil.random]
         sizes = (pattern.table.shape[1], fields[0].shape[-1])
-        routine = Routine(stencil, fields[len(reads)].shape[2], self.dtype, stores, pattern.shifted, *sizes)
+        routine = Routine(
+            stencil, fields[len(reads)].shape[2], self.dtype, stores, pattern.shifted, *sizes
+        )
         return Call(self._kernel(routine, pattern, fields), pattern, fields)
 
     def adjoint(
@@ -212,7 +214,7 @@ class Kernels(ABC):
         """Its gradient is the `apply` of the adjoint stencil, and so has derivatives too."""
         ops, (batch, _, _, lanes), count = self.ops, fields[0].shape, len(fields)
         specs = [
-            Spec((batch, entries, a.width, lanes), "float64" if SLICE in a.columns else self.dtype)
+            Spec((batch, entries, a.width, lanes), "float64" if STRIP in a.columns else self.dtype)
             for a, entries, _ in pattern.outputs(stencil.writes)
         ]
 

@@ -3,7 +3,7 @@
 from collections.abc import Mapping, Sequence
 
 from l2hmc.kernels.compiled import Call, Field, Kernels
-from l2hmc.kernels.stencil import SLICE, Iteration, Step
+from l2hmc.kernels.stencil import STRIP, Iteration, Step
 from l2hmc.ops import Array
 
 
@@ -18,7 +18,7 @@ class CompiledIteration(Iteration):
         self._engine, self._steps, self._chains_in_lanes = engine, steps, chains_in_lanes
         self._lanes = next(iter(fields.values())).shape[-1]
         written = {name for step in steps for name in step.writes}
-        # Besides the named fields: the parameters of each step, and its sums by slice.
+        # Besides the named fields: the parameters of each step, and its sums by strip.
         self._fields: dict[object, Field] = {
             name: (engine.working_copy if name in written else engine.constant)(engine.view(field))
             for name, field in fields.items()
@@ -28,7 +28,7 @@ class CompiledIteration(Iteration):
             self._fields[number] = engine.params(params, like)
             for name, operand in zip(writes, stencil.writes, strict=True):
                 batch, entries, rest = len(like), pattern.size(operand), like.shape[-1]
-                if SLICE in operand.columns:
+                if STRIP in operand.columns:
                     self._fields[number, name] = engine.sums((batch, entries, operand.width, rest))
                     entries = 1
                 if name not in self._fields:

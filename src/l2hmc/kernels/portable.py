@@ -7,7 +7,7 @@ import numpy as np
 
 from l2hmc.kernels.stencil import (
     MASK_BITS,
-    SLICE,
+    STRIP,
     Engine,
     Iteration,
     Operand,
@@ -58,7 +58,7 @@ class _Iteration(Iteration):
             values = ops.asarray(params, self._dtype) if params else None
             outputs = self._engine.apply(stencil, pattern, [fields[name] for name in reads], values)
             for name, operand, output in zip(writes, stencil.writes, outputs, strict=True):
-                is_sum = SLICE in operand.columns
+                is_sum = STRIP in operand.columns
                 fields[name] = (
                     ops.astype(ops.sum(output, 1)[:, None], self._dtype) if is_sum else output
                 )
@@ -82,7 +82,7 @@ class PortableEngine(Engine):
         """What to gather for each column of each read, and for each write."""
         key = (stencil.reads, stencil.writes, pattern)
         if key not in self._indices:
-            # The columns WHOLE and SLICE count from the end.
+            # The columns WHOLE and STRIP count from the end.
             cells = np.c_[pattern.table[:, :-1], 0 * pattern.table[:, 0], pattern.table[:, -1]]
             named, rows = cells.T >> MASK_BITS, len(cells)
             reads = [
@@ -138,7 +138,7 @@ class PortableEngine(Engine):
         if order is not None and len(order) > joined.shape[1]:
             joined = ops.concat([joined, ops.zeros_like(joined[:, :1])], 1)
         parts = self._taken(joined, order)
-        parts = ops.astype(parts, "float64") if SLICE in operand.columns else parts
+        parts = ops.astype(parts, "float64") if STRIP in operand.columns else parts
         if parts.shape[1] == entries:
             return parts
         return ops.sum(ops.reshape(parts, (operand.width, entries, -1, parts.shape[2])), 2)

@@ -6,7 +6,7 @@ from typing import NamedTuple
 import numpy as np
 
 from l2hmc.kernels.schedule import schedule
-from l2hmc.kernels.stencil import SLICE, WHOLE, Operand, Stencil
+from l2hmc.kernels.stencil import STRIP, WHOLE, Operand, Stencil
 from l2hmc.kernels.tape import Tape, flat, split
 from l2hmc.ops.scalars import Scalars
 
@@ -63,7 +63,7 @@ def adjoint_of(stencil: Stencil, nparams: int, wanted: tuple[int, ...]) -> Stenc
     """It reads the stencil's fields, and then the cotangents of its outputs.
 
     It writes the gradient in the `wanted` reads, among which the parameters come last. That of the
-    parameters, or of a WHOLE operand, is a sum by slice.
+    parameters, or of a WHOLE operand, is a sum by strip.
     """
     operands = (*stencil.reads, Operand(nparams, (WHOLE,)))
     counts = [len(operand.columns) for operand in operands]
@@ -76,7 +76,7 @@ def adjoint_of(stencil: Stencil, nparams: int, wanted: tuple[int, ...]) -> Stenc
         return flat([by_field[number] for number in wanted])
 
     writes = [operands[number] for number in wanted]
-    writes = [Operand(a.width, (SLICE,)) if a.columns == (WHOLE,) else a for a in writes]
+    writes = [Operand(a.width, (STRIP,)) if a.columns == (WHOLE,) else a for a in writes]
     return Stencil(gradients, (*stencil.reads, *stencil.writes), tuple(writes))
 
 

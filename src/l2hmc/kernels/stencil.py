@@ -5,7 +5,7 @@ lanes are sub-lattices, or the batch is 1 and the lanes are the chains.
 """
 
 from collections.abc import Callable, Mapping, Sequence
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from functools import cache
 from typing import Any, NamedTuple, Protocol
 
@@ -18,9 +18,9 @@ from l2hmc.ops.scalars import Scalars
 MASK_BITS = 4
 MOST_ENTRIES = 2 ** (31 - MASK_BITS)  # of one field: a cell of a table has 31 bits
 
-# Two columns that every pattern has. SLICE names the entry of the row's time slice, and a field
-# that is written there is a sum in float64. WHOLE names entry 0, for a field that is only read.
-SLICE, WHOLE = -1, -2
+# Two columns that every pattern has. STRIP names the entry of the row's strip, and a field that is
+# written there is a sum in float64. WHOLE names entry 0, for a field that is only read.
+STRIP, WHOLE = -1, -2
 
 
 class Operand(NamedTuple):
@@ -30,9 +30,9 @@ class Operand(NamedTuple):
     columns: tuple[int, ...] = (0,)
 
 
-def slice_sums(width: int) -> Operand:
-    """An output that adds up the rows of each time slice in their order, in float64."""
-    return Operand(width, (SLICE,))
+def strip_sums(width: int) -> Operand:
+    """An output that adds up the rows of each strip in their order, in float64."""
+    return Operand(width, (STRIP,))
 
 
 class Stencil(NamedTuple):
@@ -62,34 +62,63 @@ def check_entries(count: int) -> None:
         )
 
 
+RUN = np.dtype([(name, np.int64) for name in ("rows", "phase", "slice", "colour")])
+
+
+def independent_runs(count: int, rows: int) -> np.ndarray:
+    """Those of a pattern with this many slices in one phase, which share the rows equally."""
+    return np.array([(rows // count, 0, n, 0) for n in range(count)], RUN)
+
+
+def rows_of(runs: np.ndarray, chosen: np.ndarray) -> np.ndarray:
+    """The numbers of the rows of the `chosen` runs, in their order."""
+    counts = runs["rows"][chosen]
+    return np.repeat(runs["rows"].cumsum()[chosen] - counts.cumsum(), counts) + np.arange(
+        counts.sum()
+    )
+
+
+class Shuffle(NamedTuple):
+    """Another order of a pattern's rows."""
+
+    colours: np.ndarray  # a slice's strips are sorted by this number of their colour
+    rows: np.ndarray  # a permutation of those of each strip
+
+
 @dataclass(frozen=True, eq=False)
 class Pattern:
     """An int32 table with a row for each use of a stencil.
 
     A cell is `entry << MASK_BITS | mask`: lane l uses that entry's lane `l ^ mask`. The last column
-    is SLICE. For a random stencil, the one before it holds the row's number as a plain integer.
-    The rows come slice by slice, in phases. Within a phase no slice writes what another touches.
+    is STRIP. For a random stencil, the one before it holds the row's number as a plain integer.
+
+    The rows come in `runs`, one for each strip: a part of a time slice. Slices of one phase never
+    write what another touches, and neither do a slice's strips of one colour. So these may run in
+    any order, or at once, and no bit changes.
     """
 
     table: np.ndarray
-    phases: tuple[int, ...]  # the number of slices in each
+    runs: np.ndarray  # records of `RUN`, in the order of the rows
+    strips: int  # the entries of a field at STRIP
     entries: tuple[int, ...]  # for each column, the size of the fields that it indexes
     shifted: tuple[bool, ...]  # for each column, whether any mask is not zero
     _outputs: dict[tuple, list] = field(default_factory=dict, init=False)
 
-    @property
-    def slices(self) -> int:
-        return sum(self.phases)
-
     def size(self, operand: Operand) -> int:
         """The entries of that operand's field."""
         column = operand.columns[0]
-        return {SLICE: self.slices, WHOLE: 1}.get(column) or self.entries[column]
+        return {STRIP: self.strips, WHOLE: 1}.get(column) or self.entries[column]
 
     def _covers_once(self, operand: Operand) -> bool:
-        if SLICE in operand.columns or len(self.table) * len(operand.columns) != self.size(operand):
+        if STRIP in operand.columns or len(self.table) * len(operand.columns) != self.size(operand):
             return False
         return bool(np.bincount(self.table[:, operand.columns].ravel() >> MASK_BITS).max() == 1)
+
+    def shuffled(self, shuffle: Shuffle) -> "Pattern":
+        """For runs of one phase and of one length."""
+        order = np.lexsort([shuffle.colours[self.runs["colour"]], self.runs["slice"]])
+        rows = rows_of(self.runs, order).reshape(len(order), len(shuffle.rows))[:, shuffle.rows]
+        return replace(self, table=self.table[rows.ravel()], runs=self.runs[order])
 
     def outputs(self, writes: tuple[Operand, ...]) -> list[tuple[Operand, int, bool]]:
         """Each of them with its `size`, and whether the rows name each entry exactly once."""
@@ -101,11 +130,11 @@ class Pattern:
 
 
 def listed_pattern(entries: np.ndarray, size: int) -> Pattern:
-    """The rows of `entries` [row, column] as one time slice, numbered in their order."""
+    """The rows of `entries` [row, column] as one strip, numbered in their order."""
     check_entries(size)
     rows, columns = entries.shape
     table = np.c_[entries << MASK_BITS, :rows, np.zeros(rows)].astype(np.int32, order="C")
-    return Pattern(table, (1,), (size,) * columns, (False,) * columns)
+    return Pattern(table, independent_runs(1, rows), 1, (size,) * columns, (False,) * columns)
 
 
 class Update(NamedTuple):
@@ -120,7 +149,7 @@ class Update(NamedTuple):
 class Step(NamedTuple):
     """A part of an `Iteration`, whose fields it names. It overwrites every entry of its `writes`.
 
-    A field that it writes at SLICE gets the sum over the whole lattice, for reading at WHOLE.
+    A field that it writes at STRIP gets the sum over the whole lattice, for reading at WHOLE.
     """
 
     stencil: Stencil

@@ -138,8 +138,8 @@ class _Trajectory:
         x_bar, v_bar = (engine.working_copy(a, cotangent=True) for a in cotangents)
         values = [engine.to_numpy(a)[::-1] for a in inputs[2:]]
         ahead, back = ([engine.params(sign * a, x) for a in values] for sign in (1, -1))
-        slices = self._drift[1].slices
-        bars = [engine.sums((len(a), len(x), slices, a.shape[1], x.shape[-1])) for a in values]
+        strips = self._drift[1].strips
+        bars = [engine.sums((len(a), len(x), strips, a.shape[1], x.shape[-1])) for a in values]
         active = np.ones((len(values[0]), 2 * len(values)), bool)
         self._run(self._row_back, [[x, v, x_bar, v_bar], ahead, back, bars], active)
         of_params = [bar.sum((1, 2, 4))[::-1].astype(engine.dtype) for bar in bars]

@@ -4,6 +4,7 @@ import math
 from collections.abc import Callable, Sequence
 from copy import copy
 from functools import cached_property
+from itertools import product
 from typing import Any, Literal
 
 import numpy as np
@@ -11,6 +12,7 @@ import numpy as np
 from l2hmc.groups import Group
 from l2hmc.kernels.cpu.codegen import CACHE_LINE
 from l2hmc.kernels.cpu.engine import CpuEngine, native_lanes
+from l2hmc.kernels.cpu.split import SplitEngine
 from l2hmc.kernels.cuda.engine import GPU_LANES, CudaEngine
 from l2hmc.kernels.philox import key_field
 from l2hmc.kernels.portable import PortableEngine
@@ -20,6 +22,7 @@ from l2hmc.kernels.trajectory import CompiledEngine
 from l2hmc.lattice import boundary, exact, stencils
 from l2hmc.lattice.geometry import Geometry, Place
 from l2hmc.lattice.packing import Packing
+from l2hmc.lattice.partition import Partition
 from l2hmc.lattice.paths import Path, Paths, links_of, plaquettes, signs
 from l2hmc.ops import Array, Arrays, Ops, to_host
 from l2hmc.ops.numpy import NumpyOps
@@ -55,6 +58,7 @@ class Lattice:
         most_lanes: int | None = None,
         by_parity: bool = False,
         is_open: bool = False,
+        partition: Partition | None = None,
     ) -> None:
         self.is_open = is_open  # in time
         self.group, self.shape, self.dtype, self.threads = group, shape, dtype, threads
@@ -62,14 +66,17 @@ class Lattice:
         self.chain_axis = 3 if self.chains_in_lanes else 0
         lanes = most_lanes or (GPU_LANES if engine == "cuda" else native_lanes(dtype))
         one_lane = self.chains_in_lanes or engine == "portable"
-        self.geometry = Geometry(shape, 1 if one_lane else lanes, by_parity)
+        self.geometry = Geometry(shape, 1 if one_lane else lanes, by_parity, partition)
         self.plaquettes, self._links = plaquettes(len(shape)), (len(shape), *shape)
-        self.link_shape = (*self._links, *group.link_shape)  # of one chain, in the public layout
+        self.link_shape = (*self._links, *group.link_shape)  # of a whole chain, in public
         self.momentum_shape = (*self._links, *group.momentum_shape)
+        self._held_momenta = (len(shape), *self.geometry.held_shape, *group.momentum_shape)
         unit = group.links(np.array(group.identity))
         known: dict[str, Start] = {
-            "cold": lambda rng, beta: np.broadcast_to(unit, self.link_shape),
-            "hot": lambda rng, beta: group.haar(rng, self._links),
+            "cold": lambda rng, beta: np.broadcast_to(
+                unit, (len(shape), *self.geometry.held_shape, *unit.shape)
+            ),
+            "hot": lambda rng, beta: self.drawn(rng, group.haar, len(shape)),
             "exact": lambda rng, beta: exact.draw(rng, beta, shape, is_open),
         }
         self.starts = {name: known[name] for name in group.starts}
@@ -85,11 +92,13 @@ class Lattice:
         self._engine_name = engine
         # A framework's compiler cannot follow the kernels, and takes hours over matrices.
         self.ops = ops if engine == "portable" and self.group.abelian else ops.unfused()
-        self.compiled: CompiledEngine = (
-            CudaEngine(self.ops, self.dtype)
-            if engine == "cuda"
-            else CpuEngine(self.ops, self.dtype, self.threads, self.chains_in_lanes)
-        )
+        self.compiled: CompiledEngine
+        if engine == "cuda":
+            self.compiled = CudaEngine(self.ops, self.dtype)
+        elif (partition := self.geometry.partition) and partition.messenger:
+            self.compiled = SplitEngine(self.ops, self.dtype, self.threads, partition.messenger)
+        else:
+            self.compiled = CpuEngine(self.ops, self.dtype, self.threads, self.chains_in_lanes)
         self.engine: Engine = (
             PortableEngine(self.ops, self.dtype) if engine == "portable" else self.compiled
         )
@@ -105,6 +114,7 @@ class Lattice:
 
     def _like(self, shape: tuple[int, ...], dtype: str, **layout: Any) -> "Lattice":
         usual: dict[str, Any] = {"threads": self.threads, "is_open": self.is_open}
+        usual["partition"] = self.geometry.partition
         return Lattice(self.ops, self.group, shape, dtype, self._engine_name, **usual | layout)
 
     def by_parity(self, dtype: str) -> "Lattice":
@@ -122,7 +132,7 @@ class Lattice:
         if np.array_equal(own.sites, other.sites):
             return field
         by_block = ops.reshape(field, (batch, other.blocks, -1, other.lanes))
-        by_site = ops.reshape(ops.permute_dims(by_block, (0, 1, 3, 2)), (batch, own.volume, -1))
+        by_site = ops.reshape(ops.permute_dims(by_block, (0, 1, 3, 2)), (batch, own.sites.size, -1))
         moved = ops.take(by_site, other.positions[own.sites.ravel()], 1)
         by_block = ops.reshape(moved, (batch, own.blocks, own.lanes, -1))
         return ops.reshape(ops.permute_dims(by_block, (0, 1, 3, 2)), (batch, -1, width, own.lanes))
@@ -138,8 +148,8 @@ class Lattice:
         return self if self.chains_in_lanes else self.resized(self.shape, chains_in_lanes=True)
 
     def resized(self, shape: tuple[int, ...], **layout: Any) -> "Lattice":
-        """Another lattice with the same group, type and engine."""
-        return self._like(shape, self.dtype, **layout)
+        """Another lattice with the same group, type and engine, which this rank holds whole."""
+        return self._like(shape, self.dtype, partition=None, **layout)
 
     def slice_field(self, values: np.ndarray) -> Array:
         """Numbers [t, entry of a slice, component] as a field of one chain."""
@@ -155,10 +165,32 @@ class Lattice:
     def times_slices(self, field: Array, factors: np.ndarray) -> Array:
         """A field times the `factors` [t, entry of a site], or [t, 1]."""
         ops, (batch, entries, *rest) = self.ops, field.shape
-        slices, each = self.geometry.slices, factors.shape[1]
-        factors = ops.reshape(self.slice_field(factors[..., None]), (slices, 1, each, 1, -1))
-        by_slice = ops.reshape(field, (batch, slices, -1, each, *rest))
-        return ops.reshape(by_slice * factors, (batch, entries, *rest))
+        strips, each = self.geometry.strips, factors.shape[1]
+        own = factors[self.geometry.times[strips.t[strips.own]]].swapaxes(1, 2)
+        by_strip = ops.reshape(field, (batch, len(own), -1, each, *rest))
+        scaled = by_strip * ops.asarray(own[:, None, :, None], self.dtype)
+        return ops.reshape(scaled, (batch, entries, *rest))
+
+    def drawn(
+        self,
+        rng: np.random.Generator,
+        draw: Callable[[np.random.Generator, tuple[int, ...]], np.ndarray],
+        per_site: int,
+    ) -> np.ndarray:
+        """`draw(rng, shape)` for the held sites of one chain: [entry of a site, *sites, ...].
+
+        In four dimensions each t and x has a stream of its own, which is the same on any rank.
+        """
+        if len(self.shape) == 2:
+            return draw(rng, (per_site, *self.shape))
+        stream = np.random.Generator(np.random.Philox(key=rng.integers(2**63)))
+        state, found = stream.bit_generator.state, []
+        for t, x in product(*self.geometry.held[:2]):
+            state["state"]["counter"][2:] = t, x
+            stream.bit_generator.state = state
+            found.append(draw(stream, (per_site, *self.shape[2:])))
+        shape = (per_site, *self.geometry.held_shape, *found[0].shape[3:])
+        return np.stack(found, 1).reshape(shape)
 
     def trajectory(
         self,
@@ -233,7 +265,7 @@ class Lattice:
         return self.apply(stencil, self.loops(paths, with_output=True), [x])
 
     def totals(self, sums: Array) -> Array:
-        """Adds up the slices of a stencil's sums: [component, chain] in float64."""
+        """Adds up the strips of a stencil's sums: [component, chain] in float64."""
         ops = self.ops
         return (
             ops.sum(sums[0], 0)
@@ -243,7 +275,9 @@ class Lattice:
 
     def by_slice(self, sums: Array) -> Array:
         """A stencil's sums for each time slice: [component, t, chain] in float64."""
-        ops, (batch, slices, width, _) = self.ops, sums.shape
+        ops, slices, (batch, strips, width, lanes) = self.ops, self.geometry.slices, sums.shape
+        if strips > slices:
+            sums = ops.sum(ops.reshape(sums, (batch, slices, -1, width, lanes)), 2)
         if self.chains_in_lanes:
             return ops.permute_dims(sums[0], (1, 0, 2))
         halves = ops.sum(ops.reshape(sums, (batch, slices, width, self.shape[0] // slices, -1)), 4)
@@ -350,23 +384,23 @@ class Lattice:
         return found if self.geometry.lanes > 1 else found.copy()
 
     def filled(self, x: np.ndarray) -> np.ndarray:
-        """Links in the public layout, with the identity for those that an open lattice lacks."""
-        if self.is_open:
+        """The held links in the public layout. Those that an open lattice lacks are 1."""
+        if self.is_open and self.geometry.held[0][-1] == self.shape[0] - 1:
             x = x.copy()
             x[:, 0, -1] = self.group.links(np.array(self.group.identity))
         return x
 
     def links_from_numpy(self, x: np.ndarray) -> Array:
-        return self.from_numpy(self.group.components(x, self.dtype))
+        return self.from_numpy(self.group.components(self.geometry.held_part(x, 2), self.dtype))
 
     def links_to_numpy(self, x: Array) -> np.ndarray:
         return self.group.links(self.to_numpy(x))
 
     def momenta_from_numpy(self, v: np.ndarray) -> Array:
-        return self.from_numpy(v.reshape(-1, *self.momentum_shape))
+        return self.from_numpy(v.reshape(-1, *self._held_momenta))
 
     def momenta_to_numpy(self, v: Array) -> np.ndarray:
-        return self.to_numpy(v).reshape(-1, *self.momentum_shape)
+        return self.to_numpy(v).reshape(-1, *self._held_momenta)
 
     def gauge_transform(self, x: Array, g: Array) -> Array:
         """g(n) x(n, mu) g(n + mu)^-1, for a field g with one element of the group at each site."""

@@ -4,7 +4,7 @@ import math
 from functools import cache
 
 from l2hmc.groups import Group
-from l2hmc.kernels.stencil import Operand, Stencil, slice_sums
+from l2hmc.kernels.stencil import Operand, Stencil, strip_sums
 from l2hmc.lattice import stencils
 from l2hmc.lattice.fields import Lattice
 from l2hmc.lattice.geometry import Place
@@ -68,19 +68,24 @@ def mean_4x4_loop(lattice: Lattice, x: Array) -> Array:
 def _trace_sums(group: Group) -> Stencil:
     reads = (Operand(group.link_width),)
     return Stencil(
-        lambda arithmetic, a, _: [group.trace(arithmetic, a[0])], reads, (slice_sums(2),)
+        lambda arithmetic, a, _: [group.trace(arithmetic, a[0])], reads, (strip_sums(2),)
     )
 
 
 def polyakov_loop(lattice: Lattice, x: Array) -> Array:
     """The mean tr / N of the lines around the time direction: [real or imaginary part, chain]."""
-    geometry, line = lattice.geometry, x
-    start, own = geometry.link(0), Place(geometry.origin)
-    for time in range(1, lattice.shape[0]):
-        pattern = geometry.pattern([[start, geometry.link(0, 0, time), own]], first_slice_only=True)
-        line, start = lattice.apply(stencils.product(lattice.group), pattern, [line, x]), own
-    sums = lattice.apply(
-        _trace_sums(lattice.group), geometry.pattern([[own]], first_slice_only=True), [line]
-    )
-    # If time is split, half of the lanes hold the same lines from another start.
-    return lattice.totals(sums) / (geometry.volume // geometry.slices)
+    geometry, own = lattice.geometry, Place(lattice.geometry.origin)
+
+    def joined(first: tuple[Array, Place], length: int, second: tuple[Array, Place]) -> tuple:
+        ahead = second[1]._replace(offset=geometry.link(0, 0, length).offset)
+        pattern = geometry.pattern([[first[1], ahead, own]], gathers=True)
+        return lattice.apply(stencils.product(lattice.group), pattern, [first[0], second[0]]), own
+
+    # Each binary digit of the extent doubles the lines from all sites, and may add a link.
+    line, length = (link := (x, geometry.link(0))), 1
+    for digit in f"{lattice.shape[0]:b}"[1:]:
+        line, length = joined(line, length, line), 2 * length
+        if digit == "1":
+            line, length = joined(line, length, link), length + 1
+    sums = lattice.apply(_trace_sums(lattice.group), geometry.pattern([[line[1]]]), [line[0]])
+    return lattice.totals(sums) / geometry.volume

@@ -15,7 +15,7 @@ import numpy as np
 
 from l2hmc.groups import Group
 from l2hmc.kernels.compiled import Call, Field
-from l2hmc.kernels.stencil import Operand, Pattern, Stencil, slice_sums, zeros
+from l2hmc.kernels.stencil import Operand, Pattern, Stencil, strip_sums, zeros
 from l2hmc.lattice import stencils, topology
 from l2hmc.lattice.fields import Lattice
 from l2hmc.lattice.geometry import Place
@@ -65,7 +65,7 @@ def _power(_arithmetic: Arithmetic, inputs: list[Scalars], floor: Scalars) -> li
 
 
 # The sums of the eighth powers, and of h.
-_POWERS = Stencil(_power, (Operand(1),), (slice_sums(2),))
+_POWERS = Stencil(_power, (Operand(1),), (strip_sums(2),))
 
 
 class Lumps:
@@ -92,7 +92,7 @@ class Lumps:
         self.links = self._new_links()
         self._smeared = self._new_links()
         self._actions = self._field(1, 1)
-        self._sums = self._engine.sums((chains, geometry.slices, 2, geometry.lanes))
+        self._sums = self._engine.sums((chains, geometry.strips.count, 2, geometry.lanes))
         self._means = np.zeros(chains)
 
     def put(self, x: Array) -> None:
@@ -116,7 +116,9 @@ class Lumps:
         """ln h [chain, site], where h is the mean over the plaquettes of a site's hypercube."""
         self._total(self._hypercubes)
         by_position = self._engine.to_numpy(self._actions).reshape(self._chains, -1)
-        actions = by_position[:, self._lattice.geometry.positions].astype(np.float64)
+        geometry = self._lattice.geometry
+        held = by_position[:, geometry.positions].reshape(-1, *geometry.held_shape)
+        actions = geometry.whole(held.astype(np.float64), 1).reshape(self._chains, -1)
         return np.log(np.maximum(actions, np.finfo(np.float32).tiny))
 
     def levels_and_gradient(self) -> tuple[np.ndarray, Field]:

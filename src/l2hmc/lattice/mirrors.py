@@ -74,9 +74,8 @@ class Mirrors:
     ) -> tuple[np.ndarray, np.ndarray]:
         """The entry and the lane [link, image] of these links in a field of that geometry.
 
-        `corner` is the hypercube's lowest site.
+        `corner` is the hypercube's lowest site. The entry is negative on another rank.
         """
         images = np.where(self.reflects, -middles[:, None], middles[:, None])
-        sites = geometry.site_numbers(np.moveaxis(corner + (images + 1) // 2, -1, 0))
-        blocks, lanes = np.divmod(geometry.positions[sites], geometry.lanes)
+        blocks, lanes = geometry.locate(np.moveaxis(corner + (images + 1) // 2, -1, 0))
         return geometry.dimensions * blocks + self.directions(middles)[:, None], lanes

@@ -70,9 +70,20 @@ class Noise:
         """Standard normal momenta."""
         if not self.portable:
             return self.lattice.draw_momenta(self._key("momenta"), self._numbers(nchains))
-        shape = self.lattice.momentum_shape
-        drawn = [rng.standard_normal(shape) for rng in self.per_chain("momenta", nchains)]
-        return self.lattice.momenta_from_numpy(np.stack(drawn))
+        width = self.lattice.group.algebra_width
+        return self.lattice.from_numpy(
+            self.normal("momenta", nchains, len(self.lattice.shape), width)
+        )
+
+    def normal(self, purpose: str, nchains: int, per_site: int, width: int) -> np.ndarray:
+        """Standard normal numbers from NumPy: [chain, entry of a site, *held sites, component]."""
+
+        def draw(rng: np.random.Generator, shape: tuple[int, ...]) -> np.ndarray:
+            return rng.standard_normal((*shape, width))
+
+        return np.stack(
+            [self.lattice.drawn(a, draw, per_site) for a in self.per_chain(purpose, nchains)]
+        )
 
     def uniform(self, purpose: str, nchains: int, shape: tuple[int, ...] = ()) -> Array:
         """float64 numbers in [0, 1), [*shape, chain]."""

@@ -46,7 +46,7 @@ class Packing:
     def pack(self, values: Array) -> Array:
         """Real numbers [chain, entry of a site, *shape, ...] as a field."""
         ops, geometry, (chains, entries) = self._ops, self._geometry, values.shape[:2]
-        by_site = ops.reshape(values, (chains, entries, geometry.volume, -1))
+        by_site = ops.reshape(values, (chains, entries, geometry.sites.size, -1))
         if cpu := self._kernels(values, width := by_site.shape[-1]):
             stencil, pattern = _interleaving(width, geometry.lanes)[0], geometry.packing(entries)
             flat = ops.reshape(by_site, (chains, -1, width, 1))
@@ -66,21 +66,21 @@ class Packing:
             pattern = geometry.packing(field.shape[1] // geometry.blocks)
             flat = ops.reshape(field, (batch, -1, width * lanes, 1))
             (by_site,) = cpu.apply(_interleaving(width, lanes)[1], pattern, [flat])
-            return ops.reshape(by_site, (batch, -1, *geometry.shape, width))
+            return ops.reshape(by_site, (batch, -1, *geometry.held_shape, width))
         by_block = ops.reshape(field, (batch, geometry.blocks, -1, width, lanes))
         order = (4, 2, 1, 0, 3) if self._chains_in_lanes else (0, 2, 1, 4, 3)
         moved = ops.permute_dims(by_block, order)
-        by_site = ops.reshape(moved, (moved.shape[0], -1, geometry.volume, width))
+        by_site = ops.reshape(moved, (moved.shape[0], -1, geometry.sites.size, width))
         if geometry.lanes > 1:
             by_site = ops.take(by_site, geometry.positions, 2)
-        return ops.reshape(by_site, (*by_site.shape[:2], *geometry.shape, width))
+        return ops.reshape(by_site, (*by_site.shape[:2], *geometry.held_shape, width))
 
     def pack_links(self, x: Array) -> Array:
         """Elements of the group [chain, entry of a site, *shape, ...] as a field."""
         ops, group = self._ops, self._group
         if group.abelian:
             return self.pack(x)
-        parts = ops.reshape(ops.as_real(x), (*x.shape[:2], self._geometry.volume, -1))
+        parts = ops.reshape(ops.as_real(x), (*x.shape[:2], self._geometry.sites.size, -1))
         return self.pack(
             parts if parts.shape[-1] == group.link_width else parts[..., : group.link_width]
         )

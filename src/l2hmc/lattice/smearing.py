@@ -79,6 +79,7 @@ def _ape_step(lattice: Lattice, x: Array, alpha: float, planes: Paths) -> Array:
     staples = lattice.apply(_staples(lattice.group), lattice.loops(planes), [x])
     matrices = ops.asarray(kept, lattice.dtype) * lattice.entrywise(to_matrix, x)
     matrices = matrices + (alpha / int(counts.max())) * staples
+    links = len(lattice.shape) * lattice.geometry.volume // lattice.geometry.lanes
     for _ in range(_MOST_CHECKS):
         for _ in range(_ROUNDS):
             before, matrices = matrices, lattice.entrywise(towards_group, matrices)
@@ -86,6 +87,6 @@ def _ape_step(lattice: Lattice, x: Array, alpha: float, planes: Paths) -> Array:
             continue
         change = ops.stop_gradient(matrices - before)
         squares = ops.to_numpy(lattice.dot(change, change)).sum()
-        if not squares > _SQUARED_TOLERANCE[lattice.dtype] * x.shape[1]:
+        if not squares > _SQUARED_TOLERANCE[lattice.dtype] * links:
             break
     return lattice.entrywise(from_matrix, matrices)

@@ -13,7 +13,7 @@ from typing import Literal
 
 from l2hmc.groups import Group
 from l2hmc.kernels.philox import random_bits
-from l2hmc.kernels.stencil import WHOLE, Operand, Stencil, slice_sums
+from l2hmc.kernels.stencil import WHOLE, Operand, Stencil, strip_sums
 from l2hmc.lattice.paths import Signs
 from l2hmc.ops.matrices import real_dot
 from l2hmc.ops.scalars import Arithmetic, RandomArithmetic, Scalar, Scalars
@@ -95,7 +95,7 @@ def action(group: Group, walk: Signs, weights: Weights = "none") -> Stencil:
     def outputs(_arithmetic: Arithmetic, loop: Loop, _params: Scalars) -> list[Scalars]:
         return [[loop.weight * (1.0 - loop.trace())]]
 
-    return loop_stencil(group, walk, outputs, slice_sums(1), weights)
+    return loop_stencil(group, walk, outputs, strip_sums(1), weights)
 
 
 @cache
@@ -205,13 +205,13 @@ def displacement(group: Group) -> Stencil:
 def overlap(group: Group) -> Stencil:
     """The sum of Re tr(a b^-1) / N over the entries of two fields."""
     reads = (Operand(group.link_width),) * 2
-    return Stencil(lambda ar, links, _: [[group.overlap(ar, *links)]], reads, (slice_sums(1),))
+    return Stencil(lambda ar, links, _: [[group.overlap(ar, *links)]], reads, (strip_sums(1),))
 
 
 @cache
 def dot(width: int) -> Stencil:
     """The sum of the products of two fields."""
-    return Stencil(lambda _, a, __: [[real_dot(*a)]], (Operand(width),) * 2, (slice_sums(1),))
+    return Stencil(lambda _, a, __: [[real_dot(*a)]], (Operand(width),) * 2, (strip_sums(1),))
 
 
 @cache
@@ -221,13 +221,13 @@ def kinetic_change(width: int) -> Stencil:
     def change(_arithmetic: Arithmetic, v: Inputs, _: Scalars) -> list[Scalars]:
         return [[0.5 * sum((b - a) * (b + a) for a, b in zip(*v, strict=True))]]
 
-    return Stencil(change, (Operand(width),) * 2, (slice_sums(1),))
+    return Stencil(change, (Operand(width),) * 2, (strip_sums(1),))
 
 
 @cache
 def total(width: int) -> Stencil:
     """The sum of all components."""
-    return Stencil(lambda _, a, __: [[sum(a[0])]], (Operand(width),), (slice_sums(1),))
+    return Stencil(lambda _, a, __: [[sum(a[0])]], (Operand(width),), (strip_sums(1),))
 
 
 @cache

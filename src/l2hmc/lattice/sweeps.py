@@ -1,7 +1,7 @@
 """Sweeps of the heat bath and of overrelaxation, for any action of closed paths.
 
 A sweep updates each link from its staples, always on a compiled engine. On a CPU it visits the
-sites in order. On a GPU it takes one colour after the other: links of one colour share no loop,
+strips in order. On a GPU it takes one colour after the other: links of one colour share no loop,
 and are updated at once.
 """
 
@@ -17,7 +17,7 @@ from l2hmc.errors import ConfigError
 from l2hmc.kernels import philox
 from l2hmc.kernels.compiled import Call, Field, Fields
 from l2hmc.kernels.recording import operations
-from l2hmc.kernels.stencil import MASK_BITS, Pattern
+from l2hmc.kernels.stencil import MASK_BITS, Pattern, Shuffle, independent_runs
 from l2hmc.lattice import stencils
 from l2hmc.lattice.actions import Action
 from l2hmc.lattice.geometry import Geometry, Place
@@ -53,7 +53,9 @@ def _colours(whole: Pattern, parallel: tuple[tuple[int, ...], ...]) -> tuple[Pat
         groups += [rows[of_rows == n] for n in range(max(colour) + 1)]
     for rows in groups:
         rows[:, -1] = 0
-    return tuple(replace(whole, table=rows, phases=(1,)) for rows in groups)
+    return tuple(
+        replace(whole, table=rows, runs=independent_runs(1, len(rows)), strips=1) for rows in groups
+    )
 
 
 def _lane_groups(geometry: Geometry, terms: Sequence[Sequence[Place]]) -> np.ndarray:
@@ -64,8 +66,8 @@ def _lane_groups(geometry: Geometry, terms: Sequence[Sequence[Place]]) -> np.nda
     parallel = [
         place.offset for own, *others in terms for place in others if place.which == own.which
     ]
-    positions = geometry.positions[geometry.site_numbers(np.transpose(parallel))]
-    masks = set(positions[positions < geometry.lanes].tolist())  # these lie in the link's own block
+    blocks, lanes = geometry.strips.locate(np.transpose(parallel))
+    masks = set(lanes[blocks == 0].tolist())  # these lie in the link's own block
     if 0 in masks:
         raise ConfigError(
             f"the heat bath is not exact for this action on the lattice {list(geometry.shape)}: "
@@ -92,14 +94,21 @@ class Sweeps:
         self._groups = _lane_groups(self.lattice.geometry, self.terms)
         self._engine = self.lattice.compiled
 
+    def _pattern(self, only: tuple[int, ...] = ()) -> Pattern:
+        geometry, count = self.lattice.geometry, len(self.terms)
+        factors = [[geometry.of_slice(mu, count)] * self.lattice.is_open for mu in range(count)]
+        return geometry.pattern(list(map(add, self.terms, factors)), numbered=True, only=only)
+
+    @cached_property
+    def _phases(self) -> dict[tuple[int, ...], Pattern]:
+        return {only: self._pattern(only) for only in self.lattice.geometry.parts(self.terms)}
+
     @cached_property
     def _parts(self) -> tuple[Pattern, ...]:
         """The patterns that make a sweep, one after the other."""
-        geometry, is_open = self.lattice.geometry, self.lattice.is_open
-        factors = [
-            [geometry.of_slice(mu, len(self.terms))] * is_open for mu in range(len(self.terms))
-        ]
-        whole = geometry.pattern(list(map(add, self.terms, factors)), numbered=True)
+        if self.lattice.geometry.partition:  # ranks exchange the new links between two
+            return tuple(self._phases.values())
+        whole = self._pattern()
         if not self._engine.parallel_rows:
             return (whole,)
         ways = [[place.which for place in term] for term in self.terms]
@@ -187,10 +196,11 @@ class Sweeps:
         if self._engine.parallel_rows:
             parts = [self._parts[n] for n in rng.permutation(len(self._parts))[::way]]
         else:
-            (usual,), blocks = self._parts, np.arange(self.lattice.geometry.blocks)
-            sites = rng.permuted(blocks.reshape(usual.slices, -1), axis=1)
-            rows = (directions * sites[..., None] + np.arange(directions)).ravel()
-            parts = [replace(usual, table=usual.table[rows[::way]], phases=usual.phases[::way])]
+            strips = self.lattice.geometry.strips
+            phases, colours = (way * rng.permutation(n) for n in (strips.box[0], strips.a_slice))
+            rows = directions * rng.permutation(strips.blocks)[:, None] + np.arange(directions)
+            order = sorted(self._phases, key=lambda only: (phases[only[0]], *colours[[*only[1:]]]))
+            parts = [self._phases[a].shuffled(Shuffle(colours, rows.ravel()[::way])) for a in order]
         kind: UpdateKind = "inverse overrelaxation" if backwards else "overrelaxation"
         passes = self._passes(0.0, links)[::way]  # overrelaxation does not use beta
         if moving is None:

@@ -5,7 +5,7 @@ from functools import cache, lru_cache
 from itertools import combinations
 
 from l2hmc.groups import Group
-from l2hmc.kernels.stencil import Pattern, Stencil, slice_sums
+from l2hmc.kernels.stencil import Pattern, Stencil, strip_sums
 from l2hmc.lattice.boundary import inside
 from l2hmc.lattice.fields import Lattice
 from l2hmc.lattice.geometry import Place
@@ -25,7 +25,7 @@ def _windings(group: Group) -> Stencil:
         cos, sin = group.trace(arithmetic, loop.whole())
         return [[turns(arithmetic, *loop.whole()), sin, 1.0 - cos]]
 
-    return loop_stencil(group, SQUARE, sums, slice_sums(3))
+    return loop_stencil(group, SQUARE, sums, strip_sums(3))
 
 
 @cache
@@ -34,7 +34,7 @@ def _smooth_windings(group: Group) -> Stencil:
         cos, sin = group.trace(arithmetic, loop.whole())
         return [[arithmetic.atan2(sin, 1 / _SMOOTH_RADIUS + cos) * (1 / math.pi)]]
 
-    return loop_stencil(group, SQUARE, sums, slice_sums(1))
+    return loop_stencil(group, SQUARE, sums, strip_sums(1))
 
 
 @cache
@@ -43,7 +43,7 @@ def _fluxes(group: Group) -> Stencil:
         cos, sin = group.trace(arithmetic, loop.whole())
         return [[wrap(arithmetic, *loop.whole()) * (1 / math.tau), sin, 1.0 - cos]]
 
-    return loop_stencil(group, SQUARE, sums, slice_sums(3))
+    return loop_stencil(group, SQUARE, sums, strip_sums(3))
 
 
 def _existing(lattice: Lattice, by_slice: Array) -> Array:
@@ -107,7 +107,7 @@ def _densities(group: Group) -> Stencil:
         energy = sum(real_dot(plane, plane) for plane in field)
         return [[group.generator_norm * energy, group.generator_norm * charge]]
 
-    return Stencil(sums, (columns(group.algebra_width, 6),), (slice_sums(2),))
+    return Stencil(sums, (columns(group.algebra_width, 6),), (strip_sums(2),))
 
 
 def densities(lattice: Lattice) -> tuple[Stencil, Pattern]:

@@ -1,7 +1,8 @@
 """A working copy of the links around one hypercube of each chain, for many cheap sweeps there.
 
 It also gives the smeared plaquette action of that hypercube. Smearing reaches one spacing further
-with each step, so that needs only a small part of the lattice. It always runs on the CPU.
+with each step, so that needs only a small part of the lattice. It always runs on the CPU, and
+ranks that share a lattice each repeat it.
 """
 
 from collections.abc import Callable, Sequence
@@ -14,7 +15,7 @@ from l2hmc.groups import Group
 from l2hmc.kernels.compiled import Call
 from l2hmc.kernels.cpu.engine import CpuEngine, native_lanes
 from l2hmc.kernels.recording import operations
-from l2hmc.kernels.stencil import MASK_BITS, Operand, Pattern, Stencil
+from l2hmc.kernels.stencil import MASK_BITS, Operand, Pattern, Stencil, independent_runs
 from l2hmc.lattice import stencils
 from l2hmc.lattice.loop_action import plaquette_action
 from l2hmc.lattice.mirrors import Mirrors
@@ -44,7 +45,13 @@ def _orienting(group: Group) -> Stencil:
 def _pattern(cells: np.ndarray, shifted: range) -> Pattern:
     table = np.c_[cells, np.zeros(len(cells))].astype(np.int32, order="C")
     columns = range(cells.shape[1])
-    return Pattern(table, (1,), (0,) * len(columns), tuple(n in shifted for n in columns))
+    return Pattern(
+        table,
+        independent_runs(1, len(table)),
+        1,
+        (0,) * len(columns),
+        tuple(n in shifted for n in columns),
+    )
 
 
 class Window:
@@ -198,7 +205,10 @@ class Window:
         self._corners = corners
         for chain, field in enumerate(fields):
             entries, lanes = self._places(chain)
-            self.links[chain, : len(entries)] = field[entries, :, lanes].swapaxes(1, 2)
+            found = field[entries, :, lanes]
+            if partition := self._lattice.geometry.partition:
+                found = partition.total(np.where(entries[..., None] < 0, 0, found))
+            self.links[chain, : len(entries)] = found.swapaxes(1, 2)
         self._turn(len(self._keys))
 
     def write(self, fields: np.ndarray) -> None:
@@ -206,7 +216,8 @@ class Window:
         self._turn(count := self._counts[-1])
         for chain, field in enumerate(fields):
             entries, lanes = self._places(chain, count)
-            field[entries, :, lanes] = self.links[chain, :count].swapaxes(1, 2)
+            own = entries >= 0
+            field[entries[own], :, lanes[own]] = self.links[chain, :count].swapaxes(1, 2)[own]
 
     def outside(self, ball: int) -> np.ndarray:
         """A field of the lattice that flags the links beyond this one of the radii."""
@@ -214,7 +225,7 @@ class Window:
         flags = np.ones((len(self.links), geometry.dimensions * geometry.blocks, 1, geometry.lanes))
         for chain, field in enumerate(flags):
             entries, lanes = self._places(chain, self._counts[ball])
-            field[entries, 0, lanes] = 0
+            field[entries[entries >= 0], 0, lanes[entries >= 0]] = 0
         return flags
 
     def _level(self, name: object, first: Callable[[], list[Call]]) -> np.ndarray:

@@ -9,7 +9,7 @@ from functools import cache
 from itertools import combinations, count
 
 from l2hmc.groups import Group
-from l2hmc.kernels.stencil import Operand, Stencil, slice_sums
+from l2hmc.kernels.stencil import Operand, Stencil, strip_sums
 from l2hmc.kernels.tape import flat, split
 from l2hmc.lattice.stencils import Inputs, columns
 from l2hmc.ops.matrices import dagger
@@ -168,4 +168,4 @@ def log_determinant(size: int) -> Stencil:
             determinant = determinant * pivot
         return [[arithmetic.log(determinant)]]
 
-    return Stencil(total, (Operand(size * size),), (slice_sums(1),))
+    return Stencil(total, (Operand(size * size),), (strip_sums(1),))

@@ -32,7 +32,7 @@ _MOST_JACOBIAN_ROWS = 1024
 def run_checks(config: Config, build: Callable[[Config], Samplers]) -> Iterator[Finding]:
     """Tests the action, the observables, every sampler and the learned map, if there is one."""
     plain: dict[str, Any] = {"precision": "float64", "compile": False, "stages": []}
-    plain |= {"backend": None, "ds_config_path": None, "gradient_accumulation_steps": 1}
+    plain |= {"split": 1, "backend": None, "ds_config_path": None, "gradient_accumulation_steps": 1}
     plain |= {"flow.time": 0.5} if config.flow.time == "scales" else {}
     plain |= {key: a for sampler in registry.ALL for key, a in sampler.check_keys.items()}
     samplers = build(replace(config, plain | {"seed": config.seed or 0}))

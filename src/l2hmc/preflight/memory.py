@@ -11,11 +11,10 @@ import numpy as np
 from l2hmc.build.framework import Device, networks_dominate
 from l2hmc.build.leapfrog import LeapfrogSampler, layout_of
 from l2hmc.build.registry import built_in
-from l2hmc.build.theory import paths_of
+from l2hmc.build.theory import partition_of, paths_of
 from l2hmc.configs.schema.config import Config
 from l2hmc.errors import ConfigError
 from l2hmc.kernels.cpu.engine import native_lanes
-from l2hmc.lattice.geometry import Geometry
 from l2hmc.lattice.paths import plaquettes, rectangles
 from l2hmc.quarks.hopping import clover_width
 from l2hmc.quarks.spin import spinor_width
@@ -51,13 +50,22 @@ class _Portable(NamedTuple):
 _PORTABLE = {"pytorch": _Portable(9, 3.5), "tensorflow": _Portable(6, 7)}
 
 
+def _with_ghosts(config: Config) -> int:
+    """The sites of the largest part of a split lattice, with one layer around it."""
+    partition = partition_of(config)
+    axes = zip(partition.shape, partition.periods, partition.counts, strict=False)
+    sides = [extent // period * min(-(-period // n) + 2, period) for extent, period, n in axes]
+    return math.prod([*sides, *partition.shape[2:]])
+
+
 class MemoryEstimate:
     """For one of `local_ranks` ranks on this machine. It is right within a factor of two."""
 
     def __init__(self, config: Config, local_ranks: int = 1, device: Device | None = None) -> None:
         self._config, self._local_ranks, self._device = config, local_ranks, device
         self._group, self._shape = config.group, config.dynamics.latvolume
-        self._numbers = self._group.link_width * len(self._shape) * math.prod(self._shape)
+        self._sites = math.prod(self._shape) if config.split == 1 else _with_ghosts(config)
+        self._numbers = self._group.link_width * len(self._shape) * self._sites
         self._chain_bytes = self._numbers * np.dtype(config.dtype).itemsize
         self._copy_bytes = self._chain_bytes * config.rank_eval_chains
         self._process_bytes = _PROCESS_BYTES[config.framework]
@@ -115,7 +123,7 @@ class MemoryEstimate:
         if config.quarks.csw or config.mesons.csw:
             site += 8 * _CLOVER_FIELDS * clover_width(group)
         site *= 1 + _PORTABLE_QUARKS * bool(self._portable.alive)
-        return site * math.prod(self._shape) * config.rank_eval_chains
+        return site * self._sites * config.rank_eval_chains
 
     def spare_copies(self) -> float:
         """How many more copies of its links the rank can hold, with half its memory left free."""
@@ -136,9 +144,7 @@ class MemoryEstimate:
                 needed, self._training_copies() * config.dynamics.nchains * self._chain_bytes
             )
         if self._term_links:  # their tables
-            needed += (
-                12 * self._term_links * Geometry(self._shape, native_lanes(config.dtype)).blocks
-            )
+            needed += 12 * self._term_links * self._sites // native_lanes(config.dtype)
         weights = _PARAMETER_COPIES * np.dtype(config.dtype).itemsize * parameters
         return self._process_bytes + needed + weights
 
@@ -163,4 +169,6 @@ class MemoryEstimate:
                     f"needs about {needed / 1e9:.3g} GB of memory, and {place} "
                     f"{limit / 1e9:.3g} GB: use a smaller lattice or network, "
                     "or fewer chains, layers or replicas"
+                    + ". l2hmc plan proposes a split over ranks"
+                    * (not config.group.abelian)
                 )

@@ -28,7 +28,9 @@ _SAVING_FACTOR, _CLOSING_SECONDS, _CLOSING_GB = 1.05, 5.0, 0.1
 def budget_lines(config: Config, budget: int | None) -> Iterator[str]:
     steps, taken, batch = config.steps, config.steps.training, config.global_batch
     parts = config.gradient_accumulation_steps
-    ranks = f" x {config.ranks} ranks" if config.ranks else ""
+    ranks = (
+        f" x {config.rank_groups} {'groups of ' * (config.split > 1)}ranks" if config.ranks else ""
+    )
     yield f"global batch: {batch} chains ({config.dynamics.nchains} x {parts} micro-batches{ranks})"
     yield f"optimizer steps: {taken}"
     if budget is None:

@@ -11,7 +11,7 @@ from itertools import product
 import numpy as np
 
 from l2hmc.groups import Group
-from l2hmc.kernels.stencil import Operand, Pattern, Stencil, slice_sums
+from l2hmc.kernels.stencil import Operand, Pattern, Stencil, strip_sums
 from l2hmc.kernels.tape import flat, split
 from l2hmc.lattice.boundary import inside
 from l2hmc.lattice.fields import Lattice
@@ -107,7 +107,7 @@ def _inverse(group: Group) -> Stencil:
         return [[*upper, *lower], [0.5 * arithmetic.log(a * a * (b * b))]]
 
     blocks = Operand(clover_width(group))
-    return Stencil(inverse, (blocks,), (blocks, slice_sums(1)))
+    return Stencil(inverse, (blocks,), (blocks, strip_sums(1)))
 
 
 def _spin_traces(group: Group, blocks: Scalars) -> Scalars:

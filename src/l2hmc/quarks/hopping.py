@@ -2,13 +2,13 @@
 
 H psi(x) = sum_mu (1 - gamma_mu) U_mu(x) psi(x + mu) + (1 + gamma_mu) U_mu(x - mu)^+ psi(x - mu).
 Its adjoint has the opposite signs of gamma. A is 1, or the clover term: two Hermitian blocks.
-Each stencil reads `Group.compressed` links, and the signs of each slice's two hops in time.
+Each stencil reads `Group.compressed` links, and the signs of each strip's two hops in time.
 """
 
 from functools import cache
 
 from l2hmc.groups import Group
-from l2hmc.kernels.stencil import SLICE, Operand, Stencil, slice_sums
+from l2hmc.kernels.stencil import STRIP, Operand, Stencil, strip_sums
 from l2hmc.kernels.tape import flat, split
 from l2hmc.lattice.stencils import Inputs, columns
 from l2hmc.ops.matrices import (
@@ -26,7 +26,7 @@ from l2hmc.ops.scalars import Arithmetic, Scalar, Scalars
 from l2hmc.quarks.spin import Spinor, added, gamma_blocks, on_spins, projected, spinor_width
 
 _OWN_COLUMNS = 2  # of `Layout.hops`, before those of the links
-_SIGNS = Operand(2, (SLICE,))
+_SIGNS = Operand(2, (STRIP,))
 
 
 def clover_width(group: Group) -> int:
@@ -120,7 +120,7 @@ def hop_and_subtract(group: Group, with_clover: bool, adjoint: bool) -> Stencil:
 
     spinor = Operand(spinor_width(group))
     reads = (*_hop_reads(group), spinor, spinor, *_blocks(group, with_clover))
-    return Stencil(outputs, reads, (spinor, slice_sums(3)))
+    return Stencil(outputs, reads, (spinor, strip_sums(3)))
 
 
 def inner_product(a: Scalars, b: Scalars) -> Complex:

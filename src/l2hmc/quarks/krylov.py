@@ -11,7 +11,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from l2hmc.kernels.stencil import WHOLE, Operand, Stencil, Step, listed_pattern, slice_sums
+from l2hmc.kernels.stencil import WHOLE, Operand, Stencil, Step, listed_pattern, strip_sums
 from l2hmc.lattice.stencils import Inputs
 from l2hmc.ops.matrices import Complex, dot, numbers, parts
 from l2hmc.ops.scalars import Arithmetic, Scalar, Scalars
@@ -87,7 +87,7 @@ class _OnSpinors:
     ) -> Step:
         """Each letter of `spinors` and `written` names a field. The sum goes to `r sums`."""
         reads = (*[self._spinor] * len(spinors), *(Operand(n, (WHOLE,)) for n in read.values()))
-        writes = (*[self._spinor] * len(written), *[slice_sums(sums)] * bool(sums))
+        writes = (*[self._spinor] * len(written), *[strip_sums(sums)] * bool(sums))
         names = (*written, *["r sums"] * bool(sums))
         return Step(_stencil(function, reads, writes), self._pattern, (*spinors, *read), names)
 

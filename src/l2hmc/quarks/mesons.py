@@ -30,23 +30,21 @@ def _from_slices(
 ) -> Correlators:
     """The sources have the `values` [chain, source, space, spin, colour] at their `times`."""
     layout, found = dirac.layout, []
-    extent, chains = layout.lattice.shape[0], np.arange(len(values))[:, None]
+    geometry, (extent, width, *_) = layout.geometry, layout.geometry.shape
+    held_t, held_x = geometry.held[:2]
+    values = values.reshape(*times.shape, 1, width, -1)[..., held_x, :]
     for first in range(0, values.shape[1], SOURCES_A_PASS):
         own, when = (a[:, first : first + SOURCES_A_PASS] for a in (values, times))
-        at_source = (chains, np.arange(when.shape[1]), when)
-        field = np.zeros((*when.shape, extent, *own.shape[2:]), complex)
-        field[at_source] = own
-        field = layout.from_numpy(field)
-        field = layout.to_numpy(solver.propagate(dirac, field)).reshape(
-            *when.shape, extent, -1, 2, own[0, 0, 0].size // 2
-        )
-        reals, order = field.view(np.float64), (when[..., None] + np.arange(extent)) % extent
-        pion = np.einsum("cstxhk,cstxhk->cst", reals, reals)
-        axial = 2 * np.einsum("cstxk,cstxk->cst", reals[..., 0, :], reals[..., 1, :])
-        trace = np.vecdot(
-            own.reshape(*when.shape, -1), field[at_source].reshape(*when.shape, -1)
-        ).real
-        found.append([*(np.take_along_axis(a, order, 2) for a in (pion, axial)), trace])
+        source = (held_t == when[..., None])[..., None, None] * own.astype(complex)
+        field = layout.to_numpy(solver.propagate(dirac, layout.from_numpy(source)))
+        # The axes are [chain, source, t, x, other sites, half of the spins, real numbers].
+        halves = (*source.shape[:4], -1, 2, math.prod(layout.spinor_shape))
+        reals, given = (a.view(np.float64).reshape(halves) for a in (field, source))
+        pairs = [(reals, reals), (2 * reals[..., 0, :], reals[..., 1, :]), (given, reals)]
+        sums = np.array([(a * b).reshape(*halves[:4], -1).sum(-1) for a, b in pairs])
+        pion, axial, trace = geometry.whole(sums, 3).sum(4)
+        order = (when[..., None] + np.arange(extent)) % extent
+        found.append([*(np.take_along_axis(a, order, 2) for a in (pion, axial)), trace.sum(2)])
     return Correlators(
         *(np.moveaxis(np.concatenate(a, 1), 0, -1) for a in zip(*found, strict=True))
     )

@@ -40,11 +40,11 @@ class Couplings(NamedTuple):
 
 
 def _signs(layout: Layout, boundary: str, nchains: int) -> Array:
-    """For each time slice, the factors of the hops in time from ahead and from behind."""
+    """For each strip, the factors of the hops in time from ahead and from behind."""
     lattice, geometry = layout.lattice, layout.geometry
     signs = np.ones((lattice.shape[0], 2))
     signs[-1, 0] = signs[0, 1] = 1 if boundary == "periodic" else -1
-    field = np.repeat(signs[geometry.times].transpose(0, 2, 1)[None], nchains, 0)
+    field = np.repeat(signs[geometry.times[geometry.strips.t]].transpose(0, 2, 1)[None], nchains, 0)
     return layout.ops.asarray(lattice.chains_first(field), lattice.dtype)
 
 

@@ -3,6 +3,7 @@
 import math
 from collections.abc import Sequence
 from copy import copy
+from dataclasses import replace
 from typing import NamedTuple
 
 import numpy as np
@@ -90,9 +91,9 @@ class Sea:
 
 def _gaussian(layout: Layout, noise: Noise, nchains: int) -> Array:
     """A spinor eta on the even sites, with the weight exp(-|eta|^2)."""
-    shape = (1, *layout.lattice.shape, 2 * math.prod(layout.spinor_shape))
-    drawn = [rng.standard_normal(shape) for rng in noise.per_chain("pseudofermion", nchains)]
-    return math.sqrt(0.5) * layout.half(layout.lattice.from_numpy(np.stack(drawn)), EVEN)
+    noise, width = replace(noise, lattice=layout.gauge), 2 * math.prod(layout.spinor_shape)
+    drawn = noise.normal("pseudofermion", nchains, 1, width)
+    return math.sqrt(0.5) * layout.half(layout.lattice.from_numpy(drawn), EVEN)
 
 
 class CloverDeterminant(CostlyTerm):

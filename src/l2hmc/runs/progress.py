@@ -14,13 +14,16 @@ from l2hmc.build.theory import effective_c1, exact_values, quark_couplings
 from l2hmc.configs.compose.trust import write_signed_config
 from l2hmc.configs.schema.keys import unflatten
 from l2hmc.configs.schema.validate import flat_values
+from l2hmc.distributed.parts import collected
 from l2hmc.errors import DamagedHistoryError, StorageError
 from l2hmc.runs.resuming import check_resumable, own_checkpoint, tuned_keys
+from l2hmc.samplers.chains import TIME_AXES
 from l2hmc.storage.checkpoint import Checkpoint, write_checkpoint
 from l2hmc.storage.files import move_aside
 from l2hmc.storage.folder import RunFolder, write_record
 from l2hmc.storage.history import open_history
 from l2hmc.storage.notes import StageNotes
+from l2hmc.storage.scratch import on_disk
 
 _log = logging.getLogger(__name__)
 
@@ -84,10 +87,28 @@ class RunProgress:
             self._simulation.resume(checkpoint)
             self._set_stages(checkpoint.progress["stages"])
             self.chains = {
-                name: {kind: a[self.ranks.share(len(a))].copy() for kind, a in arrays.items()}
+                name: {kind: self._own_part(kind, a) for kind, a in arrays.items()}
                 for name, arrays in checkpoint.chains().items()
             }
             self._revision, self.unsaved = checkpoint.progress["revision"], False
+
+    def _own_part(self, kind: str, stored: np.ndarray) -> np.ndarray:
+        own, geometry = stored[self.ranks.share(len(stored))], self._simulation.lattice.geometry
+        return np.array(geometry.held_part(own, TIME_AXES[kind]) if kind in TIME_AXES else own)
+
+    def _whole(self, name: str) -> dict[str, np.ndarray]:
+        """On rank 0, the arrays of all chains of a stage. Split links are then on its disk."""
+        ranks, arrays, total = self.ranks, self.chains[name], self.stages[name].chains
+        if not (partition := self._simulation.lattice.geometry.partition):
+            return ranks.gather(arrays, total, axis=0)
+        whole = ranks.gather({k: a for k, a in arrays.items() if k not in TIME_AXES}, total, axis=0)
+        shares = [ranks.share(total, rank) for rank in range(ranks.size)]
+        with on_disk(self.folder.path):
+            for kind in sorted(arrays.keys() & TIME_AXES.keys()):
+                whole[kind] = collected(
+                    ranks.engine, partition, arrays[kind], TIME_AXES[kind], shares
+                )
+        return whole
 
     def verify(self) -> None:
         """Takes the folder up, and refuses what cannot go on. It writes nothing."""
@@ -147,8 +168,7 @@ class RunProgress:
             }
             arrays = weights.arrays() if weights else {}
             for name in sorted(self.chains):
-                whole = self.ranks.gather(self.chains[name], self.stages[name].chains, axis=0)
-                arrays |= {f"{kind}/{name}": a for kind, a in whole.items()}
+                arrays |= {f"{kind}/{name}": a for kind, a in self._whole(name).items()}
             if self.ranks.is_root:
                 write_checkpoint(self.folder.checkpoint, Checkpoint(config, progress, arrays))
         self._revision = self._verified = revision

@@ -56,7 +56,7 @@ def seed_for(config: Config, earlier: Config | None, ranks: Ranks) -> int:
 
 def counted(ranks: Ranks) -> int | None:
     """The value of the key `ranks`."""
-    return ranks.size if ranks.size > 1 else None
+    return None if ranks.is_alone else ranks.engine.size
 
 
 def resolve(config: Config, ranks: Ranks) -> Resolved:

@@ -4,6 +4,7 @@ import logging
 import math
 import time
 from collections.abc import Callable
+from contextlib import nullcontext
 from typing import Any
 
 import numpy as np
@@ -12,6 +13,7 @@ from l2hmc.analysis.estimate import chain_mean
 from l2hmc.analysis.flow import LEAST_SQUARED_CHARGE, expected_squared_charge
 from l2hmc.build.samplers import Samplers
 from l2hmc.configs.schema.config import Config
+from l2hmc.distributed.parts import collected
 from l2hmc.distributed.signals import abandonable
 from l2hmc.errors import ConfigError
 from l2hmc.runs.adaptive_draws import AdaptiveDraws
@@ -24,6 +26,7 @@ from l2hmc.samplers.starts import SETTLING_STEPS
 from l2hmc.storage.columns import Row
 from l2hmc.storage.folder import RunFolder
 from l2hmc.storage.notes import StageNotes
+from l2hmc.storage.scratch import on_disk
 
 _log = logging.getLogger(__name__)
 
@@ -171,7 +174,12 @@ class Sampling(Stage):
     def export(self, chains: Chains, index: int, row: Row | None, folder: RunFolder) -> None:
         config, draw = self._config, index - self.first_timed
         if row and config.save_gauge.every and draw % config.save_gauge.every == 0:
-            x = self._simulation.lattice.links_to_numpy(chains.state.x)
-            saved = SavedDraw(self.name, draw, row, self._notes)
-            save_configurations(folder, config, saved, x, self._noise.first_chain)
+            lattice, ranks = self._simulation.lattice, self._simulation.ranks
+            x, partition = lattice.links_to_numpy(chains.state.x), lattice.geometry.partition
+            with on_disk(folder.path) if partition else nullcontext():
+                if partition and ranks.group:
+                    x = collected(ranks.group, partition, x, 2, [slice(0, len(x))])
+                if ranks.leads:
+                    saved = SavedDraw(self.name, draw, row, self._notes)
+                    save_configurations(folder, config, saved, x, self._noise.first_chain)
             self._simulation.ranks.wait()  # no checkpoint may count a file that is not yet written

@@ -9,6 +9,9 @@ from l2hmc.observables.measurer import Measurer, Values
 from l2hmc.samplers.protocol import REPLICA_LINKS, State
 from l2hmc.samplers.replicas import to_batch, to_fields
 
+# The arrays of a checkpoint that hold links, with the axis of their time.
+TIME_AXES = {"chains": 2, f"extra.{REPLICA_LINKS}": 3}
+
 
 class Chains(NamedTuple):
     state: State
@@ -28,7 +31,7 @@ class Chains(NamedTuple):
         extra = dict(self.state.extra)
         if (fields := extra.get(REPLICA_LINKS)) is not None:
             links = lattice.links_to_numpy(to_batch(lattice, fields))
-            extra[REPLICA_LINKS] = links.reshape(len(fields), -1, *lattice.link_shape)
+            extra[REPLICA_LINKS] = links.reshape(len(fields), -1, *links.shape[1:])
         return {
             "chains": lattice.links_to_numpy(self.state.x),
             "charges": self.latest["intQ"],
@@ -40,7 +43,7 @@ class Chains(NamedTuple):
         """The inverse of `stored`."""
         extra = {k.removeprefix("extra."): a for k, a in arrays.items() if k.startswith("extra.")}
         if (links := extra.get(REPLICA_LINKS)) is not None:
-            batch = lattice.links_from_numpy(links.reshape(-1, *lattice.link_shape))
+            batch = lattice.links_from_numpy(links.reshape(-1, *links.shape[2:]))
             extra[REPLICA_LINKS] = to_fields(lattice, batch, len(links))
         chains = Chains.at(State(lattice.links_from_numpy(arrays["chains"]), extra), measurer)
         chains.latest["intQ"] = arrays["charges"]  # the last flow may be older than these links

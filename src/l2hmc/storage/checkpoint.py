@@ -56,5 +56,5 @@ def write_checkpoint(path: Path, checkpoint: Checkpoint) -> None:
 
 def read_checkpoint(path: Path) -> Checkpoint:
     mend = "restore a copy of it, or start again in another outdir"
-    header, arrays = read_container(path, "checkpoint", FORMAT, mend)
+    header, arrays = read_container(path, "checkpoint", FORMAT, mend, mapped=True)
     return Checkpoint(*migrate.checkpoint(header), arrays)

@@ -3,7 +3,7 @@
 import hashlib
 import json
 from pathlib import Path
-from typing import Any
+from typing import Any, BinaryIO
 
 import h5py
 import numpy as np
@@ -12,6 +12,7 @@ from l2hmc.errors import StorageError
 from l2hmc.storage.files import hdf5_target, replacing
 
 Datasets = dict[str, np.ndarray]
+_FEWEST_MAPPED_BYTES = 2**24
 
 
 def _digest(datasets: Datasets) -> bytes:
@@ -35,7 +36,10 @@ def write_container(path: Path, kind: str, version: int, header: Any, arrays: Da
             file[name] = a
 
 
-def read_container(path: Path, kind: str, version: int, mend: str) -> tuple[Any, Datasets]:
+def read_container(
+    path: Path, kind: str, version: int, mend: str, mapped: bool = False
+) -> tuple[Any, Datasets]:
+    """If `mapped`, large arrays stay in the file, and only the parts that are used get read."""
     try:
         with path.open("rb") as source, h5py.File(source, "r") as file:
             if file.attrs.get("kind") != kind.encode():
@@ -45,7 +49,7 @@ def read_container(path: Path, kind: str, version: int, mend: str) -> tuple[Any,
                     f"{path} has {kind} format {found}, and this release reads format {version}: "
                     "upgrade l2hmc"
                 )
-            datasets = _read_datasets(file, path.stat().st_size)
+            datasets = _read_datasets(file, path.stat().st_size, source if mapped else None)
             if _digest(datasets) != file.attrs["sha256"]:
                 raise ValueError("its checksum does not match")
         return json.loads(datasets.pop("header").item()), datasets
@@ -55,7 +59,7 @@ def read_container(path: Path, kind: str, version: int, mend: str) -> tuple[Any,
         raise StorageError(f"{path} is damaged, or is no {kind} ({error}): {mend}") from error
 
 
-def _read_datasets(file: h5py.File, budget: int) -> Datasets:
+def _read_datasets(file: h5py.File, budget: int, source: BinaryIO | None) -> Datasets:
     found: dict[str, Any] = {}
     file.visititems(found.__setitem__)
     datasets = {name: item for name, item in found.items() if isinstance(item, h5py.Dataset)}
@@ -63,4 +67,10 @@ def _read_datasets(file: h5py.File, budget: int) -> Datasets:
         raise ValueError(f"it claims more data than it holds: {claimed} bytes, in {budget}")
     if any(d.dtype.kind not in "fciuS" or d.external or d.is_virtual for d in datasets.values()):
         raise ValueError("it holds something other than plain arrays")
-    return {name: np.asarray(item[()]) for name, item in datasets.items()}
+
+    def array(item: h5py.Dataset) -> np.ndarray:
+        if source and item.nbytes >= _FEWEST_MAPPED_BYTES and (offset := item.id.get_offset()):
+            return np.asarray(np.memmap(source, item.dtype, "c", offset, item.shape))
+        return np.asarray(item[()])
+
+    return {name: array(item) for name, item in datasets.items()}

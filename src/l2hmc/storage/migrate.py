@@ -35,6 +35,7 @@ _ADDED_IN_2: Tree = {
     "wilson_loops": dict.fromkeys(("max_r", "max_t", "smearing", "weight")) | {"steps": 20},
 }
 _ADDED_IN_3: Tree = {
+    "split": 1,
     "quarks": dict.fromkeys(("kappa", "mass"))
     | {"flavours": 0, "csw": 0.0, "boundary": "antiperiodic", "max_iterations": 20000},
     "bias": {"sweeps": 1, "local": None, "coordinate": None},

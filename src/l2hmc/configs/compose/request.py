@@ -32,7 +32,16 @@ _KIND, _GROUP = "network.kind", "dynamics.group"
 # These describe one start of a run, and the next start does not take them over.
 _OF_ONE_START = (
     *("outdir", "restore", "remeasure", "trust", "init_wandb"),
-    *("ranks", "backend", "port", "rank_timeout", "compression", "ds_config_path", "ds_config"),
+    *(
+        "ranks",
+        "split",
+        "backend",
+        "port",
+        "rank_timeout",
+        "compression",
+        "ds_config_path",
+        "ds_config",
+    ),
 )
 
 

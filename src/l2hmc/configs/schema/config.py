@@ -118,6 +118,8 @@ class Config(KeyGroup):
     ranks: Annotated[Annotated[Integer, Field(ge=1, le=10**6)] | None, Nullable, SHARING]
     """The number of processes. null: as many as were launched. A number must match the launch;
     `l2hmc plan ranks=8` plans for it."""
+    split: Annotated[Integer, Field(ge=1, le=10**6), OPERATIONAL]
+    """SU(N): the number of ranks that share each lattice. It changes no bit of the chains."""
     port: Annotated[Annotated[Integer, Field(ge=1, le=65535)] | None, Nullable, OPERATIONAL]
     """The port at which the ranks of DDP and DeepSpeed meet. null: `MASTER_PORT`, or 29500."""
     rank_timeout: Annotated[Real, Field(gt=0, le=10**5), OPERATIONAL]
@@ -404,18 +406,23 @@ class Config(KeyGroup):
         return ["train", *map(sampler_name, self.samplers or ("eval", "hmc", "winding"))]
 
     @property
+    def rank_groups(self) -> int:
+        """The groups of `split` ranks, each of which has chains of its own."""
+        return max((self.ranks or 1) // self.split, 1)
+
+    @property
     def eval_chains(self) -> int:
         """Of all ranks together."""
-        return self.nchains or self.dynamics.nchains * (self.ranks or 1)
+        return self.nchains or self.dynamics.nchains * self.rank_groups
 
     @property
     def rank_eval_chains(self) -> int:
         """The most that one rank has."""
-        return -(-self.eval_chains // (self.ranks or 1))
+        return -(-self.eval_chains // self.rank_groups)
 
     @property
     def global_batch(self) -> int:
-        return (self.ranks or 1) * self.dynamics.nchains * self.gradient_accumulation_steps
+        return self.rank_groups * self.dynamics.nchains * self.gradient_accumulation_steps
 
     @property
     def half(self) -> str | None:

@@ -46,6 +46,7 @@ def validate_as(schema: type[AnyConfig], tree: Mapping[str, Any]) -> AnyConfig:
         *_contradictions(config),
         *_quark_contradictions(config),
         *_boundary_contradictions(config),
+        *_split_contradictions(config),
         *_training_contradictions(config),
     ]:
         raise ConfigError("\n".join(contradictions))
@@ -137,8 +138,9 @@ def _contradictions(config: Config) -> Iterator[str]:
     for key, value in keys_set_by(config.ds_config or {}).items():
         if config[key] != value:
             yield f"{key}={show(config[key])} contradicts ds_config, which makes it {show(value)}"
-    if steps.test and config.eval_chains < (config.ranks or 1):
-        yield f"nchains={config.nchains} leaves some of the {config.ranks} ranks idle: raise it"
+    if steps.test and config.eval_chains < config.rank_groups:
+        mend = "raise it" + ", or raise split" * (not abelian)
+        yield f"nchains={config.nchains} leaves some of the {config.ranks} ranks idle: {mend}"
     if config.diffusion.moves and math.prod(config.dynamics.latvolume) > _MAX_DIFFUSION_SITES:
         yield f"diffusion.moves accepts nothing on a lattice of over {_MAX_DIFFUSION_SITES} sites"
     if (side := config.tempering.defect or 1) > (most := min(config.dynamics.latvolume[1:])):
@@ -205,6 +207,32 @@ def _boundary_contradictions(config: Config) -> Iterator[str]:
             f"{part} moves between the sectors of a periodic lattice, and "
             "dynamics.boundary=open has none: leave one of them out"
         )
+
+
+def _split_contradictions(config: Config) -> Iterator[str]:
+    if config.split == 1:
+        return
+    if config.ranks and config.ranks % config.split:
+        yield f"split={config.split} must divide ranks={config.ranks}"
+    kind, learns = config.network.kind, config.trains or "eval" in config.measured()
+    blocks = {key: config[key] or () for key in ("samplers", "observables", "action_terms")}
+    blocks["loss.terms"] = config.loss.terms * learns
+    parts = {
+        f"dynamics.group={config.dynamics.group}": config.group.abelian,
+        "the sampler tempering": "tempering" in config.measured(),
+        f"network={kind}": learns and kind not in ("equivariant", "bias"),
+        "network.patch": learns and config.patch,
+        "bias.coordinate": learns and config.bias.coordinate,
+        "kernels=false": not config.kernels,
+        f"device={config.device}": (config.device or "cpu").lower() != "cpu",
+        f"backend={config.backend}": config.backend in ("horovod", "deepspeed"),
+        **{
+            f"a class of your own in {key}": any("_target_" in a for a in own if type(a) is dict)
+            for key, own in blocks.items()
+        },
+    }
+    for part in (name for name, is_used in parts.items() if is_used):
+        yield f"{part} needs each lattice whole on one rank, and split={config.split}"
 
 
 def ignores_quarks(config: Config, sampler: str) -> str:

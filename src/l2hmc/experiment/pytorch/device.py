@@ -8,6 +8,7 @@ from l2hmc.build.devices import choose, is_gpu, on_gpu
 from l2hmc.build.framework import Device
 from l2hmc.configs.schema.config import Config
 from l2hmc.errors import ConfigError
+from l2hmc.kernels.cuda import driver
 
 
 def _too_old(index: int) -> str | None:
@@ -21,10 +22,17 @@ def _too_old(index: int) -> str | None:
     )
 
 
+def _why_unseen() -> str:
+    built = torch.version.cuda
+    return (
+        built and driver.old_driver("PyTorch", int(built.split(".")[0]))
+    ) or "PyTorch sees no GPU"
+
+
 def claim_device(config: Config, local_rank: int) -> Device:
     count = torch.cuda.device_count() if torch.cuda.is_available() else 0
     own = local_rank % max(count, 1)
-    name, reason = choose(config, _too_old(own) if count else "PyTorch sees no GPU")
+    name, reason = choose(config, _too_old(own) if count else _why_unseen())
     absent = ConfigError(f"device={name}: PyTorch has no such device here; try device=cpu")
     if is_gpu(name):
         numbered = re.fullmatch(r"(?:cuda|gpu)(?::([0-9]{1,4}))?", name)

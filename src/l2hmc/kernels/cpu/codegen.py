@@ -11,7 +11,7 @@ import numpy as np
 from l2hmc.kernels.cpu.instructions import Instructions
 from l2hmc.kernels.recording import Routine, Slot, record
 from l2hmc.kernels.schedule import Pointer, Signature, schedule, subroutine
-from l2hmc.kernels.stencil import MASK_BITS, SLICE, WHOLE
+from l2hmc.kernels.stencil import MASK_BITS, STRIP, WHOLE
 from l2hmc.ops.scalars import Scalars
 
 HEADER_WORDS = 3
@@ -62,7 +62,7 @@ class KernelSource:
         return slot.column >= 0 and self._routine.shifted[slot.column]
 
     def _is_direct(self, slot: Slot) -> bool:
-        return slot.width <= _MOST_DIRECT_WIDTH or slot.column == SLICE
+        return slot.width <= _MOST_DIRECT_WIDTH or slot.column == STRIP
 
     def _subroutine(self, signature: Signature, subroutines: list[Signature]) -> Iterator[str]:
         code = subroutine(signature)
@@ -105,7 +105,7 @@ class KernelSource:
         yield from _interleaved(body, list(self._prefetches())) if self._prefetch else body
         for n, (slot, scalars) in enumerate(writes.items(), len(reads)):
             mode = "store" if slot.field in stored else "add"
-            if slot.column == SLICE:
+            if slot.column == STRIP:
                 yield from self._sum(f"%home{n}", scalars)
             elif self._is_direct(slot):
                 yield from self._direct(mode, slot, f"%home{n}", scalars)
@@ -133,7 +133,7 @@ class KernelSource:
             yield f"%mask{column} = and i32 %cell{column}, {2**MASK_BITS - 1}"
         for n, slot in enumerate(self._slots):
             entry = "0" if slot.column == WHOLE else f"%entry{slot.column}"
-            is_sum = slot.column == SLICE and n >= len(self._recording.reads)
+            is_sum = slot.column == STRIP and n >= len(self._recording.reads)
             yield self._home(f"%home{n}", slot, entry, "double" if is_sum else self._ir.real)
 
     def _shuffle(self, name: str, value: str, mask: int) -> str:

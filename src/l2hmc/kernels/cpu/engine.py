@@ -11,6 +11,7 @@ from l2hmc.kernels.compiled import Call, Fields
 from l2hmc.kernels.cpu.codegen import CACHE_LINE, KernelSource
 from l2hmc.kernels.cpu.jit import compile_kernel, vector_bytes
 from l2hmc.kernels.cpu.program import Kernel, Program
+from l2hmc.kernels.cpu.threads import copy
 from l2hmc.kernels.cpu.totals import total_source
 from l2hmc.kernels.recording import Routine
 from l2hmc.kernels.stencil import Pattern, listed_pattern
@@ -32,9 +33,9 @@ def _compiled(routine: Routine, lanes: int, prefetch: bool) -> Kernel:
 def _total(
     dtype: str, lanes: int, shape: tuple[int, ...], over_lanes: bool
 ) -> tuple[Kernel, Pattern]:
-    slices, width, stride = shape
+    strips, width, stride = shape
     source = total_source(dtype, lanes, stride, width, over_lanes)
-    rows = listed_pattern(np.arange(slices)[:, None], slices)
+    rows = listed_pattern(np.arange(strips)[:, None], strips)
     return Kernel(compile_kernel(source), lanes, width), rows
 
 
@@ -72,7 +73,7 @@ class CpuEngine(CompiledEngine):
     def array(self, shape: tuple[int, ...], fill: np.ndarray | float | None = None) -> np.ndarray:
         array = aligned(shape, self.dtype)
         if fill is not None:
-            array[...] = fill
+            copy(array, fill, self._threads)
         return array
 
     def sums(self, shape: tuple[int, ...]) -> np.ndarray:
@@ -130,10 +131,11 @@ class CpuEngine(CompiledEngine):
         """Each vector of chains becomes a member of the batch, so that its entries are adjacent."""
         field = self.readable(field, cotangent)
         batch, entries, width, lanes = field.shape
-        vector = self._vector(batch, lanes)
-        copy = aligned((batch, lanes // vector, entries, width, vector), field.dtype)
-        _vectors(copy, vector)[...] = _vectors(field, vector).transpose(0, 3, 1, 2)[..., None]
-        return copy.reshape(-1, entries, width, vector)
+        if (vector := self._vector(batch, lanes)) == lanes and field.dtype == self.dtype:
+            return self.array(field.shape, field)
+        moved = aligned((batch, lanes // vector, entries, width, vector), field.dtype)
+        _vectors(moved, vector)[...] = _vectors(field, vector).transpose(0, 3, 1, 2)[..., None]
+        return moved.reshape(-1, entries, width, vector)
 
     def constant(self, field: np.ndarray) -> np.ndarray:
         return self.working_copy(field) if self._chains_in_lanes else self.readable(field)
@@ -149,8 +151,11 @@ class CpuEngine(CompiledEngine):
             result[0] = field.transpose(1, 2, 0, 3).reshape(entries, width, -1)[..., :lanes]
         return result
 
+    def _new_program(self, calls: Sequence[Call], arguments: Fields = ()) -> Program:
+        return Program(calls, arguments)
+
     def run(self, calls: Sequence[Call]) -> None:
-        Program(calls).run(self._threads)
+        self._new_program(calls).run(self._threads)
 
     def total(self, sums: np.ndarray, target: np.ndarray, over_lanes: bool) -> Call:
         lanes = self._vector(len(sums), sums.shape[-1])
@@ -163,7 +168,7 @@ class CpuEngine(CompiledEngine):
         if (program := self._programs.get(key)) is None:
             # A view of each tells the arguments apart, even if one array is given twice.
             views = [field[0] if field.ndim == 5 else field[...] for field in fields]
-            program = self._programs[key] = Program(listing(*views), views)
+            program = self._programs[key] = self._new_program(listing(*views), views)
         return program
 
     def run_rows(

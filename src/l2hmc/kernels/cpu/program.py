@@ -1,7 +1,7 @@
 """Kernel calls that are listed once, and then run on any arrays of the same shapes.
 
 A unit is one vector of lanes of one member of the batch. Each thread takes whole units, which stay
-in its cache. The units left over are shared by time slices. No sum changes its order with that.
+in its cache. The units left over are shared by slices or strips. No sum changes its order.
 """
 
 from collections.abc import Sequence
@@ -11,12 +11,14 @@ import numpy as np
 
 from l2hmc.kernels.compiled import Call
 from l2hmc.kernels.cpu.codegen import HEADER_WORDS
+from l2hmc.kernels.cpu.sharing import shares, stages
 from l2hmc.kernels.cpu.threads import BARRIER_WORDS, barrier_words, execute
 
 # A thread finishes this many operations in the time that another takes to wake up.
 _WORK_WORTH_A_THREAD = 1.5e6
 # With less in each call, threads spend more on barriers and on each other's slices than they save.
 _WORK_WORTH_A_BARRIER, _FEWEST_SLICES_A_THREAD = 20_000, 3
+_BARRIERS_FOR_STRIPS = 8  # a thread with less than those slices needs this many times the work
 # About a second of work. Python answers a signal only between two trips.
 _MOST_WORK_A_TRIP = 4e9
 
@@ -28,7 +30,7 @@ class Kernel(NamedTuple):
 
 
 class _Share(NamedTuple):
-    """One thread's part of the units that are shared by slices, call after call."""
+    """One thread's part of the units that all threads share, call after call."""
 
     words: np.ndarray  # [part, word]; a barrier is all zeros
     starts: np.ndarray  # the first part of each call, and then the number of parts
@@ -43,7 +45,7 @@ class Program:
         self.calls = len(calls)
         self._owners = np.full(words.shape, len(arguments))
         numbers = {id(argument): number for number, argument in enumerate(arguments)}
-        self._patterns, self._own_fields = [call.pattern for call in calls], []
+        self.patterns, self._own_fields = [call.pattern for call in calls], []
         for n, (kernel, pattern, fields) in enumerate(calls):
             words[n, :HEADER_WORDS] = kernel.address, pattern.table.ctypes.data, len(pattern.table)
             for word, field in enumerate(fields, HEADER_WORDS):
@@ -65,16 +67,19 @@ class Program:
 
     def useful_threads(self) -> int:
         """For many short calls: as many as get a unit each, or else enough slices and work."""
-        units, slices = len(self._words), max(pattern.slices for pattern in self._patterns)
+        units, runs = len(self._words), max((a.runs for a in self.patterns), key=len)
         by_work = self._whole_work // (self.calls * _WORK_WORTH_A_BARRIER)
-        return max(units, min(units * slices // _FEWEST_SLICES_A_THREAD, by_work))
+        by_slices = units * len(np.unique(runs["slice"])) // _FEWEST_SLICES_A_THREAD
+        by_strips = min(units * len(runs), by_work // _BARRIERS_FOR_STRIPS)
+        return max(units, min(by_slices, by_work), by_strips)
 
     def run(
         self, threads: int, arguments: Sequence[np.ndarray] = (), active: np.ndarray | None = None
     ) -> None:
         """As `Kernels.run_rows`."""
         addresses = np.array([a.ctypes.data for a in arguments] + [0])[self._owners]
-        if active is None and self._whole_work < 2 * _WORK_WORTH_A_THREAD:
+        most = _MOST_WORK_A_TRIP if threads == 1 else 2 * _WORK_WORTH_A_THREAD
+        if active is None and self._whole_work < most:
             return execute([(self._words + addresses).reshape(-1, addresses.shape[1])])
         rows, calls = np.nonzero(np.ones((1, len(addresses))) if active is None else active)
         by_row = np.array([a.strides[0] * (a.ndim == 5) for a in arguments] + [0])[self._owners]
@@ -91,11 +96,11 @@ class Program:
     def _trip(self, calls: np.ndarray, offsets: np.ndarray, threads: int) -> None:
         whole = len(self._words) - len(self._words) % threads
         words = self._words[:whole, calls] + offsets
-        shares = list(np.ascontiguousarray(words).reshape(threads, -1, offsets.shape[1]))
+        lists = list(np.ascontiguousarray(words).reshape(threads, -1, offsets.shape[1]))
         counter = np.zeros(1, np.int64)
         if whole < len(self._words):
             if threads not in self._shares:
-                self._shares[threads] = self._by_slices(self._words[whole:], threads)
+                self._shares[threads] = self._by_strips(self._words[whole:], threads)
             for thread, (parts, starts) in enumerate(self._shares[threads]):
                 counts = np.diff(starts)[calls]
                 chosen = np.repeat(starts[calls + 1] - counts.cumsum(), counts) + np.arange(
@@ -103,24 +108,20 @@ class Program:
                 )
                 shared = parts[chosen] + np.repeat(offsets, counts, 0)
                 shared[shared[:, 0] == 0, :BARRIER_WORDS] = barrier_words(counter, threads)
-                shares[thread] = np.concatenate([shares[thread], shared])
-        execute(shares)
+                lists[thread] = np.concatenate([lists[thread], shared])
+        execute(lists)
 
-    def _by_slices(self, words: np.ndarray, threads: int) -> list[_Share]:
+    def _by_strips(self, words: np.ndarray, threads: int) -> list[_Share]:
         parts: list[list[list[int]]] = [[] for _ in range(threads)]
         starts: list[list[int]] = [[0] for _ in range(threads)]
-        for pattern, units in zip(self._patterns, words.swapaxes(0, 1).tolist(), strict=True):
-            rows, first = len(pattern.table) // pattern.slices, 0
-            for count in pattern.phases:
-                for thread, own in enumerate(parts):
-                    start, stop = (t * count * len(units) // threads for t in (thread, thread + 1))
-                    for unit, (kernel, table, _, *fields) in enumerate(units):
-                        low, high = max(start - unit * count, 0), min(stop - unit * count, count)
-                        if low < high:
-                            table += (first + low) * rows * pattern.table.strides[0]
-                            own.append([kernel, table, (high - low) * rows, *fields])
+        for pattern, units in zip(self.patterns, words.swapaxes(0, 1).tolist(), strict=True):
+            for stage in stages(pattern, len(units), threads):
+                for own, share in zip(parts, shares(stage, len(units), threads), strict=True):
+                    for unit, start, stop in share:
+                        kernel, table, _, *fields = units[unit]
+                        table += start * pattern.table.strides[0]
+                        own.append([kernel, table, stop - start, *fields])
                     own.append([0] * words.shape[2])
-                first += count
             for own, marks in zip(parts, starts, strict=True):
                 marks.append(len(own))
         return [

@@ -13,7 +13,7 @@ import numpy as np
 
 from l2hmc.kernels.cpu.jit import compile_kernel
 
-BARRIER_WORDS = 4
+BARRIER_WORDS, _BYTES_WORTH_A_THREAD = 4, 2**22
 _local = threading.local()
 
 _RUN = Template("""
@@ -102,6 +102,15 @@ def execute(shares: Sequence[np.ndarray]) -> None:
     finally:  # even after Ctrl-C: the helpers are writing to the caller's arrays
         if helpers:
             wait(helpers)
+
+
+def copy(target: np.ndarray, source: np.ndarray | float, threads: int) -> None:
+    """`target[...] = source` for a field, which the threads share if it is large."""
+    if (threads := min(threads, target.nbytes // _BYTES_WORTH_A_THREAD)) < 2:
+        target[...] = source
+        return
+    parts = (np.array_split(a, threads, 1) for a in (target, np.broadcast_to(source, target.shape)))
+    list(_pool(threads).map(np.copyto, *parts))
 
 
 def _pool(size: int) -> ThreadPoolExecutor:

@@ -5,7 +5,7 @@ from l2hmc.kernels.cpu.instructions import Instructions
 
 
 def total_source(dtype: str, lanes: int, stride: int, width: int, over_lanes: bool) -> str:
-    """Its rows are the slices. Lanes are added in pairs, so that all get the same rounding."""
+    """Its rows are the strips. Lanes are added in pairs, so that all get the same rounding."""
     ir, doubles = Instructions(dtype, lanes, stride), f"<{lanes} x double>"
     entry = f"[{width * stride} x double]"
     lines = ["define void @kernel(ptr %call) {", "entry:"]

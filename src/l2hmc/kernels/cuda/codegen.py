@@ -21,7 +21,7 @@ from l2hmc.kernels.schedule import (
     schedule,
     subroutine,
 )
-from l2hmc.kernels.stencil import MASK_BITS, SLICE, WHOLE
+from l2hmc.kernels.stencil import MASK_BITS, STRIP, WHOLE
 from l2hmc.kernels.tape import DRAWS_A_BLOCK, Value, flat
 from l2hmc.ops.scalars import Scalar, Scalars
 
@@ -33,7 +33,7 @@ class Header(NamedTuple):
     items: int  # of each member of the batch
     table: int = 0  # the address of the pattern's table
     lists: int = 0  # the address of a gathering kernel's lists
-    length: int = 0  # of each list, or the rows of a time slice
+    length: int = 0  # of each list, or the rows of a strip
 
 
 _EXPRESSIONS = {
@@ -180,8 +180,8 @@ def row_source(routine: Routine, recording: Recording, slots: Sequence[Slot]) ->
     stores = []
     for n, slot in enumerate(slots):
         own = f"field({slot.field}) + item * {slot.width} * LANES + lane"
-        stores.append(f"real* out{n} = {own if slot.column == SLICE else _address(routine, slot)};")
-        sign = "=" if slot.column == SLICE or slot.field in recording.stored else "+="
+        stores.append(f"real* out{n} = {own if slot.column == STRIP else _address(routine, slot)};")
+        sign = "=" if slot.column == STRIP or slot.field in recording.stored else "+="
         scalars = enumerate(recording.writes[slot])
         stores += [f"out{n}[{index} * LANES] {sign} {_operand(a)};" for index, a in scalars]
     code = _code(recording, flat([recording.writes[slot] for slot in slots]))
@@ -223,31 +223,31 @@ def gather_source(routine: Routine, recording: Recording, slots: Sequence[Slot])
     return _module(routine, body, subroutines)
 
 
-def slice_sum_source(routine: Routine, width: int) -> str:
-    """Adds the rows of field 0 to their time slice of field 1. An item is a slice's component."""
+def strip_sum_source(routine: Routine, width: int) -> str:
+    """Adds the rows of field 0 to their strip of field 1. An item is a strip's component."""
     body = [
         f"const long long first = item / {width} * length, component = item % {width};",
         "double sum = 0;",
         "for (long long row = first; row < first + length; row++)",
         f"  sum += field(0)[(row * {width} + component) * LANES + lane];",
         _cells(routine, "first"),
-        f"const long long slice = cell[{routine.columns - 1}] >> {MASK_BITS};",
-        f"((double*)field(1))[(slice * {width} + component) * LANES + lane] += sum;",
+        f"const long long strip = cell[{routine.columns - 1}] >> {MASK_BITS};",
+        f"((double*)field(1))[(strip * {width} + component) * LANES + lane] += sum;",
     ]
     return _module(routine, body)
 
 
 def total_sources(routine: Routine, width: int, over_lanes: bool) -> tuple[str, str]:
     """The two launches of `Kernels.total`, from field 0 to field 1. An item is a component."""
-    slices = "for (long long slice = 0; slice < length; slice++)"
-    entry = f"((double*)field(0))[(slice * {width} + item) * LANES + {{}}]"
+    strips = "for (long long strip = 0; strip < length; strip++)"
+    entry = f"((double*)field(0))[(strip * {width} + item) * LANES + {{}}]"
     lanes = "other = 0; other < LANES" if over_lanes else "other = lane; other == lane"
     adding = [
         "double sum = 0;",
-        f"{slices} for (int {lanes}; other++) sum += {entry.format('other')};",
+        f"{strips} for (int {lanes}; other++) sum += {entry.format('other')};",
         "field(1)[item * LANES + lane] = real(sum);",
     ]
-    return _module(routine, adding), _module(routine, [f"{slices} {entry.format('lane')} = 0;"])
+    return _module(routine, adding), _module(routine, [f"{strips} {entry.format('lane')} = 0;"])
 
 
 def blocks(header: Header, lanes: int) -> int:

@@ -22,24 +22,59 @@ def _call(library: str, function: str, *arguments: Any) -> Any:
     return results[0] if len(results) == 1 else results
 
 
-def missing_part() -> str | None:
-    """Why no kernel can be compiled here, if that is so."""
-    try:
-        _call("nvrtc", "nvrtcVersion")
-    except (ImportError, RuntimeError, OSError, DeviceError):
-        return "cuda-bindings or NVRTC is not installed (l2hmc's cuda extra has both)"
-    return None
+_ABSENT = (ImportError, RuntimeError, OSError, DeviceError)
 
 
-def gpu_memories() -> list[int]:
-    """The bytes of each visible GPU. Without a driver or cuda-bindings there are none."""
+def _devices() -> list[Any]:
+    """The visible ones. Without a driver or cuda-bindings there are none."""
     try:
         _call("driver", "cuInit", 0)
         ordinals = range(_call("driver", "cuDeviceGetCount"))
-        devices = [_call("driver", "cuDeviceGet", ordinal) for ordinal in ordinals]
-        return [_call("driver", "cuDeviceTotalMem", device) for device in devices]
-    except (ImportError, RuntimeError, OSError, DeviceError):
+        return [_call("driver", "cuDeviceGet", ordinal) for ordinal in ordinals]
+    except _ABSENT:
         return []
+
+
+def _attribute(device: Any, name: str) -> int:
+    attribute = _constant("CUdevice_attribute", f"CU_DEVICE_ATTRIBUTE_{name}")
+    return _call("driver", "cuDeviceGetAttribute", attribute, device)
+
+
+def _architecture(device: Any) -> int:
+    major, minor = (_attribute(device, f"COMPUTE_CAPABILITY_{n}") for n in ("MAJOR", "MINOR"))
+    return 10 * major + minor
+
+
+def old_driver(what: str, major: int) -> str | None:
+    """Why the driver cannot run `what`, which is built for this version of CUDA, if that is so."""
+    version = _call("driver", "cuDriverGetVersion") if _devices() else None
+    if version is None or version // 1000 >= major:
+        return None
+    return (
+        f"{what} is for CUDA {major}, and the driver supports {version // 1000}."
+        f"{version % 1000 // 10}: update the driver, or install the builds for CUDA 12"
+    )
+
+
+def missing_part() -> str | None:
+    """Why our kernels cannot run here, if that is so."""
+    try:
+        major, minor = _call("nvrtc", "nvrtcVersion")
+    except _ABSENT:
+        return "cuda-bindings or NVRTC is not installed (l2hmc's extras cuda and cuda12 have both)"
+    known = _call("nvrtc", "nvrtcGetSupportedArchs")
+    for own in set(map(_architecture, _devices())) - set(known):
+        return (
+            f"NVRTC {major}.{minor} compiles for compute capabilities {min(known) / 10} to "
+            f"{max(known) / 10}, and the GPU has {own / 10}: "
+            + ("install l2hmc's extra cuda12" if own < min(known) else "update NVRTC")
+        )
+    return old_driver("NVRTC", major)
+
+
+def gpu_memories() -> list[int]:
+    """The bytes of each visible GPU."""
+    return [_call("driver", "cuDeviceTotalMem", device) for device in _devices()]
 
 
 def compile_source(source: str, architecture: int) -> tuple[bytes, str]:
@@ -77,10 +112,10 @@ class Gpu:
     def __init__(self, ordinal: int) -> None:
         self._device = _call("driver", "cuDeviceGet", ordinal)
         self._context = _call("driver", "cuDevicePrimaryCtxRetain", self._device)
-        major, minor = (self._attribute(f"COMPUTE_CAPABILITY_{n}") for n in ("MAJOR", "MINOR"))
-        self.architecture = 10 * major + minor
+        self.architecture = _architecture(self._device)
         self._stream = self._do("cuStreamCreate", 1)  # it does not wait for the default stream
         self._kernels: dict[str, Any] = {}
+        self.checked: set[tuple[int, ...]] = set()  # the kernels of calls that equal the CPU's
 
     def _do(self, function: str, *arguments: Any) -> Any:
         # PyTorch computes gradients on another thread, and each thread has its current context.
@@ -92,14 +127,11 @@ class Gpu:
         self._do(function, *arguments)
         self._do("cuCtxSynchronize")
 
-    def _attribute(self, name: str) -> int:
-        attribute = _constant("CUdevice_attribute", f"CU_DEVICE_ATTRIBUTE_{name}")
-        return _call("driver", "cuDeviceGetAttribute", attribute, self._device)
-
     @property
     def bandwidth(self) -> float:
         """The peak of the memory, in bytes per second."""
-        kilohertz, bits = map(self._attribute, ("MEMORY_CLOCK_RATE", "GLOBAL_MEMORY_BUS_WIDTH"))
+        names = ("MEMORY_CLOCK_RATE", "GLOBAL_MEMORY_BUS_WIDTH")
+        kilohertz, bits = (_attribute(self._device, name) for name in names)
         return 2e3 * kilohertz * bits / 8
 
     def kernel(self, source: str) -> Any:

@@ -6,12 +6,13 @@ those words and the parameters to the device.
 
 from collections.abc import Callable, Hashable, Iterator, Sequence
 from functools import partial
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 
 from l2hmc.kernels.compiled import Call, Field, Fields
 from l2hmc.kernels.cuda.arrays import DeviceArray, Memory
+from l2hmc.kernels.cuda.check import check_kernel, check_total
 from l2hmc.kernels.cuda.codegen import Header, blocks
 from l2hmc.kernels.cuda.plan import Launch, Planner
 from l2hmc.kernels.recording import Routine
@@ -25,6 +26,15 @@ GPU_LANES = 2**MASK_BITS
 
 _MOST_GRAPHS = 256
 _UNUSED_PATTERN = listed_pattern(np.zeros((1, 1), int), 1)
+
+
+class _Kernel(NamedTuple):
+    steps: list[Launch]
+    routine: Routine | None = None  # a total has none
+
+
+def _key(steps: list[Launch]) -> tuple[int, ...]:
+    return tuple(int(step.kernel) for step in steps)
 
 
 class CudaEngine(CompiledEngine):
@@ -80,13 +90,27 @@ class CudaEngine(CompiledEngine):
         passes = partial(self._on_fields, forward), partial(self._on_fields, backward)
         return self.ops.with_first_gradient(*passes, inputs)
 
-    def _kernel(self, routine: Routine, pattern: Pattern, fields: Fields) -> list[Launch]:
-        return self._planner.steps(routine, pattern)
+    def _kernel(self, routine: Routine, pattern: Pattern, fields: Fields) -> _Kernel:
+        return _Kernel(self._planner.steps(routine, pattern), routine)
+
+    def _kernels_of(self, routine: Routine, pattern: Pattern) -> tuple[int, ...]:
+        return _key(self._planner.steps(routine, pattern))
+
+    def _check_once(self, steps: list[Launch], check: Callable[[], None]) -> None:
+        self.gpu.checked.add(key := _key(steps))
+        try:
+            check()
+        except BaseException:
+            self.gpu.checked.remove(key)
+            raise
+
+    def _is_new(self, steps: list[Launch]) -> bool:
+        return _key(steps) not in self.gpu.checked
 
     def _launches(self, calls: Sequence[Call], batch: int) -> Iterator[tuple[Launch, Fields]]:
         """A sum is first written row by row to a field of its own, and then added up."""
         spare: dict[tuple[int, ...], DeviceArray] = {}
-        for steps, pattern, fields in calls:
+        for (steps, _), pattern, fields in calls:
             given = list(fields)
             for summed in (step.summed for step in steps if step.summed is not None):
                 shape = (batch, len(pattern.table), *fields[summed].shape[2:])
@@ -100,9 +124,10 @@ class CudaEngine(CompiledEngine):
                 )
 
     def total(self, sums: DeviceArray, target: DeviceArray, over_lanes: bool) -> Call:
-        return Call(
-            self._planner.total(sums.shape[1:], over_lanes), _UNUSED_PATTERN, [sums, target]
-        )
+        steps = self._planner.total(sums.shape[1:], over_lanes)
+        if self._is_new(steps):
+            self._check_once(steps, partial(check_total, self, sums.shape, over_lanes))
+        return Call(_Kernel(steps), _UNUSED_PATTERN, [sums, target])
 
     def repeat(
         self, name: Hashable, listing: Callable[..., list[Call]], fields: Fields, count: int
@@ -110,7 +135,20 @@ class CudaEngine(CompiledEngine):
         self.run(listing(*fields), count)
 
     def run(self, calls: Sequence[Call], count: int = 1) -> None:
-        if not calls:
+        """The first time, it stops before each new kernel to check it on the fields as they are."""
+        done = 0
+        for number, call in enumerate(calls):
+            steps, routine = call.kernel
+            if self._is_new(steps):
+                self._run(calls[done:number])
+                done, kernels_of = number, partial(self._kernels_of, routine)
+                self._check_once(steps, partial(check_kernel, self, routine, call, kernels_of))
+        if done:
+            self._run(calls[done:])
+        self._run(calls, count - bool(done))
+
+    def _run(self, calls: Sequence[Call], count: int = 1) -> None:
+        if not calls or not count:
             return
         batch = max(len(field) for call in calls for field in call.fields)
         launches = list(self._launches(calls, batch))

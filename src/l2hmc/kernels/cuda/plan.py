@@ -13,7 +13,7 @@ import numpy as np
 from l2hmc.kernels.cuda import codegen
 from l2hmc.kernels.cuda.arrays import DeviceArray, Memory
 from l2hmc.kernels.recording import Routine, Slot, record
-from l2hmc.kernels.stencil import MASK_BITS, SLICE, Pattern, zeros
+from l2hmc.kernels.stencil import MASK_BITS, STRIP, Pattern, zeros
 
 # The entries within which alike lists are put side by side, so that a warp takes one branch.
 _TILE = 48
@@ -26,7 +26,7 @@ class Launch(NamedTuple):
     table: DeviceArray | None = None
     lists: DeviceArray | None = None
     length: int = 0
-    summed: int | None = None  # the field into whose slices it adds up the rows of a sum
+    summed: int | None = None  # the field into whose strips it adds up the rows of a sum
 
 
 @cache
@@ -67,16 +67,16 @@ class Planner:
         return None if lists is None else (self._memory.holding(lists), len(lists), lists.shape[1])
 
     def _total(self, shape: tuple[int, ...], over_lanes: bool) -> list[Launch]:
-        slices, width, lanes = shape
+        strips, width, lanes = shape
         routine = Routine(zeros(width), 0, self._memory.dtype.name, lanes=lanes)
         sources = codegen.total_sources(routine, width, over_lanes)
-        return [Launch(self._memory.gpu.kernel(source), width, length=slices) for source in sources]
+        return [Launch(self._memory.gpu.kernel(source), width, length=strips) for source in sources]
 
     def _steps(self, routine: Routine, pattern: Pattern) -> list[Launch]:
         """The steps that gather come first, because the next may overwrite what they read."""
         kernel, table, rows = self._memory.gpu.kernel, self._table(pattern), len(pattern.table)
         written = sorted(_recorded(routine).writes)
-        sums = tuple(slot for slot in written if slot.column == SLICE)
+        sums = tuple(slot for slot in written if slot.column == STRIP)
         steps, direct = [], tuple[Slot, ...]()
         for _, group in groupby((s for s in written if s not in sums), lambda slot: slot.field):
             slots = tuple(group)
@@ -89,8 +89,8 @@ class Planner:
         if direct or sums:
             steps.append(Launch(kernel(_row_source(routine, direct + sums)), rows, table))
         for field, _, width in sums:
-            adding = kernel(codegen.slice_sum_source(routine, width))
+            adding = kernel(codegen.strip_sum_source(routine, width))
             steps.append(
-                Launch(adding, pattern.slices * width, table, None, rows // pattern.slices, field)
+                Launch(adding, pattern.strips * width, table, None, rows // pattern.strips, field)
             )
         return steps

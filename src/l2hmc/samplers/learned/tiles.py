@@ -6,7 +6,14 @@ from functools import lru_cache
 
 import numpy as np
 
-from l2hmc.kernels.stencil import MASK_BITS, Operand, Stencil, listed_pattern, slice_sums
+from l2hmc.kernels.stencil import (
+    MASK_BITS,
+    Operand,
+    Stencil,
+    independent_runs,
+    listed_pattern,
+    strip_sums,
+)
 from l2hmc.lattice.fields import Lattice
 from l2hmc.lattice.noise import Noise
 from l2hmc.lattice.view import NetworkView
@@ -26,7 +33,7 @@ def _rise(arithmetic: Arithmetic, inputs: list[Scalars], _: Scalars) -> list[Sca
 
 # The patterns' time slices are the patches.
 _RISE = Stencil(
-    _rise, (Operand(1, (0, 1, 2, 3)), Operand(1, (4,)), Operand(1, (5,))), (slice_sums(1),)
+    _rise, (Operand(1, (0, 1, 2, 3)), Operand(1, (4,)), Operand(1, (5,))), (strip_sums(1),)
 )
 _SHIFT = Stencil(
     lambda _, a, __: [[a[0][0] + a[1][0] * a[2][0]]],
@@ -67,7 +74,10 @@ class TiledShift(Transition):
         rises = listed_pattern(np.c_[table, patches[table[:, -1]]], 2 * volume)
         rises.table[:, -1] = rises.table[:, 5]
         self._rises = replace(
-            rises, phases=(self._count,), entries=(2 * volume,) * 4 + (volume, self._count)
+            rises,
+            runs=independent_runs(self._count, len(table)),
+            strips=self._count,
+            entries=(2 * volume,) * 4 + (volume, self._count),
         )
         shifts = listed_pattern(np.c_[: 2 * volume, patches.repeat(2)], 2 * volume)
         self._shifts = replace(shifts, entries=(2 * volume, self._count))

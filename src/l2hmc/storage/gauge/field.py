@@ -8,6 +8,7 @@ from typing import Any
 import numpy as np
 
 from l2hmc.storage.limits import memory_limit
+from l2hmc.storage.scratch import is_on_disk, large_copy
 
 MAX_EXTENT = 4096
 COLOURS = range(2, 9)  # of SU(N)
@@ -86,7 +87,7 @@ def check_size(latvolume: tuple[int, ...], site_bytes: int, found: int) -> None:
 
 
 def check_memory(needed: int) -> None:
-    if needed > (limit := memory_limit()):
+    if needed > (limit := memory_limit()) and not is_on_disk():
         raise Refusal(
             f"it needs {needed / 1e9:.3g} GB of memory, and there are {limit / 1e9:.3g} GB"
         )
@@ -139,7 +140,7 @@ def verify(stored: GaugeField) -> GaugeField:
             stored.boundary = "open"
         elif _has_quarks_sign(links, rows):
             as_stored["link_trace"] = _link_trace(links)
-            links = stored.links = links.copy()
+            links = stored.links = large_copy(links)
             links[0, -1, ..., :rows, :] *= -1
             stored.notices.append(
                 "its last time links carry the -1 of antiperiodic quarks, which is removed"

@@ -7,6 +7,7 @@ from typing import BinaryIO, NamedTuple
 import numpy as np
 
 from l2hmc.storage.gauge.field import COLOURS, check_memory, last_row, unitarity_defect
+from l2hmc.storage.scratch import large_array
 
 _SAMPLE_LINKS, _UNITARY = 32, 1e-4
 
@@ -35,7 +36,7 @@ class Encoding(NamedTuple):
 def empty_links(latvolume: tuple[int, ...], encoding: Encoding) -> np.ndarray:
     dtype, colours, _ = encoding
     check_memory(math.prod(latvolume) * Encoding.whole(dtype, colours).site_bytes)
-    return np.empty((4, *latvolume, colours, colours), dtype.newbyteorder("="))
+    return large_array((4, *latvolume, colours, colours), dtype.newbyteorder("="))
 
 
 def likeliest(file: BinaryIO, stated: Sequence[Encoding], site_bytes: float | None) -> Encoding:

@@ -16,6 +16,7 @@ from l2hmc.storage.gauge.field import (
     last_row,
     plaquettes,
 )
+from l2hmc.storage.scratch import large_copy
 
 _HEADER = struct.Struct("<4id")
 _ENCODING = layout.Encoding.whole(np.dtype("<c16"), 3)
@@ -60,8 +61,8 @@ def check_writable(stored: GaugeField) -> None:
 
 def write(file: BinaryIO, stored: GaugeField) -> None:
     """openQCD needs links that are unitary in double precision, so others are made so."""
-    links = stored.links.astype(_ENCODING.dtype, copy=False)
-    if stored.links.itemsize < links.itemsize:
+    if (links := stored.links).itemsize < _ENCODING.dtype.itemsize:
+        links = large_copy(links, _ENCODING.dtype)
         for mu, t in np.ndindex(links.shape[:2]):
             if links[mu, t].any():
                 first, second = links[mu, t, ..., 0, :], links[mu, t, ..., 1, :]
