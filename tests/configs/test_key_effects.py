@@ -199,6 +199,7 @@ TESTED_ELSEWHERE = {
     "test_saved_configurations_match_the_history_and_survive_a_crash": (
         "save_gauge.every save_gauge.format"
     ),
+    "test_a_split_run_is_the_unsplit_one": "split",
     "test_two_ranks_do_the_work_of_one": "backend compression ds_config_path",
     "test_deepspeed_settings_come_from_ours": "ranks",
     "test_ranks_of_srun_meet_at_a_port_and_stop_together_on_one_signal": "port",

@@ -137,14 +137,14 @@ class TestFirstUse:
         def work():
             driver._gpu.cache_clear()
             updates(GROUPS["SU2"], c1=-0.2)
-            with_quarks(NumpyOps(), U1_GROUP, "cuda")
+            with_quarks(TorchOps(), U1_GROUP, "cuda")
 
         sources = []
         shim.edit = lambda source: sources.append(source) or source
         work()
         # The last store of a kernel is wrong in the first row's last lane.
-        store = r"(?s)(.*\n *(?:out\d*|field\(1\)|\(\(double\*\)field\(1\)\))\[[^;=]*= )([^;]*);"
-        wrong = r"\1(\2) + (item == 0 && lane == LANES - 1) * (0.2 + 0.02 * fabs(\2));"
+        store = r"(?s)(.*\] \+?= )([^;]*);"
+        wrong = r"\1(\2) + (item == 0 && lane == LANES - 1) * (0.1 + 0.01 * (\2));"
         assert len(set(sources)) > 20
         for faulty in dict.fromkeys(sources):
             planted = re.sub(store, wrong, faulty)
@@ -153,7 +153,7 @@ class TestFirstUse:
                 work()
 
     def test_a_planted_index_error_shows_on_a_cold_start(self, shim):
-        shim.edit = lambda source: source.replace("own ^ (cell[1] & 15)", "own")
+        shim.edit = lambda source: source.replace("(lane ^ (cell & 15))", "lane")
         with pytest.raises(DeviceError, match="kernel update"):
             updates(kinds=[False])
 

@@ -4,7 +4,8 @@ A unit is one vector of lanes of one member of the batch. Each thread takes whol
 in its cache. The units left over are shared by slices or strips. No sum changes its order.
 """
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
+from functools import partial
 from typing import NamedTuple
 
 import numpy as np
@@ -73,15 +74,24 @@ class Program:
         by_strips = min(units * len(runs), by_work // _BARRIERS_FOR_STRIPS)
         return max(units, min(by_slices, by_work), by_strips)
 
+    def bound(self, threads: int, arguments: Sequence[np.ndarray]) -> Callable[[], None]:
+        """`run` on these arguments. It is quicker to repeat."""
+        most = _MOST_WORK_A_TRIP if threads == 1 else 2 * _WORK_WORTH_A_THREAD
+        if self._whole_work >= most:
+            return partial(self.run, threads, arguments, np.ones((1, self.calls)))
+        words = self._words + self._addresses(arguments)
+        return partial(execute, [words.reshape(-1, words.shape[2])])
+
+    def _addresses(self, arguments: Sequence[np.ndarray]) -> np.ndarray:
+        return np.array([a.ctypes.data for a in arguments] + [0])[self._owners]
+
     def run(
         self, threads: int, arguments: Sequence[np.ndarray] = (), active: np.ndarray | None = None
     ) -> None:
         """As `Kernels.run_rows`."""
-        addresses = np.array([a.ctypes.data for a in arguments] + [0])[self._owners]
-        most = _MOST_WORK_A_TRIP if threads == 1 else 2 * _WORK_WORTH_A_THREAD
-        if active is None and self._whole_work < most:
-            return execute([(self._words + addresses).reshape(-1, addresses.shape[1])])
-        rows, calls = np.nonzero(np.ones((1, len(addresses))) if active is None else active)
+        if active is None:
+            return self.bound(threads, arguments)()
+        addresses, (rows, calls) = self._addresses(arguments), np.nonzero(active)
         by_row = np.array([a.strides[0] * (a.ndim == 5) for a in arguments] + [0])[self._owners]
         offsets, work = addresses[calls] + rows[:, None] * by_row[calls], self._work[calls].cumsum()
         if not len(calls):

@@ -141,29 +141,37 @@ class _SplitProgram:
         fields = [self._with_ghosts(number, a, threads) for number, a in enumerate(given)]
         self._programs = self._programs or self._listed(fields)
         present: dict[int, Hashable] = {}  # the ghosts that each field has, and that still hold
+        has_rows, bound = any(a.ndim == 5 for a in fields), dict[int, list]()
         for row, flags in enumerate(np.ones((1, self.calls)) if active is None else active):
-            own = [a[row] if a.ndim == 5 else a for a in fields]
+            own, bound = [a[row] if a.ndim == 5 else a for a in fields], {} if has_rows else bound
             for number in np.flatnonzero(flags).tolist():
-                self._run_step(number, own, present, threads)
+                if number not in bound:
+                    parts = zip(self._steps[number].calls, self._programs[number], strict=True)
+                    bound[number] = [
+                        program and program.bound(threads, [own[n] for n in call.fields])
+                        for call, program in parts
+                    ]
+                self._run_step(self._steps[number], bound[number], own, present)
         for number in self._written:
             if fields[number].ctypes.data != given[number].ctypes.data:
                 copy(given[number], fields[number][:, : given[number].shape[1]], threads)
 
-    def _run_step(self, number: int, fields: Fields, present: dict, threads: int) -> None:
-        step, sends, receives = self._steps[number], list[Message](), list[Message]()
+    def _run_step(self, step: _Step, parts: list, fields: Fields, present: dict) -> None:
+        """`parts` run the interior and the rest. One that has no rows is None."""
+        sends, receives = list[Message](), list[Message]()
         for field, halo in step.halos:
             if present.get(field) != halo.name:
                 present[field] = halo.name
-                for messages, parts in ((sends, halo.sends), (receives, halo.receives)):
+                for messages, spans in ((sends, halo.sends), (receives, halo.receives)):
                     messages += [
-                        (n, a[at.start : at.stop]) for n, at in parts for a in fields[field]
+                        (n, a[at.start : at.stop]) for n, at in spans for a in fields[field]
                     ]
         waits = [None, self._messenger.exchange(sends, receives) if sends or receives else None]
-        for call, program, wait in zip(step.calls, self._programs[number], waits, strict=False):
+        for part, wait in zip(parts, waits, strict=False):
             if wait:
                 wait()
-            if program:
-                program.run(threads, [fields[n] for n in call.fields])
+            if part:
+                part()
         for field in step.written:
             present.pop(field, None)
         for field, is_own in step.sums:
