@@ -10,7 +10,7 @@ FROZEN = {"seconds": 1, "failure": None, "frozen": True, "E": {"mean": 0.08}, "f
 def advised(group="SU3", quarks=None, extent=10, network="equivariant", **samplers):
     shape = [extent] * (2 if group == "U1" else 4)
     record = {"group": group, "quarks": quarks or {}, "latvolume": shape, "network": network}
-    return "".join(advice(record, samplers or {"hmc": FROZEN}))
+    return "".join(advice(record | {"boundary": "periodic"}, samplers or {"hmc": FROZEN}))
 
 
 @pytest.mark.parametrize(

@@ -48,7 +48,7 @@ def summary_of(charge, every=1, flow_time=1.0, exact=None, plaquette=0.5):
     stages["hmc"] |= {"label": "HMC", "tabled": {}}
     record = {"stages": stages, "exact": exact or {}, "skipped_steps": 0, "name": None, "beta": 6}
     theory = {"effective_c1": 0.0, "group": "SU3", "latvolume": [4] * 4, "is_wilson": True}
-    return summarise_run(record | theory, {"hmc": history})
+    return summarise_run(record | theory | {"boundary": "periodic"}, {"hmc": history})
 
 
 CHARGES = np.random.default_rng(1).integers(-2, 3, (4, 2000)).astype(float)

@@ -145,7 +145,7 @@ def test_mistakes_are_refused_before_any_work(make, analyse):
         (["nowhere"], "out", StorageError, "cannot read nowhere"),
         (["run"], "out", StorageError, "no gauge file"),
         (["in"], "run", StorageError, "belongs to no analysis"),
-        (["in", "--observables", "glueballs"], "out", ConfigError, "use one of wilson_loops"),
+        (["in", "--observables", "baryons"], "out", ConfigError, "use one of wilson_loops"),
         (["in", "--flow-time", "-1"], "out", ConfigError, "a number from 0 to 1000"),
     ]:
         with pytest.raises(error, match=said):

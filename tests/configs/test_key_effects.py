@@ -303,7 +303,8 @@ compression=fp16 ds_config_path=d ds_config={a:1} ranks=null port=1 use_wandb=tr
 aim_repo=r use_tb=true wandb.setup.group=g wandb.setup.entity=e wandb.setup.project=p
 wandb.setup.tags=[t] wandb.setup.mode=offline wandb.setup.save_code=true wandb.setup.id=i
 wandb.setup.sync_tensorboard=true wandb.setup.resume=must wandb.setup.settings={console:wrap}
-rank_timeout=9 remeasure=true trust=true figures=false start_sha256=ab wandb.setup.config={a:1}
+split=1 rank_timeout=9 remeasure=true trust=true figures=false start_sha256=ab
+wandb.setup.config={a:1}
 tracker_timeout=1 init_wandb=false keep=[acc] skip=[acc] default_mode=true steps.adaptive=false
 transformation.custom=null bias.coordinate=null
 """.split()  # noqa: SIM905

@@ -107,7 +107,8 @@ def test_each_figure_is_a_vector_file_with_its_data(make):
         list(found["plaqs"].values())
     )
     assert re.search(
-        r"heatbath & polyakov\\_abs & \$0\.\d+\(\d+\)\$", Path("run/tables/summary.tex").read_text()
+        r"heatbath & \$\\langle \|P\| \\rangle\$ & \$0\.\d+\(\d+\)\$",
+        Path("run/tables/summary.tex").read_text(),
     )
     assert run.tables()["wilson_loops"]["value"][0] == found["wilson_loops"][0][0]["mean"]
 

@@ -13,6 +13,7 @@ from l2hmc.cli import analyse
 from l2hmc.configs import get_experiment
 from l2hmc.configs.compose.words import read_overrides
 from l2hmc.gauge import read_gauge
+from l2hmc.lattice.fields import Lattice
 from l2hmc.report import read_run
 from l2hmc.samplers import Noise
 from support import FIXTURES, histories
@@ -24,6 +25,8 @@ def numbers_of_the_frozen_draws(monkeypatch):
     at = Noise.at
     monkeypatch.setattr("l2hmc.build.simulation._stream_of", lambda config: config.seed)
     monkeypatch.setattr(Noise, "at", lambda self, *b: self if b == ("part", 0) else at(self, *b))
+    # One stream served the whole lattice.
+    monkeypatch.setattr(Lattice, "drawn", lambda self, rng, draw, n: draw(rng, (n, *self.shape)))
 
 
 @pytest.mark.parametrize("name", ["u1", "u1-dense", "su3"])

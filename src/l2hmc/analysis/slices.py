@@ -57,12 +57,12 @@ def slice_figures(history: xr.Dataset, scales: Scales, every: int, frozen: bool)
     if not frozen:
         found |= scales.add(["chi_top_slices"], sums.part([reach]), every)
         found["chi_top_by_reach"] = sums.estimates()
-    found["slices"] = {"reach": reach}
+    found["slice_ranges"] = {"reach": reach}
     if is_open(history):
         extent = energy.sizes["t"]
         margin = plateau_margin(extent)
         edge = min(margin, (extent - 3) // 2)  # of the plateau, or beside one of two slices
-        found["slices"] |= {
+        found["slice_ranges"] |= {
             "plateau": [margin, extent - 1 - margin],
             "too_short": bool(reach < _LEAST_REACH * _flow_radius(history)),
             "edge_excess": derive(
@@ -73,7 +73,7 @@ def slice_figures(history: xr.Dataset, scales: Scales, every: int, frozen: bool)
 
 
 def slice_warnings(sampler: Mapping[str, Any]) -> Iterator[str]:
-    facts, longer = sampler.get("slices", {}), "Use a lattice that is longer in time."
+    facts, longer = sampler.get("slice_ranges", {}), "Use a lattice that is longer in time."
     excess = facts.get("edge_excess")
     if sampler.get("flow_time") and excess and abs(excess["mean"]) > SIGMAS * excess["error"]:
         yield (

@@ -42,7 +42,7 @@ _FIGURES = {
     *("Q2_unrounded", "Q2_improved", "Q2_at_t0", "polyakov_abs", "chi_polyakov"),
     *("wilson_loops", "creutz_ratios", "effective_potential", "potential", "potential_fit"),
     *("string_tension", "sqrt_string_tension", "r0"),
-    *("off_axis_potential", "correlations", "slices", "chi_top_by_reach", *DIMENSIONS),
+    *("off_axis_potential", "correlations", "slice_ranges", "chi_top_by_reach", *DIMENSIONS),
     *("glueball_fit", "glueball_correlator", "effective_glueball_mass"),
     *("mesons", "pion_mass", "pion_fit", "pcac_mass", "pcac_fit"),
 }
@@ -150,7 +150,7 @@ def _without_estimates(entry: dict[str, Any]) -> dict[str, Any]:
     kept = {
         key: a
         for key, a in entry.items()
-        if not isinstance(a, list) and key not in ("bounds", "slices", "correlations")
+        if not isinstance(a, list) and key not in ("bounds", "slice_ranges", "correlations")
     }
     estimates = [key for key, a in kept.items() if isinstance(a, dict)]
     return kept | dict.fromkeys(estimates) | {"frozen": True, "tau_int_below": {}}
@@ -222,7 +222,7 @@ def summarise_sampler(
     if "Q_slice" in history and "E_slice" in history:
         summary |= slice_figures(flowed, collected or Scales(), every, frozen)
     if "E" in history:
-        reach = summary.get("slices", {}).get("reach", 0)
+        reach = summary.get("slice_ranges", {}).get("reach", 0)
         summary |= flow_figures(flowed, summary["Q2"], collected, reach)
         summary["ess_E_per_second"] = ratio(rate, summary["tau_int_E"])
         # Without a flow the clover charge is noise, and in a small volume it is nearly always 0.

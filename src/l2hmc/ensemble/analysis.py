@@ -246,7 +246,7 @@ def _write_history(
     beta, attrs = metadata.get("beta"), {"group": group.name, "latvolume": np.array(shape)}
     quarks = {name: metadata[name] for name in QUARK_ENTRIES if name in metadata}
     quarks = {"flavours": 2} | quarks if "kappa" in quarks else {}
-    attrs |= quarks | measurer.attrs | {"boundary": boundary}
+    attrs |= quarks | measurer.attrs | ({"boundary": boundary} if boundary == "open" else {})
     numbers = {file.path: number for number, chain in enumerate(chains) for file in chain}
     labels = {
         "chain_of_file": padded(lambda file: numbers[file.path], -1),

@@ -161,10 +161,10 @@ def time_slices(samplers: list[Shown]) -> Figure:
         energy, sums = found["E_slice"], found.get("chi_top_by_reach", [])
         with_errors(left, range(len(energy)), energy, label=found["label"], **points(place))
         with_errors(right, range(len(sums)), sums, **points(place))
-        if (middle := found["slices"].get("plateau")) and found.get("E"):
+        if (middle := found["slice_ranges"].get("plateau")) and found.get("E"):
             level(left, np.add(middle, [-0.5, 0.5]), found["E"], place)
         if chi := found["chi_top_slices"]:
-            level(right, [found["slices"]["reach"] - 0.5, len(sums) - 0.5], chi, place)
+            level(right, [found["slice_ranges"]["reach"] - 0.5, len(sums) - 0.5], chi, place)
         unit = f"a^{len(history.attrs['latvolume'])}"
     left.set(xlabel="$x_0 / a$", ylabel=f"${unit} E(x_0)$")
     right.set(xlabel="reach of the sum, in slices", ylabel=rf"${unit} \chi_\mathrm{{top}}$")

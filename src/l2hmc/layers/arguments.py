@@ -10,7 +10,7 @@ MOST_CHANNELS = 4096
 
 
 def group_named(name: str) -> Group:
-    """It takes "SU3", "su(3)" and the like."""
+    """It takes SU3, su(3) and the like."""
     key = "".join(filter(str.isalnum, str(name))).upper()
     if key not in GROUPS:
         raise ConfigError(f"group={name}: use one of {', '.join(GROUPS)}")

@@ -53,7 +53,7 @@ def run_figures(
             plots.append(partial(physics.static_potential, static, summary["exact"]))
         if glueballs := [shown for shown in whole if shown.summary.get("glueball_mass")]:
             plots.append(partial(physics.effective_glueball_mass, glueballs))
-        if sliced := [shown for shown in whole if shown.summary.get("slices")]:
+        if sliced := [shown for shown in whole if shown.summary.get("slice_ranges")]:
             plots.append(partial(physics.time_slices, sliced))
         if hadrons := [
             s for s in whole if any(own["pion"][0] for own in s.summary.get("mesons", ()))
