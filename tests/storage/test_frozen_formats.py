@@ -76,7 +76,8 @@ def test_a_stored_analysis_opens_and_measures_only_new_files(capsys):
     # Old and new values stand in one history, so each column must still mean the same.
     cache.unlink()
     analyse.main(["in", "-o", "out"])
-    xr.testing.assert_allclose(histories("out")["files"].isel(draw=slice(3)), then, atol=1e-10)
+    now = histories("out")["files"][list(then)].isel(draw=slice(3))
+    xr.testing.assert_allclose(now, then, atol=1e-10)
 
 
 def test_a_run_with_a_config_of_format_2_knows_its_code_its_tables_and_its_files(monkeypatch):
