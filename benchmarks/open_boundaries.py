@@ -58,6 +58,7 @@ def works(group, shape, dtype, chains, is_open):
         "HMC": partial(hmc.step, state, 6.0, noise),
         "measuring": partial(built_in(lattice, np.linspace(0, 1, 11)).measure, state.x),
     }
+    found["a draw of HMC"] = lambda: [found[name]() for name in ("HMC", "measuring")]
     if dtype == "float64":
         layout = Layout(lattice)
         psi = layout.half(layout.from_numpy(np.ones((1, 1, *shape, *layout.spinor_shape))), 0)

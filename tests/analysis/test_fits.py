@@ -221,7 +221,8 @@ def test_from_runs_to_a_limit_with_its_figure_and_tables(make, capsys):
     for point, run in zip(summary["points"], runs, strict=False):
         own = run.summary["samplers"]["heatbath"]["chi_top_t0_squared"]
         assert point["value"] == pytest.approx(own["mean"])
-        assert point["error"] == pytest.approx(own["error"], rel=0.15)
+        # Each factor has its own window for tau_int, which 60 draws leave this uncertain.
+        assert point["error"] == pytest.approx(own["error"], rel=0.3)
     table = Path("limit/tables/points.tex").read_text()
     assert r"\chi_\mathrm{top}\,t_0^{2}" in table and r"\_" not in table
     assert Path("limit/plots/continuum-2.pdf").exists()

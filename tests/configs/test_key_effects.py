@@ -39,7 +39,7 @@ SMEARED = (*SMALL_SU3, *LOOPS, "wilson_loops.smearing=stout", "steps.test=1")
 SHORT_BIAS = (*BIAS, "steps.nera=1", "steps.nepoch=1", "steps.therm=0", "steps.test=1")
 SEA = (*QUARKS, "steps.therm=0", "steps.test=1", "nchains=2")
 MESONS = ("observables=[mesons]", "mesons.kappa=0.1", "steps.nera=0", "steps.test=2")
-FLOW = ("network=flow", "samplers=[eval]", "transformation.step_size=0.5", "steps.nepoch=1")
+FLOW = ("network=flow", "samplers=[eval]", "transformation.step_size=0.5", "steps.nepoch=2")
 FLOW += ("transformation.length=0.5", "steps.test=1", "steps.therm=0")
 # A changed key, and the settings under which it matters.
 CHANGES = {

@@ -203,7 +203,9 @@ class Continuum:
         with_errors(panel, spacings, [y for *_, y in found], label="measured", **points(0))
         style = points(1) | {"clip_on": False, "zorder": 3}
         with_errors(panel, [0], [result], label=f"continuum: {show(result)}", **style)  # type: ignore[arg-type]
-        panel.set(xlabel="$a^2 / t_0$", ylabel=product_label(product), xlim=(0, at[-1]))
+        panel.set(
+            xlabel="$a^2 / t_0$", ylabel=product_label(product), xlim=at[-1] * np.array([-0.03, 1])
+        )
         panel.legend(frameon=False, fontsize="small")
         return figure
 

@@ -136,6 +136,9 @@ def save_table(
         write_text(Path(f"{stem}.tex"), _latex(table, has_math, symbols))
 
 
+_DIGITS = {"chi2": ".1f", "p_value": ".2g", "systematic_error": ".2g", "R_improved": ".3f"}
+
+
 def _latex(table: pd.DataFrame, has_math: bool, symbols: Mapping[str, str]) -> str:
     """A tabular for the package booktabs, with each error in brackets behind its value."""
     errors = {name: "error" if name == "value" else f"{name}_error" for name in table}
@@ -155,7 +158,8 @@ def _latex(table: pd.DataFrame, has_math: bool, symbols: Mapping[str, str]) -> s
             return f"${show(found)}$"
         if name == "quantity" and (known := symbols.get(value) or symbol(value)):
             return known
-        return f"${value:.7g}$" if isinstance(value, float) else _escaped(str(value), has_math)
+        digits = _DIGITS.get(name, ".7g")
+        return f"${value:{digits}}$" if isinstance(value, float) else _escaped(str(value), has_math)
 
     lines = [[headers[name] for name in names]]
     lines += [[cell(row, name) for name in names] for row in table.to_dict("records")]
