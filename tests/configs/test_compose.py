@@ -313,3 +313,9 @@ def test_any_yaml_is_read_or_cleanly_refused(text):
     Path("mine.yaml").write_text(text)
     with suppress(ConfigError):
         assert all("=" in override for override in read_overrides(Path("mine.yaml")))
+
+
+@pytest.mark.parametrize("later", ["network.custom.n=2", "network.custom={_target_:a.B,n:2}"])
+def test_a_later_word_adds_an_argument_to_a_users_block(later):
+    config = get_config(["network.custom={_target_:a.B}", later])
+    assert config.network.custom == {"_target_": "a.B", "n": 2}

@@ -24,6 +24,8 @@ from l2hmc.storage import migrate
 
 _MAX_OVERRIDE_LENGTH = 8192
 _PREFIX = "key="
+# Each holds the arguments of a user's class, which a later word may add to.
+_BLOCKS = ("network.custom", "transformation.custom", "bias.coordinate")
 # Hydra's parser is shown a letter in place of each of these, so that it reads any text.
 _NOT_OF_A_STRUCTURE = r"""[^\[\]{},:'"\\$ \t]"""
 _NOT_OF_A_SWEEP = r"""\$\{[^}]*\}|[^,'"\\ \t]"""
@@ -37,6 +39,7 @@ def clean_override(override: str, sweep: bool = False) -> str:
     if not equals and not key.startswith("~"):
         raise ConfigError(f"cannot read {show(override)}: write each setting as key=value")
     bare = key.lstrip("+")
+    key = "++" + bare if among(bare, _BLOCKS) else key
     if among(bare, FREE_KEYS):  # the defaults do not list what these hold
         key = "++" + bare
     elif not value or (sweep and _is_sweep_function(value)):
