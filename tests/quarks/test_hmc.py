@@ -138,8 +138,8 @@ def test_a_wrong_factor_in_a_pseudofermions_action_shows(make, monkeypatch):
     [
         ("beta=5.6 quarks.kappa=0.15 dynamics.eps_hmc=0.45", 150, (0.57285, 56e-5, 0.002)),
         (
-            "beta=5.6 quarks.kappa=0.138 quarks.csw=1.76 dynamics.eps_hmc=0.4",
-            80,
+            "beta=5.6 quarks.kappa=0.138 quarks.csw=1.76 dynamics.eps_hmc=0.28",
+            120,
             (0.5905, 3e-4, 0.002),
         ),
         (
