@@ -60,7 +60,7 @@ def test_u1_has_the_exact_distribution_of_the_charge_from_a_cold_start(make, sha
 def test_the_wilson_plaquette(make):
     settings = [*SU3, "beta=6", "dynamics.latvolume=4x4x4x4", "flow.time=0", "steps.therm=20"]
     experiment = make(*settings, *fixed([1, 0.85, 0.7, 0.55, 0.4, 0.25, 0.1, 0]), "start=hot")
-    found = mean(experiment.evaluate("tempering", nchains=2, eval_steps=600), "plaqs")
+    found = mean(experiment.evaluate("tempering", nchains=2, eval_steps=900), "plaqs")
     assert distance(found, (0.59692, 16e-5)) < 3.5 and found[1] < 4e-4
 
 
