@@ -12,7 +12,7 @@ COMMON += "steps.extend_last_era=1 steps.nepoch=100 steps.therm=10 hmc.tune_seco
 SU3 = "experiment=su3 precision=float32 heatbath.thermalise=30 flow.time=1 dynamics.nchains=2 "
 CASES = {
     "U(1), 8² at β = 4": ("dynamics.latvolume=8x8 beta=4 nchains=64 steps.test=800", "0.86353"),
-    "SU(3), 4⁴ at β = 6": (SU3 + "nchains=8 steps.test=150", "0.59692(16)"),
+    "SU(3), 4⁴ at β = 6": (SU3 + "nchains=8 steps.test=500", "0.59692(16)"),
 }
 
 

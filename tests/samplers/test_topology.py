@@ -52,7 +52,7 @@ def test_dbw2_with_tempering_and_with_trained_and_random_weights(make):
 
     local = make(*BIAS, *SETTINGS, "bias.move=local", "bias.proposals=1", "bias.local=3")
     assert 4 < local.train()["depth"][-1] < 20
-    assert not disagreements(measured(local, "eval"), reference)
+    assert not disagreements(measured(local, "eval", 1000), reference)
     learned, rng = local.simulation.learned, np.random.default_rng(0)
     learned.bias = learned.bias._replace(potential=Potential(2 * rng.normal(size=len(LEVELS))))
-    assert not disagreements(measured(local, "eval"), reference)
+    assert not disagreements(measured(local, "eval", 1000), reference)
