@@ -54,7 +54,9 @@ class _Sample:
         while kernels_of(_first_rows(call.pattern, columns, count)[0]) != kernels_of(call.pattern):
             count *= 8
         self._pattern, used = _first_rows(call.pattern, columns, count)
-        self._fields = [a[:1] if isinstance(a, np.ndarray) else a.address for a in call.fields]
+        self._fields: Fields = [
+            a[:1] if isinstance(a, np.ndarray) else a.address for a in call.fields
+        ]
         self.arrays: dict[int, np.ndarray] = {}
         for field, operand in zip(call.fields, operands, strict=True):
             if not isinstance(field, np.ndarray) and field.address not in self.arrays:
