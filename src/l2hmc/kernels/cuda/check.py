@@ -67,7 +67,7 @@ class _Sample:
         self._sums = {
             a for a, own in zip(self._written, stencil.writes, strict=True) if STRIP in own.columns
         }
-        for address in set(self._written) - set(filter(_on, self._fields[: self._count])):
+        for address in set(self._written) - {a for a in self._fields[: self._count] if _on(a)}:
             self.arrays[address][...] = 0  # it may not have been filled yet
 
     def _run(self, engine: Kernels, fields: Fields) -> Fields:
