@@ -137,7 +137,7 @@ def plot_comparison(frame: pd.DataFrame, against: str, observable: str | None = 
         for panel, key in zip(axes, labels, strict=True):
             drawn = panel.errorbar(rows["place"], rows[key], rows[f"{key}_error"], **style)
         shown = [_shown(*pair) for pair in zip(others, values, strict=True)]
-        theory = [" or ".join(rows["group"].unique())] * (not shown and "group" in rows)
+        theory = [" or ".join(rows["group"].unique())] if not shown and "group" in rows else []
         drawn.set_label(", ".join([*(theory if sampler == "files" else [sampler]), *shown]))
     for panel, (key, label) in zip(axes, labels.items(), strict=True):
         spans_decades = frame[key].max() > 30 * frame[key].min() > 0
