@@ -7,7 +7,7 @@ import numpy as np
 import pytest
 
 from l2hmc import lattice
-from l2hmc.ensemble.measuring import Workers
+from l2hmc.ensemble.measuring import Measured
 from l2hmc.errors import ConfigError, StorageError
 from l2hmc.gauge import read_gauge, write_gauge
 from l2hmc.observables.flow_scales import common_flow_time
@@ -95,7 +95,7 @@ def test_only_new_files_are_measured_also_after_a_kill(analyse, monkeypatch):
     for number in range(6):
         write(f"in/c.{number}", number)
     with monkeypatch.context() as patch, pytest.raises(KeyboardInterrupt):
-        after_calls(patch, Workers, "measure", 4, lambda: os.kill(os.getpid(), signal.SIGINT))
+        after_calls(patch, Measured, "add", 4, lambda: os.kill(os.getpid(), signal.SIGINT))
         analyse("in", "--flow-time", 0.1, "--workers", 1, "--smearing", "stout")
     cache = Path("out/files/measured.jsonl")
     cache.write_bytes(cache.read_bytes()[:-20])
