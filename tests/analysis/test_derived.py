@@ -138,11 +138,26 @@ def test_the_potential_is_found_behind_excited_states():
             {"wilson_loops": (("chain", "draw", "R", "T"), series)}, attrs={"latvolume": [16] * 4}
         )
         found.append(loop_figures(history))
-    assert all(figures["potential"][3]["plateau"][0] > 2 for figures in found)
+    assert scatter([figures["potential"][3]["V"] for figures in found], potential[3, 0]) < 1.5
     for name, truth in {"string_tension": 0.05, "r0": np.sqrt(1.38 / 0.05)}.items():
         assert 0.6 < scatter([figures[name] for figures in found], truth) < 1.5, name
     creutz = -np.log(loops[2, 2] * loops[1, 1] / loops[2, 1] / loops[1, 2])
     assert scatter([figures["creutz_ratios"][2][2] for figures in found], creutz) < 1.4
+
+
+@pytest.mark.slow
+def test_a_light_excited_state_does_not_raise_the_string_tension():
+    r, t = np.arange(1, 9)[:, None], np.arange(1, 9)
+    potential = 0.6 + 0.047 * r - 0.27 * np.array([[lattice_coulomb(n)] for n in r[:, 0]])
+    loops, found = np.exp(-potential * t) * (1 + 0.0025 * r**2 * np.exp(-0.55 * t)), []
+    for seed in range(40):
+        steps = 0.0015 * r * 1.6**t * noise(seed, (1, 300, 8, 8), memory=0)
+        columns = {"wilson_loops": (("chain", "draw", "R", "T"), loops * (1 + steps.cumsum(-1)))}
+        found.append(loop_figures(xr.Dataset(columns, attrs={"latvolume": [16] * 4})))
+    misses = [
+        (own["string_tension"]["mean"] - 0.047) / own["string_tension"]["error"] for own in found
+    ]
+    assert abs(np.mean(misses)) < 0.6 and 0.6 < np.std(misses) < 1.4
 
 
 def test_u1_has_its_exact_loops_and_string_tension(make):

@@ -138,6 +138,19 @@ def plateau(data: Linear, first: int, last: int) -> Fit | None:
     return found._replace(points=first + found.points)
 
 
+def asymptote(data: Linear, first: int, last: int, gap: float) -> Fit | None:
+    """The constant in c + A exp(-gap t), from the points `first` to `last`, if some range fits."""
+    if (count := last - first + 1) < 3:
+        return None
+    own = data.part(slice(first, last + 1))
+    most = most_points(own, 3, _MOST_PLATEAU_POINTS)
+    design = np.c_[np.ones(count), np.exp(-gap * np.arange(count))]
+    found = fit(own, design, [np.arange(n, min(n + most, count)) for n in range(count - 2)])
+    if not (found and found.confirmed):
+        return None
+    return found._replace(parameters=found.parameters.part([0]), points=first + found.points)
+
+
 def last_usable(usable: Sequence[Any], first: int) -> int:
     """The end of the stretch of true entries that begins at `first`."""
     return first + [*map(bool, usable[first:]), False].index(False) - 1

@@ -11,8 +11,8 @@ import numpy as np
 import xarray as xr
 from scipy import integrate
 
-from l2hmc.analysis.derived import derive, joined, linearised
-from l2hmc.analysis.fits import Fit, fit, is_clear, last_usable, most_points, plateau
+from l2hmc.analysis.derived import Linear, derive, joined, linearised
+from l2hmc.analysis.fits import Fit, asymptote, fit, is_clear, last_usable, most_points, plateau
 from l2hmc.analysis.scales import Scales
 
 SOMMER_LEVEL = 1.65  # of r^2 F(r) at r0 (hep-lat/9310022)
@@ -56,11 +56,20 @@ def lattice_coulomb(r: int, c1: float = 0.0, axes: int = 1) -> float:
     return 4 * math.pi * early + math.erf(distance / (2 * math.sqrt(_LATE))) / distance
 
 
+class _Effective(NamedTuple):
+    """The effective potential at one distance. Its `values` count from `first` to `last`."""
+
+    values: Linear
+    first: int
+    last: int
+
+
 class _Point(NamedTuple):
     """The potential at `steps` steps along this many `axes` at once."""
 
     steps: int
     axes: int
+    effective: _Effective
     plateau: Fit
 
     @property
@@ -68,19 +77,33 @@ class _Point(NamedTuple):
         return self.steps if self.axes == 1 else self.steps * math.sqrt(self.axes)
 
 
+def string_gap(distance: float, tension: float) -> float:
+    """From the ground state of a Nambu-Goto string to the next with its symmetry."""
+    return math.sqrt((tension * distance) ** 2 + 4 * math.pi * tension) - tension * distance
+
+
 def _points(series: xr.DataArray, axes: int, first: int) -> list[_Point]:
     """They end with the signal. `first` numbers the first effective potential that may count."""
     points = []
     for steps in range(1, series.shape[2] + 1):
         row = series[:, :, steps - 1]
-        effective = linearised(lambda w: -np.diff(np.log(w)), row)
+        values = linearised(lambda w: -np.diff(np.log(w)), row)
         clear = [is_clear(loop, _LEAST_SIGNAL) for loop in derive(lambda w: w, row)]
-        usable = [v and clear[t] and clear[t + 1] for t, v in enumerate(effective.estimates())]
-        found = plateau(effective, first, last_usable(usable, first))
+        usable = [v and clear[t] and clear[t + 1] for t, v in enumerate(values.estimates())]
+        found = plateau(*(effective := _Effective(values, first, last_usable(usable, first))))
         if not (found and found.parameters.estimates()[0]):
             break
-        points.append(_Point(steps, axes, found))
+        points.append(_Point(steps, axes, effective, found))
     return points
+
+
+def _without_excited_state(points: list[_Point], c1: float) -> list[_Point]:
+    """An excited state that hides in the errors of each plateau still raises all of them."""
+    rough = _cornell_fit(points, c1, Scales()).get("string_tension")
+    if not (rough and rough["mean"] > 0):
+        return points
+    fits = (asymptote(*p.effective, string_gap(p.distance, rough["mean"])) for p in points)
+    return [p._replace(plateau=own or p.plateau) for p, own in zip(points, fits, strict=True)]
 
 
 def _fitted(points: list[_Point], design: np.ndarray, dropped: int) -> Fit | None:
@@ -136,11 +159,12 @@ def loop_figures(
         for point in _points(history[name].compute(), axes, 0 if in_2d else 1)
     ]
     points.sort(key=lambda point: point.distance)
+    points = points if in_2d else _without_excited_state(points, c1)
     collected = collected or Scales()
     found = _linear_fit(points, collected) if in_2d else _cornell_fit(points, c1, collected)
     potential: list[dict[str, Any]] = []
     for point in points:
-        steps, axes, own = point
+        steps, axes, _, own = point
         facts = own.facts(range(1, series.shape[3]))
         improved = {} if in_2d else {"R_improved": 1 / lattice_coulomb(steps, c1, axes)}
         place = {"R": point.distance, **improved, "direction": [1] * axes + [0] * (3 - axes)}

@@ -86,7 +86,7 @@ def polyakov_loop(samplers: list[Shown]) -> Figure:
 
 
 def effective_potential(sampler: Shown) -> Figure:
-    """ln W(R, T) / W(R, T + 1) against T, and the fit to each plateau."""
+    """ln W(R, T) / W(R, T + 1) against T, and the fitted V(R) over each range."""
     figure, (panel,) = panels()
     for place, point in enumerate(sampler.summary["potential"]):
         row = sampler.summary["effective_potential"][point["R"] - 1]
