@@ -14,6 +14,7 @@ from l2hmc.preflight import quark_checks
 from l2hmc.quarks import operator
 from l2hmc.quarks.terms import Pseudofermion
 from l2hmc.runs.sampling import Sampling
+from l2hmc.samplers.hmc.quark_dynamics import QuarkDynamics
 from l2hmc.storage.limits import memory_limit
 from quark_reference import dense
 from support import (
@@ -202,6 +203,15 @@ def test_the_tolerance_follows_the_test_of_reversibility(make, monkeypatch):
         return experiment.run()["samplers"]["hmc"]["settings"]["tolerance"]
 
     assert tolerance(1e-7) < 1e-6 < tolerance(0.03)
+
+
+@pytest.mark.parametrize(("beta", "steps"), [(1, 1), (20, 2)])
+def test_the_tuner_drops_a_gauge_step_only_if_that_is_harmless(make, monkeypatch, beta, steps):
+    monkeypatch.setattr("l2hmc.samplers.hmc.quark_tuning._LEAST_SAVING", 0)
+    monkeypatch.setattr(QuarkDynamics, "gauge_steps", lambda *_: 2)
+    words = [f"beta={beta}", "quarks.kappa=0.1", "hmc.inner_steps=null", "steps.test=1"]
+    found = make(*SCHWINGER, *words).run()["samplers"]["hmc"]
+    assert found["settings"]["inner_steps"] == [steps]
 
 
 @pytest.mark.parametrize("group", ["U1", "SU2"])

@@ -21,7 +21,7 @@ from l2hmc.quarks.terms import Pseudofermion, factors
 from l2hmc.samplers.hmc.costs import quark_seconds
 from l2hmc.samplers.hmc.integrators import INTEGRATORS
 from l2hmc.samplers.hmc.quark_dynamics import QuarkDynamics, Splitting
-from l2hmc.samplers.hmc.transition import HmcSettings
+from l2hmc.samplers.hmc.transition import Hmc, HmcSettings
 from l2hmc.samplers.on_host import on_own_arrays, placed
 from l2hmc.samplers.pilot import Pilot, Tuning
 from l2hmc.samplers.protocol import Context, Statistics
@@ -45,6 +45,7 @@ _GAP_SAMPLES, _GAP_TOLERANCE = 12, 1e-3
 # A gap is stable if it is this many times its standard deviation.
 _STABLE_GAP, _TWIST_OVER_GAP = 4, 0.4
 _MOST_CHANGE_OF_DH = 0.03  # by the inexact force
+_GAUGE_STEP_SAMPLES, _LEAST_SAVING = 3, 0.1
 
 
 class _Force(NamedTuple):
@@ -99,6 +100,8 @@ class Tuner:
         *steps, last = best.splitting.inner_steps
         last = last or self._dynamics.gauge_steps(settings, self._context.beta, steps)
         splitting = best.splitting._replace(inner_steps=[*steps, last])
+        if not best.splitting.inner_steps[-1]:
+            splitting = self._fewer_gauge_steps(settings, splitting)
         if "action_tolerance" not in self._given:
             splitting = splitting._replace(
                 action_tolerance=self._action_tolerance(settings, splitting)
@@ -244,6 +247,35 @@ class Tuner:
                 break
         _log.debug("hmc: %s, %s: %.3g a second", settings, candidate.splitting, candidate.speed())
 
+    def _fewer_gauge_steps(self, settings: HmcSettings, splitting: Splitting) -> Splitting:
+        """Drops one of the gauge action's steps, if that saves more time than it loses acceptance.
+
+        It matters for heavy quarks, whose solves are cheap.
+        """
+        *steps, last = splitting.inner_steps
+        if last == 1:
+            return splitting
+        dynamics, beta = self._dynamics.with_twisted_action(), self._context.beta
+        fewer = splitting._replace(inner_steps=[*steps, last - 1])
+        work = dynamics.level(settings, beta, splitting).innermost_work(dynamics.lattice)
+        both, changes = [dynamics.unplaced(settings, own) for own in (splitting, fewer)], []
+
+        def dH(hmc: Hmc, number: int) -> np.ndarray:
+            x, noise = self._own("gauge steps", number)
+            with abandonable():
+                return dynamics.lattice.ops.to_numpy(hmc.attempt(x, beta, noise).dH).clip(-10, 10)
+
+        for number in range(math.ceil(_GAUGE_STEP_SAMPLES / self._context.nchains)):
+            usual, tally = dH(both[0], number), both[0].tally
+            saved = 1 - self._seconds(tally, work * (1 - 1 / last)) / self._seconds(tally, work)
+            if saved < _LEAST_SAVING:
+                return splitting
+            changes.append(dH(both[1], number) - usual)
+        # The two errors of H are independent, and the rate of rejections is half their mean size.
+        usual_rate = _REJECTIONS[INTEGRATORS[settings.integrator].order]
+        rate = math.hypot(usual_rate, self._worst(np.array(changes)) / math.sqrt(2 * math.pi))
+        return fewer if (1 - rate) / (1 - usual_rate) > 1 - saved / 2 else splitting
+
     def _watch(self, failures: float) -> None:
         """No step size mends solves that keep failing."""
         self._failures.append(failures)
@@ -280,6 +312,7 @@ class Tuner:
     def _tolerance(self, settings: HmcSettings, splitting: Splitting) -> float:
         """The trajectory must be reversible, and its dH about that of exact solves."""
 
+        @cache
         def there_and_back(tolerance: float) -> tuple[np.ndarray, float]:
             hmc = self._dynamics.unplaced(settings, splitting._replace(tolerance=tolerance))
             x, noise = self._own("reverse")
@@ -287,14 +320,13 @@ class Tuner:
             _log.debug("hmc: tolerance %g: dH %s, there and back %s", tolerance, dH[:4], miss[:4])
             return dH, self._worst(miss)
 
-        exact = cache(lambda: there_and_back(_TOLERANCES[-1]))
-
         def passes(tolerance: float) -> bool:
-            (dH, miss), (exact_dH, rounding) = there_and_back(tolerance), exact()
-            changes = np.tanh(dH) - np.tanh(exact_dH)
-            return (
-                miss < max(MOST_IRREVERSIBILITY, 3 * rounding)
-                and self._worst(changes) < _MOST_CHANGE_OF_DH
+            dH, miss = there_and_back(tolerance)
+            changes = np.tanh(dH) - np.tanh(there_and_back(_TOLERANCES[-1])[0])
+            # Exact solves miss by the rounding, and one such miss may be tiny by chance.
+            roundings = (there_and_back(exact)[1] for exact in _TOLERANCES[:-4:-1])
+            return self._worst(changes) < _MOST_CHANGE_OF_DH and (
+                miss < MOST_IRREVERSIBILITY or any(miss < 3 * own for own in roundings)
             )
 
         return self._largest(_TOLERANCES, passes)
