@@ -82,8 +82,6 @@ def connect(config: Config) -> Ranks:
 
 @cache
 def _split(ranks: Ranks, split: int) -> Ranks:
-    if split > 1 and ranks.backend not in ("mpi", "DDP"):
-        raise ConfigError(f"split={split} needs backend=mpi or DDP, and not {ranks.backend}")
     return Ranks(ranks.engine, ranks.backend, ranks.launch, split) if split > 1 else ranks
 
 
