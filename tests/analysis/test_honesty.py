@@ -62,6 +62,11 @@ def test_both_squares_of_the_charge_are_given():
     assert "not near integers" in shrunk["warnings"][0] and not sharp["warnings"]
 
 
+def test_the_table_has_a_column_of_exact_values_only_if_some_are_known():
+    assert "exact" in closing_text("", summary_of(CHARGES, exact={"plaqs": 0.5, "Q2": 2.0}))
+    assert "exact" not in closing_text("", summary_of(CHARGES))
+
+
 def test_a_tau_int_at_the_floor_of_flow_every_is_a_bound():
     fast, slow = summary_of(CHARGES, every=5), summary_of(CHARGES.repeat(40, 1)[:, :9000], every=5)
     assert 2.5 < fast["samplers"]["hmc"]["tau_int_below"]["Q"] < 3.2

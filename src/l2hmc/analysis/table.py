@@ -160,6 +160,12 @@ def comparison_rows(summary: Mapping[str, Any], spelled_out: bool = True) -> lis
     return rows
 
 
+def shown_rows(summary: Mapping[str, Any]) -> list[list[str]]:
+    """The same, without the column of exact values if there are none."""
+    rows = comparison_rows(summary)
+    return rows if any(row[-1] for row in rows[1:]) else [row[:-1] for row in rows]
+
+
 def failure_lines(summary: Mapping[str, Any]) -> list[str]:
     samplers = summary["samplers"].values()
     return [f"{s['label']} FAILED: {s['failure']}" for s in samplers if s.get("failure")]
@@ -168,7 +174,7 @@ def failure_lines(summary: Mapping[str, Any]) -> list[str]:
 def closing_text(title: str, summary: Mapping[str, Any], width: int | None = None) -> str:
     """Any failure, then the table and the verdict."""
     lines = [*failure_lines(summary), title]
-    if rows := comparison_rows(summary):
+    if rows := shown_rows(summary):
         table = Table(*rows[0], box=box.HORIZONTALS)
         for column in table.columns:
             column.overflow = "fold"

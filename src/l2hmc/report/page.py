@@ -16,7 +16,7 @@ from jinja2 import Environment, StrictUndefined
 from matplotlib.figure import Figure
 
 from l2hmc.analysis.estimate import estimate, show
-from l2hmc.analysis.table import comparison_rows, verdict_lines
+from l2hmc.analysis.table import shown_rows, verdict_lines
 from l2hmc.configs.schema.defaults import shipped
 from l2hmc.configs.schema.fields import as_list
 from l2hmc.errors import ConfigError, L2hmcError
@@ -131,7 +131,7 @@ def _section(run: Run, with_figures: bool) -> dict[str, Any]:
         "unfinished": ", ".join(progress),
         "verdict": verdict(run.summary),
         "warnings": run.summary["warnings"],
-        "rows": comparison_rows(run.summary),
+        "rows": shown_rows(run.summary),
         "notes": verdict_lines(run.summary),
         "figures": run.figures if with_figures else [],
         "figure": run.figure,
