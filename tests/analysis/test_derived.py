@@ -55,6 +55,7 @@ def test_a_function_of_unequal_chains():
     )
 
 
+@pytest.mark.slow
 def test_the_scales_and_the_susceptibility_have_right_errors():
     times, found = np.linspace(0, 3, 21), []
     for seed in range(40):
@@ -126,6 +127,7 @@ def test_the_potential_is_fitted_with_its_own_action_and_a_degree_of_freedom():
     assert len(short["potential"]) == 4 and short["string_tension"] is short["r0"] is None
 
 
+@pytest.mark.slow
 def test_the_potential_is_found_behind_excited_states():
     r, t = np.arange(1, 8)[:, None], np.arange(1, 10)
     potential = 0.6 + 0.05 * r - 0.27 * np.array([[lattice_coulomb(n)] for n in r[:, 0]])

@@ -69,6 +69,7 @@ def test_a_fit_agrees_with_lsqfit_and_pyerrors():
 
 
 @pytest.mark.parametrize("draws", [150, 1000])
+@pytest.mark.slow
 def test_the_errors_cover_the_truth_over_200_data_sets(draws):
     rng, slopes, chances, levels = np.random.default_rng(draws), [], [], []
     for _ in range(200):
@@ -109,6 +110,7 @@ def test_products_are_read_as_people_type_them():
 @given(
     st.lists(st.sampled_from(["t0", "r0", "sqrt", *"*/^()-.9e0 j\0\n"]), max_size=14) | st.text()
 )
+@pytest.mark.slow
 def test_any_text_gives_a_product_or_a_clear_error(parts):
     with suppress(ConfigError):
         assert np.isfinite(parse_product("".join(parts)).dimension)

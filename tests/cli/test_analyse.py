@@ -112,6 +112,7 @@ def test_only_new_files_are_measured_also_after_a_kill(analyse, monkeypatch):
     assert "7 files to measure" in analyse("in", "--flow-time", 0.2)[1]
 
 
+@pytest.mark.slow
 def test_the_flow_stops_beyond_the_scales(make, analyse):
     assert common_flow_time([2.0] * 6, [16] * 4, 0.1) == 2.2
     assert common_flow_time([1.0, 3.0], [16] * 4, 0.1) == 4.4
@@ -153,6 +154,7 @@ def test_mistakes_are_refused_before_any_work(make, analyse):
     assert not Path("out").exists()
 
 
+@pytest.mark.slow
 def test_the_command_needs_no_framework_and_has_both_spellings():
     folder = FIXTURES / "format-1/su3/hmc"
     environment = os.environ | {"PYTHONPROFILEIMPORTTIME": "1"}

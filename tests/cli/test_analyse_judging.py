@@ -27,6 +27,7 @@ def moved_away(sampler):
     return shutil.copytree(f"run/{sampler}/gauge", f"away-{sampler}")
 
 
+@pytest.mark.slow
 def test_swaps_are_no_changes_of_the_charge(make, analyse):
     settings = ["samplers=[tempering]", "tempering.ladder=[1,0.995,0.99,0.985]", "beta=9"]
     settings += ["tempering.defect=1", "tempering.local=2", "tempering.cycles=1", "nchains=1"]
@@ -40,6 +41,7 @@ def test_swaps_are_no_changes_of_the_charge(make, analyse):
         assert found["Q_changes"] == own["Q_changes"]
 
 
+@pytest.mark.slow
 def test_frozen_chains_of_unequal_length_stay_frozen(make, analyse):
     settings = ["samplers=[hmc]", "beta=10", "dynamics.latvolume=[16,16]", "dynamics.eps_hmc=0.05"]
     assert make(*SAVED, *settings, "nchains=32", "steps.test=9").run()["samplers"]["hmc"]["frozen"]
@@ -51,6 +53,7 @@ def test_frozen_chains_of_unequal_length_stay_frozen(make, analyse):
     assert files_of()["frozen"] and files_of()["Q2"] is None
 
 
+@pytest.mark.slow
 def test_autocorrelations_go_by_trajectory_number(make, analyse):
     settings = [*HEATBATH, "nchains=4", "steps.test=160", "beta=3", "dynamics.latvolume=[4,4]"]
     own = make(*SAVED, *settings).run()["samplers"]["heatbath"]["tau_int_Q"]
@@ -62,6 +65,7 @@ def test_autocorrelations_go_by_trajectory_number(make, analyse):
     assert abs(found["tau_int_Q"]["mean"] - own["mean"]) < 2 * found["tau_int_Q"]["error"]
 
 
+@pytest.mark.slow
 def test_a_sampler_that_failed_is_left_out(make, analyse):
     settings = [*HEATBATH, "samplers=[heatbath,hmc]", "dynamics.eps_hmc=3", "hmc.jitter=0"]
     samplers = make(*SAVED, *settings, "nchains=2", "beta=6").run()["samplers"]
@@ -74,6 +78,7 @@ def test_a_sampler_that_failed_is_left_out(make, analyse):
         analyse("run/hmc", output="none")
 
 
+@pytest.mark.slow
 def test_other_actions_and_far_plaquettes_are_not_pooled(make, analyse):
     common = [*SU3, *HEATBATH, "save_gauge.every=1", "nchains=1", "steps.therm=20", "beta=6"]
     common += ["dynamics.latvolume=[4,4,4,4]"]
@@ -112,6 +117,7 @@ def test_identical_files_cost_in_proportion_to_their_number(monkeypatch):
 
 
 @pytest.mark.plots
+@pytest.mark.slow
 def test_a_frozen_charge_has_no_estimate_in_any_table_or_plot(make):
     settings = [*SU3, *HEATBATH, "beta=20", "observables=[improved_charge]", "steps.test=40"]
     assert make(*settings, "nchains=4", "outdir=run").run()["samplers"]["heatbath"]["frozen"]
@@ -140,6 +146,7 @@ def test_an_analysis_replaces_only_its_own(analyse):
     assert analyse("moved", "b")[2]["plaqs"].shape == (2, 2)
 
 
+@pytest.mark.slow
 def test_loops_are_smeared_unless_asked_otherwise(make, analyse):
     settings = [*SU3, *HEATBATH, "observables=[wilson_loops]", "nchains=1", "beta=6"]
 

@@ -89,6 +89,7 @@ def own(name):
     return f"samplers=[{{name:own,_target_:mine.{name}}}]"
 
 
+@pytest.mark.slow
 def test_the_command_passes_the_default_run_and_writes_nothing(monkeypatch, capsys):
     monkeypatch.setattr(sys, "argv", ["l2hmc"])
     before = list(Path().iterdir())
@@ -138,6 +139,7 @@ def test_the_command_passes_the_default_run_and_writes_nothing(monkeypatch, caps
     ],
     ids=lambda value: value if isinstance(value, str) else "",
 )
+@pytest.mark.slow
 def test_exact_parts_pass(settings, tested):
     found = findings(*settings)
     assert tested in found and [name for name, passed in found.items() if not passed] == []
@@ -193,6 +195,7 @@ def test_a_hop_that_goes_one_way_fails(monkeypatch):
     assert "winding hop: equilibrium" in failures("samplers=[winding]")
 
 
+@pytest.mark.slow
 def test_a_heat_bath_at_the_wrong_coupling_fails(monkeypatch):
     run = Sweeps.run
     monkeypatch.setattr(Sweeps, "run", lambda self, x, beta, *a: run(self, x, 1.02 * beta, *a))

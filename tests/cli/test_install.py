@@ -42,6 +42,7 @@ def script(monkeypatch):
     return names
 
 
+@pytest.mark.slow
 def test_an_extra_that_cannot_be_installed_spares_the_rest(script, capsys):
     script["main"]("all")
     left_out = [part for part in script["PARTS"] if not script["stamp"](part).exists()]
@@ -52,6 +53,7 @@ def test_an_extra_that_cannot_be_installed_spares_the_rest(script, capsys):
 
 
 @pytest.mark.parametrize("gpu", [False, True])
+@pytest.mark.slow
 def test_the_cpu_build_is_taken_only_without_a_gpu(script, gpu):
     script.update(HAS_GPU=gpu, needs_cuda_12=lambda: False)
     with pytest.raises(SystemExit, match="False"):

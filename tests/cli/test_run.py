@@ -66,6 +66,7 @@ def test_a_mistake_is_one_short_message(mistake, said):
     assert not list(Path().iterdir())
 
 
+@pytest.mark.slow
 def test_a_saved_config_runs_again_without_a_warning(command, capsys):
     command(*SMALL, "steps.nera=0", "network.units=[3]", "name=1e3", "outdir=first")
     assert "network.units=[3]" in capsys.readouterr().out

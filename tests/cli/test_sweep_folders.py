@@ -73,6 +73,7 @@ def test_swept_paths_may_hold_an_equals_sign(sweep, make):
     assert loads == {"w/beta=1", "w/beta=2"} and sweep("load=w/beta=2,w/beta=1") == found
 
 
+@pytest.mark.slow
 def test_a_job_finds_its_run_whatever_the_folder_is_called(sweep):
     first = sweep("beta=5,6")
     Path("a=b c/beta=5").rename("a=b c/0")
@@ -80,6 +81,7 @@ def test_a_job_finds_its_run_whatever_the_folder_is_called(sweep):
     assert second.keys() == {"0", "beta=6", "beta=7"} and second["0"] == first["beta=5"]
 
 
+@pytest.mark.slow
 def test_a_refused_sweep_changes_no_byte(sweep):
     sweep("beta=5,6")
     before = contents("a=b c")

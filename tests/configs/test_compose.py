@@ -182,6 +182,7 @@ def test_a_run_too_large_for_memory_is_refused(huge):
         get_experiment([huge])
 
 
+@pytest.mark.slow
 def test_importing_has_no_side_effects(tmp_path):
     script = """
 import logging, sys, warnings
@@ -270,6 +271,7 @@ TRICKY = st.lists(
 
 @settings(max_examples=30)
 @given(TEXTS | TRICKY.map("".join))
+@pytest.mark.slow
 def test_the_config_of_a_run_reads_back_the_same(text):
     block = {"_target_": "a.B", "label": text}
     config = replace(

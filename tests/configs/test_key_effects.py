@@ -330,6 +330,7 @@ def test_there_is_a_change_of_every_key():
 
 @settings(max_examples=30)
 @given(st.sampled_from(CONTEXTS[:6]), st.sampled_from([*CHANGES, *OTHER_CHANGES]))
+@pytest.mark.slow
 def test_a_given_key_changes_the_run_or_is_warned_of_or_refused(warned, context, change):
     assert_has_an_effect_or_is_named(warned, context, change)
 
@@ -347,6 +348,7 @@ def test_that_holds_for_every_key(warned, context):
 
 
 @pytest.mark.plots
+@pytest.mark.slow
 def test_keys_of_the_display(make, capsys):
     make("steps.nera=0").run()
     plain = capsys.readouterr().out

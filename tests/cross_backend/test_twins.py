@@ -60,6 +60,7 @@ def test_every_form_of_the_learned_map_is_the_same(make, switch):
 
 @pytest.mark.parametrize("network", ["equivariant", "dense"])
 @pytest.mark.parametrize("order", [("pytorch", "tensorflow"), ("tensorflow", "pytorch")])
+@pytest.mark.slow
 def test_a_run_continues_in_the_other_framework(make, order, network):
     constant = ["annealing_schedule.beta_init=2", "learning_rate.schedule=constant"]
     shared = [

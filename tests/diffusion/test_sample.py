@@ -64,6 +64,7 @@ def weight_pulls(history, centres, weights, most_error=0.015):
     ],
     ids=["unequal", "L", "10 dimensions"],
 )
+@pytest.mark.slow
 def test_mode_weights_from_unequal_seeds(target, effort):
     history = sample(mixture(*target, **effort))
     assert history["x"].dims == ("chain", "draw", "dim") and weight_pulls(history, *target[:2]) < 4
@@ -138,6 +139,7 @@ def test_minus_infinity_is_a_plain_rejection_and_seeds_are_optional():
     assert history["x"].min() > 0 and pull(history["x"][..., 0], (2 / np.pi) ** 0.5)[0] < 4
 
 
+@pytest.mark.slow
 def test_the_outdir_gets_the_history_and_plots_and_loses_nothing(caplog):
     config = mixture(*PAIR, **TINY, draws=None, outdir="a run", plot_initial=True)
     config = replace(config, nchains=64)

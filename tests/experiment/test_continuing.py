@@ -49,6 +49,7 @@ def test_the_outdir_and_a_change_are_the_whole_command(make, command, capsys):
             command("outdir=beta=2, moved", change)
 
 
+@pytest.mark.slow
 def test_a_run_with_stages_goes_on_too(make):
     make("outdir=run", "stages=[{name:1},{steps:{nera:0}}]", "steps.test=2").run()
     stages = go_on("steps.test=3").run()["stages"].values()
@@ -62,6 +63,7 @@ def test_the_full_command_mends_a_damaged_config(make):
     assert go_on().config.dynamics.latvolume == (4, 6)
 
 
+@pytest.mark.slow
 def test_samplers_are_added_with_settings_of_their_own():
     first = ["dynamics.latvolume=[8,8]", "steps.test=3", "steps.therm=0", "steps.nera=0"]
     go_on(*first, "samplers=[heatbath]", "heatbath.overrelax=1", "compile=false", "nchains=2").run()
@@ -77,6 +79,7 @@ def test_samplers_are_added_with_settings_of_their_own():
             go_on(change)
 
 
+@pytest.mark.slow
 def test_an_added_observable_is_measured_on_the_same_draws(make, examples):
     make("outdir=run", "hmc.nleapfrog=null", "hmc.tune_seconds=0.05", "save_gauge.every=7").run()
     before = histories("run")

@@ -22,6 +22,7 @@ def test_settings_as_other_codes_write_them():
         config("steps: {nepoch: 0}")
 
 
+@pytest.mark.slow
 def test_the_flow_follows_the_scale():
     def flow_time(beta):
         words = ["experiment=ensemble", "dynamics.latvolume=[8,8,8,8]", f"beta={beta}", "seed=1"]

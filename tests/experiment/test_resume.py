@@ -21,6 +21,7 @@ from support import (
 )
 
 
+@pytest.mark.slow
 def test_a_run_interrupted_again_and_again_equals_an_unbroken_one(make, framework, monkeypatch):
     # Eager dense layers are slow in TensorFlow, whose recorded runs resume them too.
     network = SWITCHES["dense regularised" if framework == "pytorch" else "equivariant"]
@@ -40,6 +41,7 @@ def test_a_run_interrupted_again_and_again_equals_an_unbroken_one(make, framewor
     assert_same_histories("whole", "parts")
 
 
+@pytest.mark.slow
 def test_a_disk_that_fills_at_any_write_loses_nothing(make, monkeypatch):
     def fail():
         raise OSError(errno.ENOSPC, "No space left on device")
@@ -97,6 +99,7 @@ def test_real_kills_in_every_stage(make):
     assert_same_histories("whole", "parts")
 
 
+@pytest.mark.slow
 def test_a_finished_run_can_be_repeated_and_lengthened(make):
     first = make("outdir=parts", "seed=null", "steps.test=3")
     assert first.run() == make("outdir=parts", "seed=null", "steps.test=3").run()

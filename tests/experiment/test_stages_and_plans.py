@@ -19,6 +19,7 @@ from l2hmc.storage.checkpoint import read_checkpoint
 from support import DENSE, SMALL, SU3, code_blocks, run_command
 
 
+@pytest.mark.slow
 def test_stages_pass_on_their_weights_and_resume(make):
     Path("stages.yaml").write_text(code_blocks("training.md", "yaml")[-1])
     settings = [

@@ -118,6 +118,7 @@ def failures(*overrides):
 
 
 @pytest.mark.parametrize("weights", ["trained", "random", "without the Jacobian"])
+@pytest.mark.slow
 def test_the_flow_gives_the_exact_values_of_u1(make, monkeypatch, weights):
     words = [
         *FLOW,
@@ -179,6 +180,7 @@ def test_the_flow_gives_the_plaquettes_of_4_to_the_4(make, group, trains):
     assert agrees(history["plaqs"], known, error, 0.003)
 
 
+@pytest.mark.slow
 def test_its_weights_resume_and_serve_another_volume(make):
     for eras, draws in ((1, 0), (2, 3), (2, 8)):
         own = ["annealing_schedule.beta_init=2", "learning_rate.schedule=constant"]
@@ -194,6 +196,7 @@ def test_its_weights_resume_and_serve_another_volume(make):
 
 @needs_tensorflow
 @pytest.mark.parametrize("theory", [[], [*QUARKS[:-1], "steps.therm=0"]], ids=["pure", "quarks"])
+@pytest.mark.slow
 def test_both_frameworks_train_and_sample_alike(make, theory):
     for name in ("pytorch", "tensorflow"):
         words = [f"framework={name}", f"outdir={name}", "steps.test=2", "steps.nepoch=1"]
@@ -299,6 +302,7 @@ def test_an_invariant_network_gives_an_equivariant_map_by_default(make, masks):
 
 
 @pytest.mark.parametrize("move", ["overrelax", "hmc"])
+@pytest.mark.slow
 def test_a_users_coordinate_is_calibrated_stored_and_resumed(make, move):
     words = [word for word in BIAS if word != "network=bias"]
     words += ["bias.coordinate={_target_:models.Plaquette}", f"bias.move={move}"]

@@ -125,6 +125,7 @@ def test_the_error_of_the_improved_charge_falls_as_a_to_the_fourth():
     assert errors[1][1] < errors[1][0] and errors[0][1] / errors[1][1] > 14
 
 
+@pytest.mark.slow
 def test_both_engines_and_frameworks_record_the_same(make, framework):
     settings = [*SU3, "observables=[wilson_loops,improved_charge,plaquette_energy]"]
     settings += ["wilson_loops.smearing=ape", "wilson_loops.steps=1", "dynamics.eps_hmc=1e-12"]

@@ -131,6 +131,7 @@ def test_the_quarks_vanish_on_both_ends():
 
 
 @pytest.mark.parametrize("framework", FRAMEWORKS)
+@pytest.mark.slow
 def test_u1_has_independent_plaquettes(make, framework):
     settings = ["samplers=[eval,hmc,heatbath]", "heatbath.overrelax=1", "heatbath.updates=1"]
     settings += ["nchains=128", "steps.test=100", "start=hot", "steps.therm=40", OPEN]

@@ -58,6 +58,7 @@ def test_compiled_runs_equal_eager_ones_and_compile_once(make, framework, monkey
     assert count() > settled, "another number of chains needs new graphs, and they must be counted"
 
 
+@pytest.mark.slow
 def test_the_default_run_of_pytorch_compiles_nothing(make, monkeypatch):
     def compiled(*_):
         pytest.fail("a compiled function was called")

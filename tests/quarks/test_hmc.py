@@ -124,6 +124,7 @@ def test_near_the_critical_kappa_the_tuned_twist_lets_the_determinant_change_its
     assert heavy["settings"]["twist"] == 0
 
 
+@pytest.mark.slow
 def test_a_wrong_factor_in_a_pseudofermions_action_shows(make, monkeypatch):
     """The force has it too, so that the trajectories conserve the wrong energy."""
     norms, force = Pseudofermion._norms, Pseudofermion._force
@@ -206,6 +207,7 @@ def test_the_tolerance_follows_the_test_of_reversibility(make, monkeypatch):
 
 
 @pytest.mark.parametrize(("beta", "steps"), [(1, 1), (20, 2)])
+@pytest.mark.slow
 def test_the_tuner_drops_a_gauge_step_only_if_that_is_harmless(make, monkeypatch, beta, steps):
     monkeypatch.setattr("l2hmc.samplers.hmc.quark_tuning._LEAST_SAVING", 0)
     monkeypatch.setattr(QuarkDynamics, "gauge_steps", lambda *_: 2)
@@ -215,6 +217,7 @@ def test_the_tuner_drops_a_gauge_step_only_if_that_is_harmless(make, monkeypatch
 
 
 @pytest.mark.parametrize("group", ["U1", "SU2"])
+@pytest.mark.slow
 def test_a_run_resumes_bit_for_bit_and_the_frameworks_agree(make, monkeypatch, framework, group):
     settings = [
         *QUARKS,
@@ -279,6 +282,7 @@ def test_the_frameworks_own_operations_give_the_same_draws(make, framework):
 
 
 @pytest.mark.parametrize("start", ["hot", "cold", "first/hmc/gauge/chain0000-00000000.h5"])
+@pytest.mark.slow
 def test_any_start_reaches_the_equilibrium(make, start):
     make(
         "steps.nera=0", "beta=0.3", "dynamics.latvolume=4x4", "save_gauge.every=9", "outdir=first"
@@ -287,6 +291,7 @@ def test_any_start_reaches_the_equilibrium(make, start):
     assert agrees(history["plaqs"], 0.49508, 49e-5, 0.01)
 
 
+@pytest.mark.slow
 def test_failed_solves_are_rejected_counted_and_if_common_leave_no_estimates(make, command, capsys):
     light = [
         *SCHWINGER,
@@ -354,6 +359,7 @@ def test_the_pilot_of_the_flow_has_the_quarks(make, monkeypatch):
     assert config.flow.time == 1 and forces
 
 
+@pytest.mark.slow
 def test_the_tuner_stops_if_the_solves_keep_failing(make):
     with pytest.raises(SolverError, match=r"Raise quarks\.max_iterations from 2"):
         make(

@@ -45,6 +45,7 @@ def test_the_effective_masses_of_one_state_are_exact():
     assert np.isnan(masses.effective_mass(1.0 + T * (len(T) - T))).all()
 
 
+@pytest.mark.slow
 def test_the_fits_have_right_errors_and_chi_squared_behind_an_excited_state():
     rng, pulls, chi2 = np.random.default_rng(0), [], []
     for _ in range(30):
@@ -124,6 +125,7 @@ def test_quenched_mesons_at_several_kappas_in_a_run_and_from_its_files(make, cap
 
 
 @pytest.mark.parametrize("suffix", ["nersc", "ildg", "h5"])
+@pytest.mark.slow
 def test_files_record_the_quarks_and_hold_no_sign(make, capsys, suffix):
     settings = [
         "dynamics.group=SU3",
@@ -162,6 +164,7 @@ def test_files_record_the_quarks_and_hold_no_sign(make, capsys, suffix):
     assert run.histories["files"].attrs["mesons_csw"] == 1.1
 
 
+@pytest.mark.slow
 def test_files_with_quarks_have_no_exact_values(make):
     make(*QUARKS, "save_gauge.every=1", "outdir=run").run()
     analyse.main(["run", "-o", "out"])

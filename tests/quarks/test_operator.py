@@ -114,6 +114,7 @@ def test_the_true_residue_meets_the_tolerance(solver, tolerance):
 
 @each_solver
 @pytest.mark.parametrize(("group", "shape"), [(U1_GROUP, (16, 16)), (SU3_GROUP, (8, 4, 4, 4))])
+@pytest.mark.slow
 def test_no_bit_depends_on_threads_other_chains_or_the_looks_at_the_residue(
     monkeypatch, solver, group, shape
 ):

@@ -104,6 +104,7 @@ def test_a_sweep_of_unfinished_hmc_only_and_su3_runs(make, monkeypatch):
     assert "needs two samplers" in page.text and page.images == 1 + 7 + 7
 
 
+@pytest.mark.slow
 def test_a_comparison_holds_the_summaries_figures(make):
     summaries = [
         make(*LONG, f"annealing_schedule.beta_final={beta}", f"outdir=all/{beta}").run()
@@ -136,6 +137,7 @@ def test_thermalisation_is_recorded(make):
     assert steps[0] == -250 and len(steps) <= 100 and means[0] > means[20:].mean() + 0.1
 
 
+@pytest.mark.slow
 def test_refusals(make, monkeypatch):
     with pytest.raises(StorageError, match="cannot read nowhere"):
         read_runs("nowhere")
@@ -174,6 +176,7 @@ def test_a_damaged_record_is_read_or_refused(monkeypatch, data):
         assert "progress.json" in str(error)
 
 
+@pytest.mark.slow
 def test_provenance_is_a_fixed_list_for_each_start(make, monkeypatch):
     monkeypatch.setenv("API_TOKEN", "hunter2hunter2")
     for job in ("41", "41", "42"):

@@ -34,6 +34,7 @@ def two_phases(beta, rng, draws=1500):
     )
 
 
+@pytest.mark.slow
 def test_reweighting_finds_a_peak_between_the_betas_with_a_right_error():
     rng, pulls = np.random.default_rng(0), []
     for _ in range(20):
@@ -83,6 +84,7 @@ def test_stages_keep_the_name_of_their_run(make):
 
 
 @pytest.mark.plots
+@pytest.mark.slow
 def test_each_figure_is_a_vector_file_with_its_data(make):
     settings = [*SU3, "samplers=[heatbath]", "heatbath.overrelax=1", "heatbath.updates=1"]
     settings += ["observables=[wilson_loops]", "flow.time=0.2", "steps.test=30", "outdir=run"]

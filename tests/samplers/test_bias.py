@@ -64,6 +64,7 @@ def test_the_checks_catch_a_wrong_force_and_a_sweep_that_has_no_inverse(make, mo
     ]
 
 
+@pytest.mark.slow
 def test_a_shuffled_sweep_keeps_the_action_whatever_the_threads(make):
     found = []
     for threads in (1, 2):
@@ -117,6 +118,7 @@ def test_resuming_threads_and_frameworks_change_nothing(make, framework, move):
     assert saved.plaqs == pytest.approx(history["plaqs"][1, 7].item())
 
 
+@pytest.mark.slow
 def test_training_stops_once_it_has_converged_and_goes_on_if_asked_for_more(make, capsys):
     settings = [*BIAS, "steps.nera=1", "steps.nepoch=400", "bias.proposals=8", "outdir=run"]
     settings += ["dynamics.latvolume=4x3x4x4", "beta=4.5"]
@@ -151,6 +153,7 @@ def test_a_new_beta_finds_its_own_smearing_and_starts_from_loaded_weights(make):
     assert list(annealed.train()["beta"]) == [3, 20] and counts[0] > counts[1]
 
 
+@pytest.mark.slow
 def test_a_run_goes_on_with_the_settings_that_it_reported_and_no_others(make):
     settings = [*BIAS, "steps.nera=0", "outdir=run"]
     entry = make(*settings, "bias.proposals=null", "steps.test=1").run()["samplers"]["eval"]
@@ -162,6 +165,7 @@ def test_a_run_goes_on_with_the_settings_that_it_reported_and_no_others(make):
         make(*settings, "bias.proposals=3").run()
 
 
+@pytest.mark.slow
 def test_without_a_heat_bath_it_takes_hmc_and_finds_a_step_size(make):
     settings = [*BIAS, "action=dbw2", "beta=0.9", "bias.proposals=1", "hmc.tune_seconds=0.01"]
     entry = make(*settings).run()["samplers"]["eval"]
@@ -204,6 +208,7 @@ def test_single_steps_of_a_learned_map_are_refused(make):
         make(*BIAS).trainer.eval_step((x, 1.0))
 
 
+@pytest.mark.slow
 def test_a_stored_run_goes_on_and_a_damaged_potential_is_refused(make):
     frozen = FIXTURES / "format-1-bias"
     shutil.copytree(frozen, "run")

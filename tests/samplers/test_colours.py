@@ -212,6 +212,7 @@ def test_a_run_goes_on_at_its_matched_coupling():
     assert get_experiment(["outdir=run", "steps.test=2"]).run()["beta"] == 2.425
 
 
+@pytest.mark.slow
 def test_a_chain_on_the_wrong_side_of_the_bulk_transition_gives_no_estimates(make, capsys):
     settings = su(
         8,

@@ -51,6 +51,7 @@ def test_hmc_is_exact(make, framework, integrator, eps):
     assert max(pulls(experiment, "hmc")) < 4
 
 
+@pytest.mark.slow
 def test_these_checks_catch_a_missing_jacobian(make, monkeypatch):
     run = DenseLayers.run
 

@@ -69,6 +69,7 @@ def test_published_plaquettes(make, settings, chains, draws, published, most):
         (["beta=0.5", "dynamics.latvolume=5x4x6x3"], 0.8, 4e-4),
     ],
 )
+@pytest.mark.slow
 def test_it_agrees_with_hmc(make, settings, eps, most):
     hmc = ["hmc.integrator=omf4", f"dynamics.eps_hmc={eps}", "hmc.nleapfrog=5", "steps.therm=16"]
     experiment = make(*UNFLOWED, *settings, *hmc, "precision=float32", "heatbath.thermalise=20")
@@ -228,6 +229,7 @@ def test_draws_of_a_frozen_chain_stay_short_enough_to_be_many(tuned):
     assert 90 < tuned(None, 1e6, "heatbath.overrelax=4")["updates"] <= 101
 
 
+@pytest.mark.slow
 def test_the_ensemble_preset_writes_files_and_loads_no_framework():
     script = (
         "import sys, l2hmc.cli as c; c.main(); assert not {'torch', 'tensorflow'} & {*sys.modules}"

@@ -94,6 +94,7 @@ def test_shipped_weights_keep_half_their_jumps_on_64x64():
     assert squared_jumps("64x64", 16) > squared_jumps("16x16", 64) / 2
 
 
+@pytest.mark.slow
 def test_the_shipped_su3_sampler_is_exact():
     settings = ["experiment=su3", "load=su3-4x4x4x4-beta6", "flow.time=0", "steps.therm=60"]
     experiment = get_experiment([*PLAIN, *settings])

@@ -1,4 +1,5 @@
 import numpy as np
+import pytest
 
 from support import SU3, histories
 
@@ -13,6 +14,7 @@ def test_no_two_steps_or_stages_share_their_numbers(make):
     assert not histories("1/02-b")["hmc"].equals(histories("2/01-a")["hmc"])
 
 
+@pytest.mark.slow
 def test_one_seed_gives_independent_ensembles_at_two_couplings(make):
     settings = [*SU3, "samplers=[heatbath]", "heatbath.overrelax=0", "heatbath.updates=1"]
     settings += ["flow.time=0", "nchains=1", "steps.therm=20", "seed=1"]

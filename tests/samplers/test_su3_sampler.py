@@ -128,6 +128,7 @@ TRAINED += ["annealing_schedule.beta_init=6", "loss.charge_weight=0", "loss.rmse
         ("eval", 6.0, TRAINED, 1600, (0.59692, 16e-5)),
     ],
 )
+@pytest.mark.slow
 def test_published_plaquettes(make, job, beta, overrides, draws, published):
     experiment = make(*FOUR, f"annealing_schedule.beta_final={beta}", *overrides)
     if job == "eval":

@@ -51,6 +51,7 @@ def test_hops_unfreeze_either_sampler_exactly(make, framework, job, hops):
     assert 0.3 < history["winding_acc"].mean() < 0.5 and history["dQint"].max() >= min(hops, 2)
 
 
+@pytest.mark.slow
 def test_a_hop_stands_beside_every_learned_result(make, capsys):
     summary = make(*FROZEN, "compare_winding=true", "steps.test=200", "outdir=run").run()
     hops = summary["samplers"]["winding"]

@@ -30,6 +30,7 @@ def numbers_of_the_frozen_draws(monkeypatch):
 
 
 @pytest.mark.parametrize("name", ["u1", "u1-dense", "su3"])
+@pytest.mark.slow
 def test_a_stored_run_opens_and_goes_on(name, numbers_of_the_frozen_draws):
     frozen = FIXTURES / "format-1" / name
     shutil.copytree(frozen, "run")

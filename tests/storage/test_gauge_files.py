@@ -284,6 +284,7 @@ cuts = st.just(0) | st.integers(0, 10**6)
 @pytest.mark.parametrize("suffix", [".nersc", ".ildg", ".scidac", ".h5"])
 @settings(max_examples=150)
 @given(edits, cuts)
+@pytest.mark.slow
 def test_fuzzed_files_are_read_or_cleanly_refused(suffix, edits, cut):
     fuzz(written(suffix, LINKS[:, :2, :, :1, :2]), edits, cut)
 

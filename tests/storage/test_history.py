@@ -35,6 +35,7 @@ def stored(path):
 
 @settings(max_examples=15)
 @given(st.lists(st.tuples(st.integers(1, 200), st.none() | st.floats(0, 1)), max_size=5))
+@pytest.mark.slow
 def test_appends_and_rollbacks_keep_exactly_the_right_rows(actions):
     path = Path(tempfile.mkdtemp(dir="."), "history.h5")
     writer, expected = HistoryWriter(path, 0, COLUMNS, {}), []
@@ -62,6 +63,7 @@ def test_the_file_of_an_open_reader_never_changes(tmp_path):
     assert list(tmp_path.iterdir()) == [path]
 
 
+@pytest.mark.slow
 def test_the_buffer_is_bounded(tmp_path):
     writer = HistoryWriter(tmp_path / "history.h5", 0, {"q": COLUMNS["q"]}, {})
     for _ in range(5):

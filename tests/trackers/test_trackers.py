@@ -143,6 +143,7 @@ def test_resume_reaches_wandb(monkeypatch):
 
 
 @needs("aim", "tensorboard")
+@pytest.mark.slow
 def test_trackers_that_fail_stall_or_are_missing_cost_a_warning(make, monkeypatch, capsys):
     started = []
 

@@ -154,6 +154,7 @@ def test_each_optimizer_goes_on_from_its_checkpoint(make, framework, rule):
     np.testing.assert_equal(second.simulation.trained.snapshot(), trained.snapshot())
 
 
+@pytest.mark.slow
 def test_every_rule_survives_a_resume(make, monkeypatch):
     settings = [
         "steps.nera=6",
