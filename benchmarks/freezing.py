@@ -60,6 +60,13 @@ def preset(name: str, turns: int) -> Case:
     return Case(f"experiment={name}", turns, COUNTS.parents[1] / "checkpoints" / f"{name}.h5")
 
 
+def finer(name: str, beta: float, extent: int, weights: str) -> Case:
+    """A preset at a higher beta."""
+    words = f"experiment={name} beta={beta} annealing_schedule.beta_init={beta}"
+    words += f" dynamics.latvolume={'x'.join([str(extent)] * 4)}"
+    return Case(words, 3, COUNTS / weights)
+
+
 CASES = {
     "dbw2-0.95": su3("dbw2", 0.95, 8, 15),
     "dbw2-1.0": su3("dbw2", 1.0, 10, 15),
@@ -68,6 +75,7 @@ CASES = {
     "wilson-6.1": su3("wilson", 6.1, 12, 5),
     "large_n": preset("large_n", 3),
     "qcd_topology": preset("qcd_topology", 3),
+    "qcd-1.02": finer("qcd_topology", 1.02, 10, "qcd-1.02-bias.h5"),
 }
 # These runs are too short to measure Q^2. Their boxes have so many times the physical volume of
 # dbw2-1.0, where r0 is 4.96 spacings, against 6.2 at beta 1.1.
@@ -106,6 +114,7 @@ def counts_of(folder: Path, sampler: str) -> dict:
         apart = (charge.values[0, LAG:] - charge.values[0, :-LAG])[labels[LAG:] == labels[:-LAG]]
         mean_square, steps = float(np.mean(charge.values**2)), run.record["stages"]["train"]["step"]
     same_field, jumps = np.diff(labels[1:][jumps != 0]) == 0, jumps[jumps != 0]
+    lagged = {"lagged_pairs": len(apart), "lagged_squares": float(np.sum(apart**2.0))}
     keys = built_in(validate(RunFolder(folder).read_config()))[sampler].keys
     return {
         "settings": [f"{keys[k]}={a}" for k, a in entry["settings"].items() if k in keys],
@@ -113,8 +122,8 @@ def counts_of(folder: Path, sampler: str) -> dict:
         "changes": len(jumps),
         "followed_changes": int(same_field.sum()),
         "undone_changes": int(np.sum(same_field & (jumps[1:] * jumps[:-1] < 0))),
-        "lagged_pairs": len(apart),
-        "lagged_squares": float(np.sum(apart**2.0)),
+        # A replica of tempering is measured so seldom that all of its changes count.
+        **(lagged if sampler != "tempering" else {}),
         "round_trips": entry.get("total_round_trips"),
         "mean_square": mean_square,
         **{key: entry[key] for key in ("plaqs", "E", "Q2", "tau_int_Q")},

@@ -5,6 +5,7 @@ with each step, so that needs only a small part of the lattice. It always runs o
 ranks that share a lattice each repeat it.
 """
 
+import math
 from collections.abc import Callable, Sequence
 from functools import cache
 from itertools import combinations, product
@@ -26,6 +27,7 @@ from l2hmc.ops.numpy import NumpyOps
 from l2hmc.ops.scalars import Arithmetic, Scalars
 
 ORDERS = 6  # of the links in a sweep
+_MOST_REPEATS, _SWEEPS_OVER_SMEARING = 3, 2
 
 
 @cache
@@ -181,15 +183,25 @@ class Window:
             calls.append(self._engine.call(stencil, pattern, reads, [self.links], params, (0,)))
             if kind % 2:
                 calls.append(self._orient(np.unique(entries[chosen]), shared[chosen][0]))
-        return calls
+        return calls * self.repeats(region)
 
-    def work(self, region: int) -> float:
-        """The operations of a `sweep` of one chain."""
-        rows = len(self._rows(region))
+    def _works(self, region: int) -> tuple[float, float]:
+        """The operations of one pass over the region, and of the smearing, in one lane."""
         link = self._sweeps.work() / (len(self._lattice.shape) * self._lattice.geometry.volume)
         smearing = operations(stout(self._group, self._wilson.staples), 1)
         smeared = sum(len(call.pattern.table) for call in self._measuring[:-1])
-        return self._mirrors.lanes * float(rows * link + smeared * smearing)
+        return len(self._rows(region)) * link, smeared * smearing
+
+    def repeats(self, region: int) -> int:
+        """The passes in a `sweep`. Further ones in a shell hardly change the level any more."""
+        passing, smearing = self._works(region)
+        wanted = math.ceil(_SWEEPS_OVER_SMEARING * smearing / max(passing, 1))
+        return min(wanted, _MOST_REPEATS) if region else 1
+
+    def work(self, region: int) -> float:
+        """The operations of a `sweep` of one chain."""
+        passing, smearing = self._works(region)
+        return self._mirrors.lanes * float(self.repeats(region) * passing + smearing)
 
     def _places(self, chain: int, count: int | None = None) -> tuple[np.ndarray, np.ndarray]:
         geometry = self._lattice.geometry

@@ -14,7 +14,7 @@ from l2hmc.lattice.lumps import Lumps
 from l2hmc.lattice.noise import Noise
 from l2hmc.lattice.sweeps import Sweeps
 from l2hmc.lattice.window import ORDERS, Window
-from l2hmc.samplers.bias.moves import Attempt, Move, shuffled_sweeps
+from l2hmc.samplers.bias.moves import Attempt, Move
 from l2hmc.samplers.bias.potential import Potential
 from l2hmc.samplers.replicas import accepting
 
@@ -63,7 +63,10 @@ class LocalSweeps(Move):
 
         lumps.links[...] = engine.array(fields.shape, fields)
         moving = engine.array((flags := window.outside(_CORE)).shape, flags)
-        engine.run(shuffled_sweeps(self._sweeps, lumps.links, self.sweeps, noise, moving))
+        # Sweeps in one order carry the long waves further than sweeps in new orders do.
+        rng = noise.generator("order")
+        sweep = self._sweeps.shuffled_overrelaxation(lumps.links, rng, rng.random() < 0.5, moving)
+        engine.run([*sweep * self.sweeps, self._sweeps.projection(lumps.links)])
         window.read(engine.to_numpy(lumps.links), corners)
         for chain in np.flatnonzero(uniforms[-1] >= accepting(potential(window.level()) - energy)):
             lumps.links[chain] = engine.array(fields[chain].shape, fields[chain])

@@ -53,12 +53,10 @@ class Move(Protocol):
         """Replaces `lumps.links`, whose `levels` are `before`, by a proposal, and measures it."""
 
 
-def shuffled_sweeps(
-    sweeps: Sweeps, links: Field, count: int, noise: Noise, moving: Field = None
-) -> list[Call]:
+def shuffled_sweeps(sweeps: Sweeps, links: Field, count: int, noise: Noise) -> list[Call]:
     rng, calls = noise.generator("order"), []
     for backwards in rng.integers(2, size=count):
-        calls += sweeps.shuffled_overrelaxation(links, rng, bool(backwards), moving)
+        calls += sweeps.shuffled_overrelaxation(links, rng, bool(backwards))
     return [*calls, sweeps.projection(links)]
 
 
