@@ -15,6 +15,7 @@ from l2hmc.analysis.replicas import by_replica
 from l2hmc.build.theory import exact_values
 from l2hmc.errors import ConfigError
 from l2hmc.gauge import read_gauge
+from l2hmc.groups import GROUPS
 from l2hmc.lattice.defect import Defect
 from l2hmc.lattice.exact import charge_distribution
 from l2hmc.lattice.sweeps import Sweeps
@@ -151,7 +152,7 @@ def test_tune_seconds_is_the_budget_of_the_tempering_tuner(make, monkeypatch):
     assert counts[1] > counts[0]
 
 
-def test_the_su3_defect_grows_with_the_scale(make):
+def test_the_defect_grows_with_the_scale_unless_there_is_a_bulk_transition(make, monkeypatch):
     def side(beta):
         settings = [*SU3, "dynamics.latvolume=4x12x12x12", "precision=float32", f"beta={beta}"]
         settings += [*fixed([1, 0], "null"), "tempering.tune_seconds=0.01", "heatbath.thermalise=5"]
@@ -159,6 +160,8 @@ def test_the_su3_defect_grows_with_the_scale(make):
         return notes["settings"]["defect"]
 
     assert [side(5.0), side(8.0)] == [2, 4]
+    monkeypatch.setattr(GROUPS["SU3"], "bulk_transition", GROUPS["SU6"].bulk_transition)
+    assert side(8.0) == 2
 
 
 @given(st.floats(0.5, 3), st.floats(0.1, 20), st.integers(4, 64))

@@ -70,7 +70,8 @@ class Tuner:
         """In four dimensions, half the flow's radius sqrt(8 t0), which is about 0.25 fm."""
         lattice, x = self._boundary.lattice, self._pilot.links
         most, side, flowed = max(1, min(lattice.shape[1:]) // 3), 2, 0.0
-        if not lattice.group.abelian:
+        # With that many colours, the replicas stall halfway up the ladder of a larger defect.
+        if not (lattice.group.abelian or lattice.group.bulk_transition):
             while side < most:
                 x, flowed = flow_step(lattice, x, _FLOW_STEP), flowed + _FLOW_STEP
                 energy = lattice.ops.to_numpy(energy_and_charge(lattice, x)[0]).mean()
