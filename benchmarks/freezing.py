@@ -60,11 +60,10 @@ def preset(name: str, turns: int) -> Case:
     return Case(f"experiment={name}", turns, COUNTS.parents[1] / "checkpoints" / f"{name}.h5")
 
 
-def finer(name: str, beta: float, extent: int, weights: str) -> Case:
-    """A preset at a higher beta."""
-    words = f"experiment={name} beta={beta} annealing_schedule.beta_init={beta}"
+def qcd(beta: float, extent: int) -> Case:
+    words = f"experiment=qcd_topology beta={beta} annealing_schedule.beta_init={beta}"
     words += f" dynamics.latvolume={'x'.join([str(extent)] * 4)}"
-    return Case(words, 3, COUNTS / weights)
+    return Case(words, 5, COUNTS / f"qcd-{beta}-bias.h5")
 
 
 CASES = {
@@ -74,8 +73,8 @@ CASES = {
     "dbw2-1.1": su3("dbw2", 1.1, 12, 5),
     "wilson-6.1": su3("wilson", 6.1, 12, 5),
     "large_n": preset("large_n", 3),
+    "qcd-0.93": qcd(0.93, 8),
     "qcd_topology": preset("qcd_topology", 3),
-    "qcd-1.02": finer("qcd_topology", 1.02, 10, "qcd-1.02-bias.h5"),
 }
 # These runs are too short to measure Q^2. Their boxes have so many times the physical volume of
 # dbw2-1.0, where r0 is 4.96 spacings, against 6.2 at beta 1.1.
