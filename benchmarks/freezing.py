@@ -101,6 +101,13 @@ def overrides(case: str, sampler: str, first: bool = False) -> list[str]:
     return words if first else words + counted(case, sampler)[0]["settings"]
 
 
+def ideal_round_trips(entry: dict) -> float:
+    """Those of a steady state in which each round forgets the last (arXiv:1905.02939)."""
+    settings, accepted = entry["settings"], entry["swap_rate"]["mean"]
+    rounds = entry["draws"] * settings["cycles"] * settings["local"]
+    return rounds / (2 + 2 * (settings["replicas"] - 1) * (1 - accepted) / accepted)
+
+
 def counts_of(folder: Path, sampler: str) -> dict:
     with read_run(folder) as run:
         entry, charge = run.summary["samplers"][sampler], by_replica(run.histories[sampler])["intQ"]
@@ -124,6 +131,7 @@ def counts_of(folder: Path, sampler: str) -> dict:
         # A replica of tempering is measured so seldom that all of its changes count.
         **(lagged if sampler != "tempering" else {}),
         "round_trips": entry.get("total_round_trips"),
+        **({"ideal_round_trips": ideal_round_trips(entry)} if sampler == "tempering" else {}),
         "mean_square": mean_square,
         **{key: entry[key] for key in ("plaqs", "E", "Q2", "tau_int_Q")},
         **({"train_steps": steps} if steps else {}),
@@ -232,6 +240,9 @@ def samples_an_hour(own: dict, square: dict) -> dict | float:
     """An estimate from tau_int. Without one it is an upper bound, from the changes that lasted."""
     if own["tau"]:
         return ratio(estimate(own["draws"] / own["hours"] / 2, 0.0), own["tau"])
+    if own["round_trips"] == 0 and "ideal_round_trips" in own:
+        # No change can have reached rung 0 yet. Later, a round trip brings at most one sample.
+        return own["ideal_round_trips"] / own["hours"]
     return (own["lasting"] + 3) / (4 * square["mean"] * own["hours"])
 
 
