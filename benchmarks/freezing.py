@@ -219,9 +219,9 @@ def mean_tau(runs: list[dict]) -> dict | None:
 
 
 def squared_charge(case: str) -> dict:
-    """The mean over the runs, each weighted by its changes. 8 Q^2 changes are worth two samples.
+    """The mean over the runs, each weighted by its changes.
 
-    A short run may sit at a high charge, so that mean is at most the one of the long runs.
+    A frozen run may sit at a high charge, so that mean is at most the one of the bias's runs.
     """
     if case in VOLUMES:
         return {key: VOLUMES[case] * value for key, value in squared_charge("dbw2-1.0").items()}
@@ -230,18 +230,23 @@ def squared_charge(case: str) -> dict:
     def pooled(some: list[dict]) -> dict:
         changes = [run["changes"] for run in some]
         mean = np.average([run["mean_square"] for run in some], weights=changes)
-        return estimate(mean, mean * math.sqrt(4 * mean / sum(changes)))
+        # This is the variance of Q^2 for independent lumps, over changes / (4 Q^2) samples.
+        return estimate(mean, math.sqrt((mean + 2 * mean**2) * 4 * mean / sum(changes)))
 
-    moving = [a for a in runs if a["tau_int_Q"] and a["draws"] > 20 * a["tau_int_Q"]["mean"]]
-    return min(map(pooled, [runs, moving or runs]), key=lambda square: square["mean"])
+    return min(map(pooled, [runs, counted(case, "eval") or runs]), key=lambda a: a["mean"])
+
+
+def awaits_round_trips(own: dict) -> bool:
+    """Tempering's changes show nothing until a replica has come back from the last rung."""
+    return "ideal_round_trips" in own and own["round_trips"] == 0
 
 
 def samples_an_hour(own: dict, square: dict) -> dict | float:
     """An estimate from tau_int. Without one it is an upper bound, from the changes that lasted."""
     if own["tau"]:
         return ratio(estimate(own["draws"] / own["hours"] / 2, 0.0), own["tau"])
-    if own["round_trips"] == 0 and "ideal_round_trips" in own:
-        # No change can have reached rung 0 yet. Later, a round trip brings at most one sample.
+    if awaits_round_trips(own):
+        # A round trip brings at most one sample.
         return own["ideal_round_trips"] / own["hours"]
     return (own["lasting"] + 3) / (4 * square["mean"] * own["hours"])
 
@@ -263,14 +268,16 @@ def header(*names: str) -> list[str]:
     return [row(*names), row(*["---"] * len(names))]
 
 
-def bias_row(case: str, found: dict, training_seconds: float) -> str:
+def bias_row(case: str, found: dict, square: dict, training_seconds: float) -> str:
     """Its gain over each other sampler, and its break-even against the one that may be fastest."""
     rate, others = found["eval"]["rate"], {n: found[n]["rate"] for n in RIVALS if n in found}
-    rivals = [
-        estimate(other, 0.0) if isinstance(other, float) else other for other in others.values()
-    ]
-    even = break_even(training_seconds / 3600, rate, max(rivals, key=lambda rival: rival["mean"]))
-    cells = [gain(rate, others[name]) if name in others else "" for name in RIVALS]
+    # Q^2 cancels between two counts of changes, but not against a count of round trips.
+    widened = ratio(rate, estimate(1.0, square["error"] / square["mean"]))
+    rates = {name: widened if awaits_round_trips(found[name]) else rate for name in others}
+    rivals = {n: estimate(a, 0.0) if isinstance(a, float) else a for n, a in others.items()}
+    fastest = max(rivals, key=lambda name: rivals[name]["mean"])
+    even = break_even(training_seconds / 3600, rates[fastest], rivals[fastest])
+    cells = [gain(rates[name], others[name]) if name in others else "" for name in RIVALS]
     return row(case, *cells, f"{training_seconds:.0f}", show(even) if even else "n/a")
 
 
@@ -299,7 +306,7 @@ def tables(cases: list[str]) -> None:
             rates.append(row(*cells, f"< {rate:.3g}" if isinstance(rate, float) else show(rate)))
         if "eval" in found:
             steps = found["eval"].get("train_steps", 0)
-            gains.append(bias_row(case, found, steps and steps * paces["train"][0]))
+            gains.append(bias_row(case, found, square, steps and steps * paces["train"][0]))
     print(*rates, "", *gains, sep="\n")
 
 
