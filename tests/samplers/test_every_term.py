@@ -102,7 +102,12 @@ def case(request):
 
 def test_the_force_is_the_gradient(case):
     lattice, term, x, v = case
-    slope = (term.value(lattice.drift(x, v, 1e-5)) - term.value(lattice.drift(x, v, -1e-5))) / 2e-5
+
+    def difference(h):
+        return (term.value(lattice.drift(x, v, h)) - term.value(lattice.drift(x, v, -h))) / (2 * h)
+
+    # A rule of fourth order allows a long step, at which rounding does not spoil a small slope.
+    slope = (4 * difference(3e-4) - difference(6e-4)) / 3
     assert_allclose(lattice.dot(term.force(x), v), slope, rtol=1e-6)
     assert abs(slope).min() > 1e-3 and term.work() > lattice.geometry.volume
 
