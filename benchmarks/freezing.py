@@ -26,6 +26,7 @@ from l2hmc.report import read_run
 from l2hmc.runs.sampling import Sampling
 from l2hmc.runs.training import TrainingStage
 from l2hmc.samplers.chains import Chains
+from l2hmc.samplers.tempering.ladder import Ladder
 from l2hmc.storage.folder import RunFolder
 from l2hmc.storage.memory import keep_freed_memory
 from runs import write_weights
@@ -103,9 +104,9 @@ def overrides(case: str, sampler: str, first: bool = False) -> list[str]:
 
 def ideal_round_trips(entry: dict) -> float:
     """Those of a steady state in which each round forgets the last (arXiv:1905.02939)."""
-    settings, accepted = entry["settings"], entry["swap_rate"]["mean"]
-    rounds = entry["draws"] * settings["cycles"] * settings["local"]
-    return rounds / (2 + 2 * (settings["replicas"] - 1) * (1 - accepted) / accepted)
+    settings, size = entry["settings"], entry["settings"]["replicas"]
+    ladder = Ladder.measured(settings["ladder"], np.full(size - 1, entry["swap_rate"]["mean"]))
+    return entry["draws"] * settings["cycles"] * settings["local"] / ladder.rounds_a_trip(size)
 
 
 def counts_of(folder: Path, sampler: str) -> dict:
